@@ -1,0 +1,1 @@
+"""Explains why one run is slower than another."""

@@ -1,0 +1,1 @@
+"""Launching commands under the collectors, and merging what they wrote."""

@@ -1,0 +1,1 @@
+"""What a run and a comparison are, and the capture file format."""

@@ -1,0 +1,287 @@
+"""What the engine concludes. Every output is drawn from these classes, and their field names are the JSON's.
+
+Times are seconds per `unit` unless a name says otherwise.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tracediff.model.run import Notice, Setting
+
+Unit = Literal["step", "sample", "run"]
+Verdict = Literal["slower", "faster", "no_difference"]
+Paid = Literal["once", "per_epoch", "per_step", "growing"]
+Status = Literal["matched", "inserted", "removed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Candidate minus baseline, with a 95% interval where the input allows one."""
+
+    delta: float
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class LayerChange:
+    """One row of the ledger."""
+
+    id: str
+    baseline: float
+    candidate: float
+    delta: float
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    """The saving that a finding predicted, beside the one measured by rerunning with its advice."""
+
+    predicted: float
+    measured: float
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A measured cost, its cause, and something to try."""
+
+    id: str
+    layer: str
+    seconds: float
+    """Per unit, or in all when `paid` is `once`."""
+    paid: Paid
+    where: str | None
+    title: str
+    evidence: str
+    advice: str
+    node: str | None = None
+    """The graph node that `where` names."""
+    override: dict[str, Setting] = field(default_factory=dict)
+    """The one setting that would test the advice; empty when there is none."""
+    saving: float | None = None
+    """What `override` should save, in the same terms as `seconds`."""
+    status: Literal["untested", "verified", "refuted"] = "untested"
+    verified: Verification | None = None
+    experiment: str | None = None
+    """What was tried and how it went, also when the experiment failed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A function in the aligned call graph. `baseline` and `candidate` are inclusive."""
+
+    id: str
+    name: str
+    status: Status
+    baseline: float
+    candidate: float
+    baseline_self: float
+    candidate_self: float
+    layer: str
+    """The layer that most of its time belongs to."""
+    file: str
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """Time spent in `target` when called directly from `source`."""
+
+    source: str
+    target: str
+    baseline: float
+    candidate: float
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Both runs' calls in one graph. It can have cycles, since one function may appear at many depths."""
+
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class CallPath:
+    """Self time of one whole stack. Each side's paths sum to its time per unit."""
+
+    nodes: tuple[str, ...]
+    anchor: int
+    """Where in `nodes` the layer begins. Paths line up across the runs from there, whatever wraps them."""
+    layer: str
+    baseline: float
+    candidate: float
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """A version, setting or variable that is not the same. None stands for absent."""
+
+    key: str
+    baseline: Setting
+    candidate: Setting
+
+
+@dataclass(frozen=True, slots=True)
+class OperatorTotal:
+    """Inclusive time in all, with nested calls counted."""
+
+    count: int
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class OperatorChange:
+    """One operator with one set of inputs. Counts, host self time and the device time it launched, per unit."""
+
+    name: str
+    shapes: str
+    dtypes: str
+    baseline_count: float
+    candidate_count: float
+    baseline: float
+    candidate: float
+    baseline_device: float
+    candidate_device: float
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Step time along a run. In a long run each point stands for several steps."""
+
+    step: tuple[int, ...] = ()
+    """The first step of each point, from 0."""
+    mean_seconds: tuple[float, ...] = ()
+    max_seconds: tuple[float, ...] = ()
+    epoch_starts: tuple[int, ...] = ()
+    untimed: tuple[tuple[int, int], ...] = ()
+    """Half-open ranges of steps in the operator window."""
+    warmup_steps: int = 0
+
+
+@dataclass(frozen=True)
+class WorkerSummary:
+    """DataLoader workers."""
+
+    starts: int
+    launches: int
+    start_method: str
+    functions: dict[str, float]
+    """The share of the workers' busy time that each function took, largest first."""
+
+
+@dataclass(frozen=True, slots=True)
+class PaddingSummary:
+    """Mean token positions in a row."""
+
+    width: float
+    real: float
+    longest: float
+    batches: int
+    """How many batches were counted."""
+
+
+@dataclass(frozen=True, slots=True)
+class RankSummary:
+    """One rank's seconds per step, and how they divide."""
+
+    rank: int
+    seconds: float
+    communication: float
+    data: float
+    compute: float
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """One side. With repeats, times are means over them."""
+
+    name: str
+    """The file or folder that it was read from."""
+    source: str
+    command: tuple[str, ...]
+    wall_seconds: float
+    startup_seconds: float
+    loop_seconds: float
+    teardown_seconds: float
+    warmup_seconds: float
+    """The one-time excess of the first steps. It is in `loop_seconds` and not in `seconds_per_unit`."""
+    steps: int | None
+    samples: int | None
+    epochs: int | None
+    seconds_per_unit: float
+    profile_weight: float | None
+    sampler: str | None
+    stack_samples: int
+    """Independent stack samples behind the ledger; 0 when spans were timed exactly."""
+    ranks: int
+    repeats: int
+    complete: bool
+    cores_in_use: float | None
+    device_busy_seconds: float | None
+    device: str | None
+    bound: Literal["host", "device", "data", "communication"] | None
+    operators: dict[str, OperatorTotal]
+    workers: WorkerSummary | None
+    padding: PaddingSummary | None
+    per_rank: tuple[RankSummary, ...]
+    timeline: Timeline
+    settings: dict[str, Setting]
+    warnings: tuple[Notice, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """Whether the runs did the same work; `same` is None when that is unknown."""
+
+    same: bool | None
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Precision:
+    """How the intervals were made, and what they could have shown."""
+
+    method: str
+    detectable: float | None = None
+    """The smallest slowdown that this much data would usually show, as a share of the baseline."""
+    more_rounds: int | None = None
+    """Further rounds that would settle an open verdict, if the gap is what it seems."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two runs, compared."""
+
+    unit: Unit
+    baseline: RunSummary
+    candidate: RunSummary
+    work: Work
+    gap: Gap
+    verdict: Verdict
+    precision: Precision
+    layers: tuple[LayerChange, ...]
+    """Largest change first."""
+    findings: tuple[Finding, ...]
+    graph: Graph
+    paths: tuple[CallPath, ...]
+    operators: tuple[OperatorChange, ...]
+    differences: tuple[Difference, ...]
+    warnings: tuple[Notice, ...]
+    """The comparison's own and both runs'."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    """One run by itself. It stands as the candidate in the tables, whose baseline columns are zero."""
+
+    unit: Unit
+    run: RunSummary
+    layers: dict[str, float]
+    graph: Graph
+    paths: tuple[CallPath, ...]
+    operators: tuple[OperatorChange, ...]

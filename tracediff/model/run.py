@@ -1,0 +1,187 @@
+"""One process's recording, whichever tool made it.
+
+These classes are also the capture file's schema: a field may be added with a default, and never renamed or removed.
+All times are integer nanoseconds from the start of the recording.
+"""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import numpy.typing as npt
+
+from tracediff.model.frames import Frame
+
+Column = npt.NDArray[np.int64]
+Setting = str | int | float | bool | None
+Stack = tuple[int, ...]
+"""Indices into `Run.frames`, outermost first."""
+
+
+def column(values: npt.ArrayLike = ()) -> Column:
+    """An integer column."""
+    return np.asarray(values, dtype=np.int64)
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """A caveat that travels with the numbers."""
+
+    id: str
+    message: str
+
+
+class StepFlag(enum.IntFlag):
+    """What is special about a row of `Steps`."""
+
+    EPOCH_START = 1
+    UNTIMED = 2
+    """Slowed by the operator window, or cut short. Counted as a step and left out of the timings."""
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """Steps in time order. In a long run, one row stands for `count` consecutive steps."""
+
+    start_ns: Column = field(default_factory=column)
+    end_ns: Column = field(default_factory=column)
+    count: Column = field(default_factory=column)
+    rows: Column = field(default_factory=column)
+    """Samples in these steps together; 0 when unknown."""
+    flags: Column = field(default_factory=column)
+
+    def __len__(self) -> int:
+        return len(self.start_ns)
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Where the loop's thread was. Each weight belongs to the step that holds its time.
+
+    A reader of spans gives one row per step and stack, holding self time along the critical path.
+    """
+
+    time_ns: Column = field(default_factory=column)
+    stack: Column = field(default_factory=column)
+    weight_ns: Column = field(default_factory=column)
+    blocked: Column = field(default_factory=column)
+    """1 where the thread had hardly run since the sample before. Empty when unknown."""
+
+    def __len__(self) -> int:
+        return len(self.time_ns)
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    """Calls of one host operator with one set of inputs."""
+
+    name: str
+    shapes: str
+    """As compact JSON, such as `[[32,784],[128,784],[128]]`; empty when not recorded."""
+    dtypes: str
+    """Of the tensor inputs, joined by commas, such as `float,float`; empty when not recorded."""
+    count: int
+    total_ns: int
+    self_ns: int
+    strides: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """Device work, keyed by the operator that launched it, since kernel names differ between vendors."""
+
+    operator: str
+    shapes: str
+    name: str
+    count: int
+    total_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class Sync:
+    """Host waits for the device at one call site."""
+
+    stack: int
+    count: int
+    wait_ns: int
+    idle_ns: int
+    """How long the device then stood idle: the part of a wait that really costs."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """What the accelerator did during the steps that `Run.operators` covers."""
+
+    name: str
+    busy_ns: int
+    """Union of kernel, copy and fill intervals in the whole recording."""
+    step_busy_ns: int = 0
+    """The part of it that lies on the steps."""
+    unlaunched_ns: int = 0
+    """Work that was queued before the recording began."""
+    kernels: tuple[Kernel, ...] = ()
+    syncs: tuple[Sync, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Padding:
+    """Token positions in the batches that were counted."""
+
+    batches: int
+    rows: int
+    positions: int
+    real: int
+    longest: int
+    """The positions there would be if each batch were padded only to its longest row."""
+
+
+@dataclass(frozen=True, eq=False)
+class Workers:
+    """DataLoader worker processes. They explain waiting and add no wall time of their own."""
+
+    starts: int
+    """Processes started."""
+    launches: int
+    """Times that a set of workers was started."""
+    start_method: str
+    stack: Column = field(default_factory=column)
+    weight_ns: Column = field(default_factory=column)
+    """Time that the sampled workers spent at work in each stack."""
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One rank of one run."""
+
+    source: str
+    """`capture`, or the other tool's format, such as `kineto` or `py-spy`."""
+    wall_ns: int
+    frames: tuple[Frame, ...] = ()
+    stacks: tuple[Stack, ...] = ()
+    samples: Samples = field(default_factory=Samples)
+    steps: Steps = field(default_factory=Steps)
+    sampler: str | None = None
+    tick_ns: int = 0
+    """The weight of one independent sample, which sets the sampling error; 0 when weights were timed exactly."""
+    clock: Literal["time", "count"] = "time"
+    """`count` when the file has no time unit. One count is then stored as `tick_ns`, and a notice says so."""
+    profile_weight: float | None = None
+    operators: tuple[Operator, ...] = ()
+    operator_steps: int = 0
+    """The number of steps that `operators` and `device` cover."""
+    device: Device | None = None
+    padding: Padding | None = None
+    workers: Workers | None = None
+    rank: int = 0
+    world_size: int = 1
+    job: str = ""
+    """Shared by the ranks of one launch and different between repeats; empty when unknown."""
+    command: tuple[str, ...] = ()
+    exit_status: int | None = None
+    complete: bool = True
+    settings: dict[str, Setting] = field(default_factory=dict)
+    """Versions, hardware, environment and library settings, under dotted keys such as `version.torch`."""
+    counters: dict[str, int] = field(default_factory=dict)
+    """Exact clocks and counts over the loop, such as `cpu_ns` and `gc.collections.2`."""
+    notices: tuple[Notice, ...] = ()
