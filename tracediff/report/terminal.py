@@ -1,0 +1,137 @@
+"""The summary that a person reads in ten seconds: verdict, layers, findings, caveats."""
+
+import textwrap
+from collections.abc import Iterator
+
+from tracediff.model.results import Comparison, Finding, Overview
+from tracediff.model.units import duration
+from tracediff.report import waterfall, wording
+from tracediff.report.text import percent, printable, setting
+from tracediff.report.wording import Result
+
+# Yellow and blue, which need no telling of red from green.
+_STYLES = {"bold": "1", "slower": "33", "faster": "94", "noise": "2", "verified": "1;94", "refuted": "1;33"}
+_FINDINGS_IN_FULL = 3
+_LISTED = 5
+
+
+def render(result: Result, *, width: int, colour: bool) -> str:
+    """The summary in lines of at most `width` characters."""
+    page = _Page(min(max(width, 40), 120), colour)
+    blocks = [page.verdict(result), page.layers(result), page.one_time(result)]
+    if isinstance(result, Comparison):
+        blocks += [page.findings(result), page.differences(result)]
+    else:
+        blocks += [page.functions(result)]
+    blocks.append(page.caveats(result))
+    return "\n\n".join(text for block in blocks if (text := "\n".join(block))) + "\n"
+
+
+class _Page:
+    def __init__(self, width: int, colour: bool) -> None:
+        self._width = width
+        self._colour = colour
+
+    def verdict(self, result: Result) -> Iterator[str]:
+        yield from self._wrapped(wording.headline(result), style="bold")
+        for sentence in (wording.measurement(result), wording.work(result), wording.sensitivity(result)):
+            yield from self._wrapped(sentence)
+        for side in wording.sides(result):
+            yield self._paint(f"{side.label:<9}  {printable(side.origin, self._width - 11)}", "noise")
+
+    def layers(self, result: Result) -> Iterator[str]:
+        rows = waterfall.layer_rows(result)
+        if not rows:
+            return
+        table = _layer_table(result, rows, self._width)
+        spare = min(self._width - len(table[0]) - 2, 24)
+        yield self._paint(table[0].rstrip(), "bold")
+        for line, row in zip(table[1:], rows, strict=True):
+            bar = waterfall.text_bar(row, rows, spare) if spare >= 4 else ""
+            yield self._paint(f"{line}  {bar}".rstrip(), row.tone)
+        if any(row.tone == "noise" for row in rows):
+            yield self._paint("~ within the noise", "noise")
+
+    def one_time(self, result: Result) -> Iterator[str]:
+        costs = [
+            f"{cost.label.lower()} {' → '.join(map(duration, cost.seconds))}" for cost in waterfall.one_time(result)
+        ]
+        if costs:
+            yield from self._wrapped(f"Paid once, not counted above: {', '.join(costs)}.")
+
+    def findings(self, result: Comparison) -> Iterator[str]:
+        yield self._paint("Findings", "bold")
+        if not result.findings:
+            yield from self._wrapped(wording.no_findings(result), "  ")
+        for number, finding in enumerate(result.findings, 1):
+            title = f"{finding.title}: {wording.cost(finding, result.unit)} [{finding.status}]"
+            style = "bold" if finding.status == "untested" else finding.status
+            yield from self._wrapped(title, f"{number:>2}. ", style)
+            yield from self._finding_body(finding, in_full=number <= _FINDINGS_IN_FULL)
+
+    def differences(self, result: Comparison) -> Iterator[str]:
+        # What one side alone has, such as all of a Trainer's settings, says less than a value that changed.
+        changed = [one for one in result.differences if one.baseline is not None and one.candidate is not None]
+        if changed:
+            yield self._paint("Settings that changed", "bold")
+        for one in changed[:_LISTED]:
+            before, after = (printable(setting(value), 60) for value in (one.baseline, one.candidate))
+            yield from self._wrapped(f"{one.key}: {before} → {after}", "  ")
+        if len(changed) > _LISTED:
+            yield f"  and {len(changed) - _LISTED} more in the report"
+
+    def functions(self, result: Overview) -> Iterator[str]:
+        busiest = sorted((node for node in result.graph.nodes if node.candidate_self), key=lambda n: -n.candidate_self)
+        if busiest:
+            yield self._paint(f"Most self time {wording.per(result.unit)}", "bold")
+        for node in busiest[:_LISTED]:
+            place = f"{node.name} ({node.file})" if node.file else node.name
+            yield f"{duration(node.candidate_self):>9}  {printable(place, self._width - 11)}"
+
+    def caveats(self, result: Result) -> Iterator[str]:
+        if notices := wording.caveats(result):
+            yield self._paint("Caveats", "bold")
+        for notice in notices:
+            yield from self._wrapped(notice.message, "  - ")
+
+    def _finding_body(self, finding: Finding, *, in_full: bool) -> Iterator[str]:
+        if in_full:
+            yield from self._wrapped(finding.evidence, "    ")
+            yield from self._wrapped(f"In {finding.where}" if finding.where else "", "    ", "noise")
+        yield from self._wrapped(f"Try: {finding.advice}", "    ")
+        yield from self._wrapped(wording.experiment(finding), "    ")
+
+    def _wrapped(self, text: str, lead: str = "", style: str = "") -> Iterator[str]:
+        wrapper = textwrap.TextWrapper(
+            self._width, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
+        )
+        for line in wrapper.wrap(printable(text)):
+            yield self._paint(line, style)
+
+    def _paint(self, text: str, style: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._colour and style in _STYLES else text
+
+
+def _layer_table(result: Result, rows: list[waterfall.Row], width: int) -> list[str]:
+    """Lines of equal length. A narrow terminal loses the two sides' times first, then the interval."""
+    layers = [row.change for row in rows if row.change]
+    names = [f"Time {wording.per(result.unit)}", *(printable(row.label, min(30, width - 22)) for row in rows)]
+    if isinstance(result, Overview):
+        total = result.run.seconds_per_unit or 1.0
+        times = ["time", *(duration(layer.candidate) for layer in layers)]
+        return _aligned([names, times, ["share", *(percent(layer.candidate / total) for layer in layers)]])
+    before = ["baseline", *(duration(layer.baseline) for layer in layers)]
+    after = ["candidate", *(duration(layer.candidate) for layer in layers)]
+    change = ["change", *(("~ " if row.tone == "noise" else "") + duration(row.seconds, signed=True) for row in rows)]
+    spread = ["95% interval", *(wording.interval(layer.low, layer.high) for layer in layers)]
+    known = [spread] if any(spread[1:]) else []
+    tables = (_aligned(columns) for columns in ([names, before, after, change, *known], [names, change, *known]))
+    return next((table for table in tables if len(table[0]) <= width), _aligned([names, change]))
+
+
+def _aligned(columns: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in columns]
+    return [
+        "  ".join([name.ljust(widths[0]), *(cell.rjust(size) for cell, size in zip(cells, widths[1:], strict=True))])
+        for name, *cells in zip(*columns, strict=True)
+    ]

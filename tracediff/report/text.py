@@ -1,0 +1,51 @@
+"""Making text from a trace fit to show. Each output then quotes it in its own way."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from tracediff.model.run import Setting
+
+_CODE_SPAN = re.compile(r"`([^`]+)`")
+
+
+def printable(text: str, limit: int = 2000) -> str:
+    """One line of at most `limit` characters, with escapes and other invisible characters spelt out."""
+    if len(text) > limit:
+        text = shortened(text, limit)
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else " " if char in "\n\r\t" else ascii(char)[1:-1] for char in text)
+    return shortened(text, limit)
+
+
+def shortened(text: str, limit: int) -> str:
+    """`text` with its middle cut out, since both ends of a path or a qualified name matter."""
+    if len(text) <= limit:
+        return text
+    tail = (limit - 1) // 2
+    return f"{text[: limit - 1 - tail]}…{text[len(text) - tail :]}"
+
+
+def spans(text: str) -> list[tuple[str, bool]]:
+    """Prose in pieces, each with whether it stood between backticks."""
+    return [(piece, index % 2 == 1) for index, piece in enumerate(_CODE_SPAN.split(text)) if piece]
+
+
+def command_line(words: Sequence[str]) -> str:
+    """A command as one would type it. A home folder's `~` stays outside the quotes."""
+    return " ".join(f"~{shlex.quote(word[1:])}" if word.startswith("~/") else shlex.quote(word) for word in words)
+
+
+def setting(value: Setting) -> str:
+    """A setting's value, or that it has none."""
+    return "not set" if value is None else str(value) or '""'
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as `1 step` and `2,000 steps`."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def percent(share: float, *, signed: bool = False) -> str:
+    """A share, with one decimal below 10%."""
+    return f"{share:{'+' if signed else ''},.{1 if 0 < abs(share) < 0.0995 else 0}%}"

@@ -1,0 +1,162 @@
+"""The sentences that every output shares, so that they all say the same."""
+
+from dataclasses import dataclass
+
+from tracediff.model.results import Comparison, Finding, Overview, RunSummary, Unit
+from tracediff.model.run import Notice
+from tracediff.model.units import duration
+from tracediff.report.text import command_line, counted, percent
+
+Result = Comparison | Overview
+
+_PAID = {
+    "once": "paid once",
+    "per_epoch": "paid at each epoch",
+    "per_step": "paid at each step",
+    "growing": "growing along the run",
+}
+_VERSIONS_FIRST = ("version.python", "version.torch")
+
+
+@dataclass(frozen=True)
+class Side:
+    """A run with the name it goes by."""
+
+    label: str
+    run: RunSummary
+
+    @property
+    def origin(self) -> str:
+        """The command, or the file where the command is unknown."""
+        return command_line(self.run.command) or self.run.name
+
+
+def sides(result: Result) -> tuple[Side, ...]:
+    """Baseline and candidate, or the one run."""
+    if isinstance(result, Overview):
+        return (Side("Run", result.run),)
+    return Side("Baseline", result.baseline), Side("Candidate", result.candidate)
+
+
+def findings(result: Result) -> tuple[Finding, ...]:
+    """The findings; one run by itself has none."""
+    return result.findings if isinstance(result, Comparison) else ()
+
+
+def caveats(result: Result) -> tuple[Notice, ...]:
+    """The warnings, each message once."""
+    warnings = result.warnings if isinstance(result, Comparison) else result.run.warnings
+    return tuple({notice.message: notice for notice in warnings}.values())
+
+
+def per(unit: Unit) -> str:
+    """What a time is per."""
+    return "in all" if unit == "run" else f"per {unit}"
+
+
+def headline(result: Result) -> str:
+    """The verdict in a few words."""
+    if isinstance(result, Overview):
+        return f"This run takes {duration(result.run.seconds_per_unit)} {per(result.unit)}"
+    if result.verdict == "no_difference":
+        return f"No measurable difference in time {per(result.unit)}"
+    baseline = result.baseline.seconds_per_unit
+    if baseline <= 0:
+        return f"The candidate is {result.verdict}"
+    share = result.gap.delta / baseline
+    if result.verdict == "faster":
+        return f"The candidate is faster: {percent(-share)} less time {per(result.unit)}"
+    amount = f"{1 + share:,.1f}\N{MULTIPLICATION SIGN} the time" if share >= 0.995 else f"{percent(share)} more time"
+    return f"The candidate is slower: {amount} {per(result.unit)}"
+
+
+def measurement(result: Result) -> str:
+    """The numbers behind the headline."""
+    if isinstance(result, Overview):
+        run = result.run
+        return f"{duration(run.wall_seconds)} from start to end, with {duration(run.loop_seconds)} in the loop."
+    gap = result.gap
+    before, after = (duration(side.run.seconds_per_unit) for side in sides(result))
+    spread = "no interval" if gap.low is None or gap.high is None else f"95% interval {interval(gap.low, gap.high)}"
+    return f"{before} → {after} {per(result.unit)}: {duration(gap.delta, signed=True)} ({spread})."
+
+
+def interval(low: float | None, high: float | None) -> str:
+    """`+1.00 ms to +2.00 ms`, or nothing when there is no estimate."""
+    if low is None or high is None:
+        return ""
+    return f"{duration(low, signed=True)} to {duration(high, signed=True)}"
+
+
+def work(result: Result) -> str:
+    """Whether the runs did the same work, or how much the one run did."""
+    if isinstance(result, Overview):
+        return f"{amount_of_work(result.run).capitalize()}."
+    return result.work.message
+
+
+def amount_of_work(run: RunSummary) -> str:
+    """Steps, samples, epochs and ranks, as far as they are known."""
+    counts = [(run.steps, "step"), (run.samples, "sample"), (run.epochs, "epoch")]
+    counts += [(count, noun) for count, noun in ((run.ranks, "rank"), (run.repeats, "repeat")) if count > 1]
+    return ", ".join(counted(count, noun) for count, noun in counts if count) or "no steps found"
+
+
+def sensitivity(result: Result) -> str:
+    """What a verdict of no difference is worth. Empty for any other."""
+    if isinstance(result, Overview) or result.verdict != "no_difference":
+        return ""
+    precision, sentences = result.precision, []
+    if precision.detectable is not None:
+        sentences.append(f"A slowdown of {percent(precision.detectable)} or more would usually have shown.")
+    if precision.more_rounds:
+        sentences.append(f"About {counted(precision.more_rounds, 'more round')} would settle a gap of this size.")
+    return " ".join(sentences)
+
+
+def cost(finding: Finding, unit: Unit) -> str:
+    """What a finding costs."""
+    return f"{duration(finding.seconds)} {'once' if finding.paid == 'once' else per(unit)}"
+
+
+def paid(finding: Finding) -> str:
+    """When a finding's cost falls due."""
+    return _PAID[finding.paid]
+
+
+def experiment(finding: Finding) -> str:
+    """How testing the advice went. Empty when it was not tried."""
+    sentences = [finding.experiment] if finding.experiment else []
+    if tested := finding.verified:
+        spread = interval(tested.low, tested.high)
+        sentences.append(
+            f"Predicted saving {duration(tested.predicted)}, measured {duration(tested.measured)}"
+            + (f" (95% interval {spread})." if spread else ".")
+        )
+    return " ".join(sentences)
+
+
+def no_findings(result: Comparison) -> str:
+    """What stands in the place of an empty list of findings."""
+    if result.verdict == "slower":
+        return "No single cause stands out from the noise. The layers show where the time went."
+    return "Nothing in the candidate costs measurably more than in the baseline."
+
+
+def provenance(run: RunSummary) -> str:
+    """How one side was measured."""
+    parts = ["tracediff capture" if run.source == "capture" else f"{run.source} trace", amount_of_work(run)]
+    if run.stack_samples:
+        parts.append(counted(run.stack_samples, "stack sample") + (f" ({run.sampler})" if run.sampler else ""))
+    if run.cores_in_use is not None:
+        parts.append(f"{run.cores_in_use:.1f} cores in use")
+    if not run.complete:
+        parts.append("incomplete")
+    return "; ".join(parts)
+
+
+def shared_settings(result: Result) -> dict[str, str | int | float | bool]:
+    """The settings that are the same on both sides, versions first."""
+    first, last = sides(result)[0].run.settings, sides(result)[-1].run.settings
+    keys = sorted(first, key=lambda key: (key not in _VERSIONS_FIRST, not key.startswith("version."), key))
+    return {key: value for key in keys if (value := first[key]) is not None and last.get(key) == value}
