@@ -77,6 +77,8 @@ def _check(run: Run) -> None:
         used.append(run.workers.stack)
     if run.device:
         used.append(column([sync.stack for sync in run.device.syncs]))
+        used.append(column([(launch.stack, launch.caller) for launch in run.device.launches]))
+        used.append(column([exposure.stack for exposure in run.device.exposures]))
     if any(len({len(values) for values in table}) > 1 for table in tables):
         raise ValueError("columns differ in length")
     if any((values < 0).any() for table in tables for values in table) or min(run.wall_ns, run.tick_ns) < 0:

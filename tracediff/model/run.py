@@ -109,6 +109,25 @@ class Sync:
     """How long the device then stood idle: the part of a wait that really costs."""
 
 
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """Device time on the critical path, under the stack that the operator trace gives it."""
+
+    stack: int
+    busy_ns: int
+    caller: int
+    """The Python stack that the samples on both sides of the launch share; an empty one when they cannot tell."""
+
+
+@dataclass(frozen=True, slots=True)
+class Exposure:
+    """How much of the host's time in one sampled stack was not hidden behind device work."""
+
+    stack: int
+    host_ns: int
+    exposed_ns: int
+
+
 @dataclass(frozen=True)
 class Device:
     """What the accelerator did during the steps that `Run.operators` covers."""
@@ -122,6 +141,9 @@ class Device:
     """Work that was queued before the recording began."""
     kernels: tuple[Kernel, ...] = ()
     syncs: tuple[Sync, ...] = ()
+    launches: tuple[Launch, ...] = ()
+    """With `exposures`, what a capture's window showed. Empty when the samples already follow the critical path."""
+    exposures: tuple[Exposure, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,8 +197,6 @@ class Run:
     workers: Workers | None = None
     rank: int = 0
     world_size: int = 1
-    job: str = ""
-    """Shared by the ranks of one launch and different between repeats; empty when unknown."""
     command: tuple[str, ...] = ()
     exit_status: int | None = None
     complete: bool = True

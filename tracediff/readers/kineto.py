@@ -1,0 +1,201 @@
+"""torch.profiler's traces, which Kineto writes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tracediff.model.run import Column, Device, Notice, Run, Setting, Steps, column
+from tracediff.model.units import duration
+from tracediff.readers import kineto_device, kineto_names, kineto_syncs
+from tracediff.readers.events import Spans
+from tracediff.readers.kineto_device import DeviceWork
+from tracediff.readers.kineto_host import Host, read_host
+from tracediff.readers.lenient_json import value_of
+from tracediff.readers.names import printable
+from tracediff.readers.operators import operator_totals
+from tracediff.readers.threads import NO_STEPS, per_call_notice
+from tracediff.readers.timeline import Timeline
+
+_STUB_SHARE = 0.1
+_NOTABLE_SHARE = 0.05
+_VERSIONS = {
+    "version.cuda": "cuda_runtime_version",
+    "version.cuda_driver": "cuda_driver_version",
+    "version.hip": "hip_runtime_version",
+    "version.nccl": "nccl_version",
+    "version.torch": "torch_version",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """Host and device together."""
+
+    host: Host
+    work: DeviceWork
+    start_ns: Column
+    """With `end_ns`, the bounds of the steps on the critical path, or of the whole recording when it has none."""
+    end_ns: Column
+    stubs: int
+
+    @property
+    def steps(self) -> int:
+        """The number of steps, less the stubs."""
+        return len(self.start_ns) if len(self.host.step_start_ns) else 0
+
+    def waits(self) -> list[kineto_syncs.Wait]:
+        """The loop's waits for the device."""
+        if not len(self.work.rows):
+            return []
+        first_ns = self.host.step_start_ns[0] if self.steps else self.start_ns[0]
+        return kineto_syncs.waits(self.host, self.work, int(first_ns), int(self.end_ns[-1]))
+
+    def device(self) -> Device | None:
+        """The device's totals, if there was one."""
+        spans, work = self.host.spans, self.work
+        if not len(work.rows) and not _counted_kernels_only(spans):
+            return None
+        early = kineto_device.queued_before(self.host, work)
+        return Device(
+            name=_device_name(spans, work),
+            busy_ns=work.holder.busy_ns,
+            step_busy_ns=int(work.holder.busy_within(self.start_ns, self.end_ns).sum()),
+            unlaunched_ns=Timeline.of(spans.start_ns[early], spans.end_ns[early], np.ones_like(early)).busy_ns,
+            kernels=kineto_device.kernels(self.host, work),
+            syncs=kineto_syncs.by_site(self.waits(), lambda wait: wait.stack),
+        )
+
+
+def recognises(spans: Spans) -> bool:
+    """Whether the trace has Kineto's categories. Its header tells nothing, and is often trimmed."""
+    return any(kineto_names.meaning(kind) != "other" for kind in spans.kinds)
+
+
+def analyse(spans: Spans) -> Trace:
+    """Work out the steps, the host's stacks and the device's work."""
+    host = read_host(spans)
+    work = kineto_device.read_device(host)
+    if not len(host.step_start_ns):
+        real = host.spans_of("operator", "annotation", "python", "runtime", "device", "step")
+        return Trace(host, work, column([spans.start_ns[real].min()]), column([spans.end_ns[real].max()]), 0)
+    start_ns, end_ns = (kineto_device.finished_by(host, work, t) for t in (host.step_start_ns, host.step_end_ns))
+    kept = _whole_steps(host, end_ns - start_ns)
+    return Trace(host, work, start_ns[kept], end_ns[kept], len(start_ns) - len(kept))
+
+
+def read(spans: Spans) -> Run:
+    """Follow the critical path: the device's work while it is busy, and the host's while it is idle."""
+    trace = analyse(spans)
+    host, steps = trace.host, trace.steps
+    samples = trace.work.timeline.over(host.loop).samples(trace.start_ns, trace.end_ns)
+    device = trace.device()
+    operators = operator_totals(
+        spans, host.spans_of("operator"), host.self_ns, lambda kind: (kind.name, *kineto_names.inputs(kind))
+    )
+    job = value_of("distributedInfo", spans.header)
+    rank, world_size = (_count(job.get(key)) if isinstance(job, dict) else 0 for key in ("rank", "world_size"))
+    origin_ns = 0 if steps else trace.start_ns[0]
+    zeros = np.zeros(steps, dtype=np.int64)
+    return Run(
+        source="kineto",
+        wall_ns=int(spans.end_ns.max() if steps else trace.end_ns[0] - origin_ns),
+        frames=host.stacks.frames,
+        stacks=host.stacks.stacks,
+        samples=replace(samples, time_ns=samples.time_ns - origin_ns),
+        steps=Steps(trace.start_ns, trace.end_ns, zeros + 1, zeros, zeros) if steps else Steps(),
+        operators=operators,
+        operator_steps=steps,
+        device=device,
+        rank=rank,
+        world_size=max(world_size, 1),
+        complete=not spans.cut_off,
+        settings=_settings(spans, device),
+        notices=(*spans.notices, *_notices(trace, device)),
+    )
+
+
+def _whole_steps(host: Host, length_ns: Column) -> Column:
+    """All steps but a stub at either end, and those whose events a cut-off file has lost."""
+    kept = np.arange(len(length_ns))
+    begun_ns = np.sort(host.spans.start_ns[host.spans_of("operator")], kind="stable")
+    calls = np.searchsorted(begun_ns, host.step_end_ns) - np.searchsorted(begun_ns, host.step_start_ns)
+    if host.spans.cut_off and calls.any():
+        kept = kept[: max(np.flatnonzero(calls)[-1], 1)]
+    for end in (-1, 0):
+        others = np.delete(kept, end)
+        if len(others) and all(
+            sizes[kept[end]] <= _STUB_SHARE * np.median(sizes[others]) for sizes in (length_ns, calls)
+        ):
+            kept = others
+    # A last step that opened only because `step()` was called once more can be as long as the code after the loop.
+    if len(kept) > 1 and not calls[kept[-1]] and np.median(calls[kept[:-1]]) >= 1 / _STUB_SHARE:
+        kept = kept[:-1]
+    return kept
+
+
+def _counted_kernels_only(spans: Spans) -> bool:
+    return any(kind.category == "cuda_profiler_range" for kind in spans.kinds)
+
+
+def _count(value: object) -> int:
+    return value if type(value) is int and 0 <= value < 1 << 31 else 0
+
+
+def _device_name(spans: Spans, work: DeviceWork) -> str:
+    listed = value_of("deviceProperties", spans.header)
+    entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+    names = {str(entry.get("id")): entry["name"] for entry in entries if isinstance(entry.get("name"), str)}
+    used = spans.kinds[spans.kind[work.rows[0]]].thread[0] if len(work.rows) else ""
+    return printable(names.get(used) or next(iter(names.values()), "")) or "GPU"
+
+
+def _settings(spans: Spans, device: Device | None) -> dict[str, Setting]:
+    """Only these facts leave the header, which can also hold host names, paths and the user's own notes."""
+    settings: dict[str, Setting] = {"hardware.gpu": device.name} if device and device.name != "GPU" else {}
+    for key, field in _VERSIONS.items():
+        value = value_of(field, spans.header)
+        if type(value) is int and field.startswith("cuda"):
+            value = f"{value // 1000}.{value % 1000 // 10}"
+        if isinstance(value, str | int):
+            settings[key] = printable(str(value))[:40]
+    return settings
+
+
+def _notices(trace: Trace, device: Device | None) -> Iterator[Notice]:
+    host = trace.host
+    with_python = "python" in host.meanings
+    yield per_call_notice("torch.profiler with `with_stack=True`" if with_python else "torch.profiler")
+    if not with_python:
+        yield Notice(
+            "no_python_stacks",
+            "The trace has no Python stacks, so the time between operators, where frameworks, hooks and loggers run, "
+            "is unattributed. `tracediff capture` divides it.",
+        )
+    if not trace.steps:
+        yield NO_STEPS
+    if trace.stubs:
+        yield Notice("partial_steps", f"Steps that were only partly recorded are left out: {trace.stubs}.")
+    if host.spans.cut_off and "runtime" in host.meanings:
+        yield Notice("truncated_device", "Device work is written last, so this cut-off file may lack much of it.")
+    if not device:
+        return
+    if not len(trace.work.rows):
+        yield Notice(
+            "no_kernel_times", "The CUPTI range profiler times no kernels, so all time is shown as the host's."
+        )
+    if trace.steps and device.unlaunched_ns:
+        yield Notice(
+            "queued_before_recording",
+            f"{duration(device.unlaunched_ns / 1e9)} of device work was queued before the recording began. "
+            "It counts as busy time, and is left out of the steps.",
+        )
+    if trace.steps:
+        host_ns = (host.step_end_ns - host.step_start_ns).sum() / trace.steps
+        real_ns = (trace.end_ns - trace.start_ns).mean()
+        if abs(real_ns - host_ns) > _NOTABLE_SHARE * real_ns and not trace.stubs:
+            yield Notice(
+                "host_ahead",
+                f"The host ran ahead of the device. Its step marks are {duration(host_ns / 1e9)} long, but a step is "
+                f"timed to the end of its device work, which gives {duration(real_ns / 1e9)}.",
+            )

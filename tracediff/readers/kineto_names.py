@@ -1,0 +1,97 @@
+"""What Kineto's categories and names mean, in every era."""
+
+import functools
+import re
+from typing import Literal
+
+import msgspec
+
+from tracediff.model.frames import Frame
+from tracediff.readers.events import Kind
+from tracediff.readers.names import source_frame, stable
+
+Meaning = Literal["step", "operator", "annotation", "python", "runtime", "device", "other"]
+
+CATEGORIES: dict[str, Meaning] = {
+    "cpu_op": "operator",
+    "Operator": "operator",
+    "hpu_op": "operator",
+    "user_annotation": "annotation",
+    "python_function": "python",
+    "Runtime": "runtime",
+    "cuda_runtime": "runtime",
+    "cuda_driver": "runtime",
+    "xpu_runtime": "runtime",
+    "xpu_driver": "runtime",
+    "mtia_runtime": "runtime",
+    "privateuse1_runtime": "runtime",
+    "privateuse1_driver": "runtime",
+    "kernel": "device",
+    "Kernel": "device",
+    "gpu_memcpy": "device",
+    "Memcpy": "device",
+    "gpu_memset": "device",
+    "Memset": "device",
+}
+LEGACY_PID = "CPU functions"
+"""The autograd profiler's exporter from before Kineto writes this, and no category."""
+
+BACKWARD = re.compile(r"autograd::engine::evaluate_function|torch::autograd::|\w+Backward\d*$")
+OPTIMIZER_STEP = "Optimizer.step#"
+
+_STEP = re.compile(r"ProfilerStep#\d+")
+_OLD_ANNOTATION = re.compile(r".*#|\[pl\]|nccl:|gloo:")
+_PYTHON = re.compile(r"(.*)\((\d{1,9})\): (.*)")
+_COUNTER = re.compile(r"(?<=#)\d+$|(?<=^nn\.Module: )(\w+?)_\d+$")
+_LAUNCH = re.compile(r"^(?:cuda|cu|hip)(?:Ext)?(?:Module)?LaunchKernel\w*")
+_COLLECTIVE = re.compile(
+    r"(?:void )?(?:[nr]ccl|msccl|oneccl)|.*(?:cross_device_reduce|_shot_all_reduce)", re.IGNORECASE
+)
+_KERNEL_NOISE = re.compile(r"^void |\(anonymous namespace\)::")
+_NOT_TENSORS = re.compile(r"|Scalar|ScalarList|TensorList|Generic\w+|Int|Double|Bool|Device|None|String|Tuple")
+
+
+def meaning(kind: Kind) -> Meaning:
+    """What spans of this kind are. The category decides, since a GPU and a process can share a pid."""
+    found = "operator" if kind.thread[0] == LEGACY_PID else CATEGORIES.get(kind.category, "other")
+    if found in ("operator", "annotation") and _STEP.fullmatch(kind.name):
+        return "step"
+    return "annotation" if found == "operator" and _OLD_ANNOTATION.match(kind.name) else found
+
+
+@functools.lru_cache(maxsize=4096)
+def host_frame(name: str, what: Meaning) -> Frame:
+    """The frame of a host span, named alike on every run and by every vendor."""
+    if what == "operator":
+        return Frame(stable(name), origin="operator")
+    if what == "runtime":
+        return Frame(re.sub("^hip", "cuda", _LAUNCH.sub("cudaLaunchKernel", name)), origin="builtin")
+    if what == "python" and (found := _PYTHON.fullmatch(name)):
+        return source_frame(found[3], found[1], int(found[2]))
+    if what == "python" and name.startswith("<built-in"):
+        return Frame(stable(name), origin="builtin")
+    return Frame(_COUNTER.sub(r"\1", stable(name)), origin="annotation")
+
+
+def is_collective(kind: Kind) -> bool:
+    """Whether this device work talks to other ranks, or waits for them."""
+    return bool(_COLLECTIVE.match(kind.name))
+
+
+def is_kernel(kind: Kind) -> bool:
+    """Whether this device work computes, as opposed to copying or filling memory."""
+    return kind.category.lower() == "kernel"
+
+
+def kernel_name(kind: Kind) -> str:
+    """A kernel's name without its template arguments and parameters."""
+    name = _KERNEL_NOISE.sub("", stable(kind.name))
+    return re.split(r"[<(]", name, maxsplit=1)[0].strip() or name
+
+
+def inputs(kind: Kind) -> tuple[str, str, str]:
+    """An operator's shapes, tensor dtypes and strides, as `Operator` holds them."""
+    dims, types, strides = (detail.decode(errors="ignore") for detail in kind.details)
+    names = msgspec.json.decode(types) if types.startswith("[") else []
+    dtypes = ",".join(name for name in names if isinstance(name, str) and not _NOT_TENSORS.fullmatch(name))
+    return "".join(dims.split()), dtypes, "".join(strides.split())
