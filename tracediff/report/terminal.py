@@ -53,11 +53,7 @@ class _Page:
             yield self._paint("~ within the noise", "noise")
 
     def one_time(self, result: Result) -> Iterator[str]:
-        costs = [
-            f"{cost.label.lower()} {' → '.join(map(duration, cost.seconds))}" for cost in waterfall.one_time(result)
-        ]
-        if costs:
-            yield from self._wrapped(f"Paid once, not counted above: {', '.join(costs)}.")
+        yield from self._wrapped(waterfall.one_time_sentence(result))
 
     def findings(self, result: Comparison) -> Iterator[str]:
         yield self._paint("Findings", "bold")

@@ -1,10 +1,12 @@
 """The rows of the waterfall, which every output draws in its own way."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from tracediff.model.results import LayerChange, Overview
+from tracediff.model.units import duration
 from tracediff.report.wording import Result, sides
 
 Tone = Literal["slower", "faster", "noise", "total", "plain"]
@@ -129,6 +131,14 @@ def extent(bars: list[Row]) -> tuple[float, float]:
     return min(points), max(points) or 1.0
 
 
+def ticks(low: float, high: float) -> dict[float, str]:
+    """At most six round values in a range of seconds, with their labels."""
+    power = 10.0 ** math.floor(math.log10((high - low) / 5))
+    step = next(factor * power for factor in (1, 2, 5, 10) if (high - low) / (factor * power) < 5.5)
+    values = [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
+    return {value: re.sub(r"\.0+ |(\.\d)0 ", r"\1 ", duration(value)) for value in values}
+
+
 def one_time(result: Result) -> list[OneTime]:
     """Costs that the time per unit leaves out."""
     runs = [side.run for side in sides(result)]
@@ -138,6 +148,12 @@ def one_time(result: Result) -> list[OneTime]:
         OneTime("Teardown", "after the last step", tuple(run.teardown_seconds for run in runs)),
     ]
     return [cost for cost in costs if any(cost.seconds)]
+
+
+def one_time_sentence(result: Result) -> str:
+    """The one-time costs on one line. Empty when there are none."""
+    costs = [f"{cost.label.lower()} {' → '.join(map(duration, cost.seconds))}" for cost in one_time(result)]
+    return f"Paid once, not counted above: {', '.join(costs)}." if costs else ""
 
 
 def text_bar(row: Row, bars: list[Row], width: int) -> str:

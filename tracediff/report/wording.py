@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tracediff.model.results import Comparison, Finding, Overview, RunSummary, Unit
+from tracediff.model.results import Comparison, Difference, Finding, Overview, RunSummary, Unit
 from tracediff.model.run import Notice
 from tracediff.model.units import duration
 from tracediff.report.text import command_line, counted, percent
@@ -153,6 +153,23 @@ def provenance(run: RunSummary) -> str:
     if not run.complete:
         parts.append("incomplete")
     return "; ".join(parts)
+
+
+def device_facts(result: Result) -> list[tuple[str, list[str]]]:
+    """What is known of the accelerator: a label, and its value on each side."""
+    runs = [side.run for side in sides(result)]
+    busy = [run.device_busy_seconds for run in runs]
+    return [
+        ("Name", [run.device or ("none" if run.device_busy_seconds is None else "unknown") for run in runs]),
+        ("Busy while recorded", ["none" if seconds is None else duration(seconds) for seconds in busy]),
+        ("Steps are limited by", [run.bound or "unknown" for run in runs]),
+    ]
+
+
+def differences(result: Result) -> list[Difference]:
+    """Values that changed come before those that one side alone has, such as all of a Trainer's settings."""
+    found = result.differences if isinstance(result, Comparison) else ()
+    return sorted(found, key=lambda one: (None in (one.baseline, one.candidate), not one.key.startswith("version.")))
 
 
 def shared_settings(result: Result) -> dict[str, str | int | float | bool]:

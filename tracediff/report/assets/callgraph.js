@@ -1,0 +1,107 @@
+// The aligned call graph, laid out like a commit graph: a row for each call, so that no two labels can meet.
+
+const CALL_ROW_PX = 26;
+const LANE_PX = 13;
+
+function svgElement(tag, attributes) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  return made;
+}
+
+// A stop keeps its lane until its last callee, which may then take the lane over.
+function assignLanes(stops) {
+  const lastCallee = stops.map((_, index) => index);
+  stops.forEach((stop, index) => stop.callers.forEach((caller) => (lastCallee[caller] = index)));
+  const lanes = [];
+  const busyUntil = [];
+  return stops.map((stop, index) => {
+    const ending = stop.callers.filter((caller) => lastCallee[caller] === index).map((caller) => lanes[caller]);
+    let lane = Math.min(...ending);
+    if (!ending.length) {
+      lane = Math.min(...stop.callers.map((caller) => lanes[caller] + 1), stop.callers.length ? Infinity : 0);
+      while (busyUntil[lane] >= index) lane += 1;
+    }
+    lanes.push(lane);
+    busyUntil[lane] = lastCallee[index];
+    return { lane, rightmost: busyUntil.findLastIndex((until) => until >= index) };
+  });
+}
+
+function callRow(call, className, label, status) {
+  const [, baseline, candidate] = call;
+  const row = element("button", `call ${className}`, label);
+  if (SIGNS[status]) row.prepend(element("span", `mark ${status}`, SIGNS[status]));
+  if (compared) row.append(...[baseline, candidate].map((seconds) => element("span", "time", duration(seconds))));
+  const change = element("span", "change", duration(candidate - baseline, compared));
+  change.style.background = shade(baseline, candidate);
+  row.append(change);
+  return row;
+}
+
+function functionRow(call, named) {
+  const [index, baseline, candidate] = call;
+  const { name, location, status } = functions[index];
+  const label = element("span", "label", name, element("small", "", location.split("/").at(-1)));
+  const row = callRow(call, index === named ? "named" : "", label, status);
+  explainOnHover(row, functions[index], baseline, candidate);
+  row.onclick = () => searchFlame(name);
+  return row;
+}
+
+function foldRow(stop, index, redraw) {
+  const left = stop.open && stop.size > stop.calls.length ? `, the first ${stop.calls.length} shown` : "";
+  const label = element("span", "label", `${stop.open ? "▾" : "▸"} ${stop.fold}${left}`);
+  const row = callRow(stop.calls[0], "fold", label, compared ? stop.status : "matched");
+  row.ariaExpanded = Boolean(stop.open);
+  row.dataset.stop = index;
+  row.onclick = () => {
+    stop.open = !stop.open;
+    redraw();
+    find(`#graph [data-stop="${index}"]`).focus({ preventScroll: true });
+  };
+  return row;
+}
+
+function drawCallGraph(stops, named) {
+  const titles = element("div", "call titles", element("span", "label"));
+  if (compared) titles.append(element("span", "time", "Baseline"), element("span", "time", "Candidate"));
+  titles.append(element("span", "change", compared ? "Change" : "Time"));
+  const [rows, edges, dots, ends] = [[titles], [], [], []];
+  const x = (lane) => 8 + lane * LANE_PX;
+  const nextY = () => (rows.length + 0.5) * CALL_ROW_PX;
+
+  assignLanes(stops).forEach(({ lane, rightmost }, index) => {
+    const stop = stops[index];
+    const status = compared ? stop.status : "matched";
+    const top = nextY();
+    for (const from of stop.callers.map((caller) => ends[caller])) {
+      const d = `M${from.x} ${from.y}V${top - 12}Q${from.x} ${top} ${x(lane)} ${top}`;
+      edges.push(svgElement("path", { d, class: from.status }));
+    }
+    const add = (row, [, baseline, candidate], radius) => {
+      const style = `fill: ${shade(baseline, candidate)}`;
+      dots.push(svgElement("circle", { cx: x(lane), cy: nextY(), r: radius, class: status, style }));
+      row.style.paddingLeft = `${x(rightmost) + 12}px`;
+      ends[index] = { x: x(lane), y: nextY(), status };
+      rows.push(row);
+    };
+    if (stop.fold) add(foldRow(stop, index, () => drawCallGraph(stops, named)), stop.calls[0], 2.5);
+    if (!stop.fold || stop.open) stop.calls.forEach((call) => add(functionRow(call, named), call, 4.5));
+    edges.push(svgElement("path", { d: `M${x(lane)} ${top}V${ends[index].y}`, class: status }));
+  });
+
+  const lines = svgElement("svg", { width: 1, height: 1, "aria-hidden": true });
+  lines.append(...edges, ...dots);
+  find("#graph").replaceChildren(...rows, lines);
+
+  const folds = stops.filter((stop) => stop.fold);
+  const opening = folds.some((stop) => !stop.open);
+  const toggle = find("#unfold");
+  toggle.style.visibility = folds.length ? "" : "hidden";
+  toggle.textContent = opening ? "Unfold all" : "Fold all";
+  toggle.onclick = () => {
+    folds.forEach((stop) => (stop.open = opening));
+    drawCallGraph(stops, named);
+  };
+}

@@ -1,0 +1,75 @@
+// What the other scripts share. They are joined into one module, in the order that html.py lists them.
+// Names from a trace only ever reach the page as text nodes and attributes, and never reach Plotly.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const compared = data.sides.length > 1;
+const functions = data.functions.map(([name, location, status]) => ({
+  name,
+  location,
+  status: compared ? status : "matched",
+}));
+const SIGNS = { inserted: "+", removed: "−" };
+const ONE_SIDED = { inserted: "Only in the candidate", removed: "Only in the baseline" };
+
+const find = (selector) => document.querySelector(selector);
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+function unitOf(seconds) {
+  const units = [["s", 1], ["ms", 1e-3], ["µs", 1e-6], ["ns", 1e-9]];
+  return units.find(([, scale]) => seconds >= scale) ?? units.at(-1);
+}
+
+// The twin of tracediff.model.units.duration.
+function duration(seconds, signed = false) {
+  const size = Number(Math.abs(seconds).toPrecision(3));
+  if (size < 1e-11) return "0";
+  const [unit, scale] = unitOf(size);
+  const value = Number((size / scale).toFixed(6));
+  const digits = value >= 100 ? 0 : value >= 10 ? 1 : 2;
+  const figures = value >= 1000 ? value.toLocaleString("en") : value.toFixed(digits);
+  return `${seconds < 0 ? "-" : signed ? "+" : ""}${figures} ${unit}`;
+}
+
+function describeTimes(baseline, candidate) {
+  if (!compared) return `${duration(candidate)} ${data.per}`;
+  return `${duration(baseline)} → ${duration(candidate)} ${data.per} (${duration(candidate - baseline, true)})`;
+}
+
+// The change that gets the full colour. Its floor keeps two like runs pale, where all that differs is noise.
+const fullChange = Math.max(
+  0.25 * Math.max(...data.totals),
+  ...data.flame.filter(([parent]) => parent < 0).map(([, , baseline, candidate]) => Math.abs(candidate - baseline)),
+);
+
+function shade(baseline, candidate) {
+  const change = candidate - baseline;
+  const strength = Math.min(Math.abs(change) / fullChange || 0, 1) ** 0.7;
+  return `color-mix(in srgb, var(${change > 0 ? "--hot" : "--cold"}) ${Math.round(100 * strength)}%, var(--neutral))`;
+}
+
+function explainOnHover(target, { name, location, status }, baseline, candidate) {
+  const tip = find("#tip");
+  const lines = () => [name, location, describeTimes(baseline, candidate), ONE_SIDED[status]].filter(Boolean);
+  const show = (x, y) => {
+    tip.replaceChildren(...lines().map((line) => element("div", "", line)));
+    tip.hidden = false;
+    tip.style.left = `${Math.max(4, Math.min(x + 12, innerWidth - tip.offsetWidth - 20))}px`;
+    tip.style.top = `${y + 24 + tip.offsetHeight > innerHeight ? y - tip.offsetHeight - 12 : y + 18}px`;
+  };
+  target.onpointermove = (event) => show(event.clientX, event.clientY);
+  target.onfocus = () => {
+    const box = target.getBoundingClientRect();
+    if (target.matches(":focus-visible")) show(box.left, box.top + 8);
+  };
+  target.onpointerleave = target.onblur = hideTip;
+}
+
+function hideTip() {
+  find("#tip").hidden = true;
+}

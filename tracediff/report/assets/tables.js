@@ -1,0 +1,49 @@
+// Tables that sort and filter.
+
+const FIRST_ROWS = 8;
+
+function tableCell(kind, value, detail) {
+  if (kind === "name") return element("td", kind, value, element("small", "", detail));
+  if (kind === "text" || value === null) return element("td", kind, value ?? "");
+  if (kind === "count") return element("td", kind, value.toLocaleString("en", { maximumSignificantDigits: 3 }));
+  return element("td", kind, duration(value, kind === "change"));
+}
+
+function setUpTable(section, { columns, rows, rest }) {
+  const filter = section.querySelector("input");
+  const more = section.querySelector(".more");
+  const shown = columns.map(([label, kind], index) => ({ label, kind, index })).filter(({ kind }) => kind !== "detail");
+  const body = element("tbody");
+  let all = false;
+
+  const draw = () => {
+    const query = filter.value.trim().toLowerCase();
+    const matching = rows.filter((row) => row.some((cell) => cell?.toLowerCase?.().includes(query)));
+    const cells = (row) => shown.map(({ kind, index }) => tableCell(kind, row[index], row[index + 1]));
+    body.replaceChildren(...matching.slice(0, all ? Infinity : FIRST_ROWS).map((row) => element("tr", "", ...cells(row))));
+    more.hidden = matching.length <= FIRST_ROWS;
+    more.textContent = all ? "Show fewer" : `Show all ${matching.length}`;
+  };
+  const headers = shown.map(({ label, kind, index }) => {
+    const header = element("th", kind, element("button", "", label));
+    const textual = kind === "name" || kind === "text";
+    header.onclick = () => {
+      const ascending = header.ariaSort ? header.ariaSort === "descending" : textual;
+      headers.forEach((other) => other.removeAttribute("aria-sort"));
+      header.ariaSort = ascending ? "ascending" : "descending";
+      rows.sort((a, b) => (ascending ? 1 : -1) * (textual ? a[index].localeCompare(b[index]) : a[index] - b[index]));
+      draw();
+    };
+    return header;
+  });
+
+  filter.oninput = draw;
+  more.onclick = () => {
+    all = !all;
+    draw();
+  };
+  section.querySelector("table").append(element("thead", "", element("tr", "", ...headers)), body);
+  section.querySelector(".rest").textContent = rest;
+  section.hidden = !rows.length;
+  draw();
+}

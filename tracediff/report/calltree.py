@@ -1,0 +1,67 @@
+"""Call paths merged into a tree, and the differential flame graph cut from it."""
+
+import heapq
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tracediff.model.results import CallPath
+
+
+@dataclass(eq=False, slots=True)
+class Branch:
+    """One function in one calling context, with both runs' inclusive time."""
+
+    key: str
+    parent: "Branch | None" = None
+    baseline: float = 0.0
+    candidate: float = 0.0
+    own: float = 0.0
+    """Self time, both runs together."""
+    children: dict[str, "Branch"] = field(default_factory=dict)
+
+    @property
+    def weight(self) -> float:
+        """Time in both runs together, so that code which vanished weighs as much as code which appeared."""
+        return self.baseline + self.candidate
+
+    def add(self, keys: Iterable[str], path: CallPath) -> "Branch":
+        """Add `path`'s time here and to each of `keys` below, and return the innermost."""
+        branch, baseline, candidate = self, path.baseline, path.candidate
+        self.baseline += baseline
+        self.candidate += candidate
+        for key in keys:
+            child = branch.children.get(key)
+            if child is None:
+                child = branch.children[key] = Branch(key, branch)
+            child.baseline += baseline
+            child.candidate += candidate
+            branch = child
+        return branch
+
+
+def in_layer(layer: str, focus: str) -> bool:
+    """Whether `layer` is `focus` or one of its details. An empty focus holds every layer."""
+    return not focus or layer == focus or layer.startswith(f"{focus}.")
+
+
+def flame_tree(paths: Iterable[CallPath]) -> Branch:
+    """Layers, then each one's frames from its anchor, which line up across the runs whatever wraps them."""
+    root = Branch("")
+    for path in paths:
+        root.add((path.layer, *path.nodes[path.anchor :]), path)
+    return root
+
+
+def heaviest(root: Branch, limit: int) -> list[Branch]:
+    """Every layer, then the `limit` heaviest frames. Parents come first, and still hold the time of what is cut."""
+    kept = sorted(root.children.values(), key=lambda layer: -abs(layer.candidate - layer.baseline))
+    order = itertools.count()
+    waiting = [(-child.weight, next(order), child) for layer in kept for child in layer.children.values()]
+    heapq.heapify(waiting)
+    while waiting and len(kept) < limit + len(root.children):
+        branch = heapq.heappop(waiting)[2]
+        kept.append(branch)
+        for child in branch.children.values():
+            heapq.heappush(waiting, (-child.weight, next(order), child))
+    return kept

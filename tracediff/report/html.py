@@ -1,0 +1,39 @@
+"""The interactive report: one file that needs no network."""
+
+import json
+from importlib.resources import files
+
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from tracediff.report import markdown
+from tracediff.report.charts import Charts, focuses
+from tracediff.report.json import plain
+from tracediff.report.templates import fill
+from tracediff.report.wording import Result
+
+MAX_BYTES = 6_000_000
+_SCRIPTS = ("page.js", "plots.js", "callgraph.js", "flame.js", "tables.js", "main.js")
+
+
+def render(result: Result) -> str:
+    """The page. Its charts and tables hold ever less detail until it fits `MAX_BYTES`."""
+    assets = files("tracediff.report") / "assets"
+    fixed = {
+        "style": Markup((assets / "report.css").read_text("utf-8")),
+        "script": Markup("\n".join((assets / name).read_text("utf-8") for name in _SCRIPTS)),
+        "plotly": Markup(get_plotlyjs()),
+        "focuses": focuses(result),
+    }
+    charts, body = Charts(result), markdown.render(result)
+    for detail in (1, 0.5, 0.2, 0.05, 0.01):
+        data = _script_json({**charts.data(detail), "markdown": body})
+        page = fill("report.html", result, data=data, listed=int(300 * detail), **fixed)
+        if len(page.encode()) <= MAX_BYTES:
+            break
+    return page
+
+
+def _script_json(data: object) -> Markup:
+    """JSON in which no name can end the script element, or open a comment that would hide its end."""
+    return Markup(json.dumps(plain(data), separators=(",", ":"), ensure_ascii=False).replace("<", "\\u003c"))

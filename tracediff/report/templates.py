@@ -1,0 +1,43 @@
+"""Filling the templates in assets/. Whatever a template prints is made printable, then escaped."""
+
+import functools
+from importlib.metadata import version
+
+import jinja2
+from markupsafe import Markup
+
+from tracediff.model.results import Comparison
+from tracediff.model.units import duration
+from tracediff.report import text, waterfall, wording
+from tracediff.report.wording import Result
+
+
+def fill(template: str, result: Result, **values: object) -> str:
+    """Render a template for `result`."""
+    compared = isinstance(result, Comparison)
+    shared = {"result": result, "compared": compared, "sides": wording.sides(result), "per": wording.per(result.unit)}
+    return _environment().get_template(template).render(shared, **values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tracediff.report", "assets"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: text.printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals.update(wording=wording, waterfall=waterfall, version=version("tracediff-ml"))
+    environment.filters.update(
+        duration=duration, percent=text.percent, setting=text.setting, cut=text.printable, counted=text.counted
+    )
+    environment.filters["prose"] = _prose
+    return environment
+
+
+def _prose(sentences: str) -> Markup:
+    pieces = text.spans(text.printable(sentences))
+    return Markup().join(Markup("<code>{}</code>").format(piece) if is_code else piece for piece, is_code in pieces)
