@@ -24,7 +24,7 @@ _ORDINARY = sys.stdlib_module_names | _words(
     "admin app base batch bin build candidate baseline ci cluster colab compute conda container cpu cuda data debian "
     "default demo dev developer docker env eval gpu guest home host jovyan lib lightning linux local localhost login "
     "main mark master max min model nobody node notebook numpy nvidia pytorch python rank root run runner sandbox "
-    "script server src step sys tensorflow tmp torch tracediff train trainer transformers ubuntu user usr venv vscode "
+    "script server src step sys tensorflow test tmp torch tracediff train trainer transformers ubuntu user usr venv vscode "
     "will work worker workspace"
 )
 _ALWAYS_SECRET = _words("secret secrets password passwd passphrase apikey credential credentials authorization")
@@ -50,7 +50,7 @@ _SETTER_VALUE = re.compile(_VALUE)
 _ARGUMENT = re.compile(r"([-+]{0,2}[A-Za-z_][\w.-]*)=(.+)", re.DOTALL)
 _AFTER_PREFIX = re.compile(
     r"(?i)(\b(?:authorization|x-api-key|x-auth-token|private-token|cookie):[ \t]*(?:(?:bearer|basic|token) +)?"
-    r"|\bbearer +(?=[\w.~+/=-]{12})|\bwandb login +(?!-)|\bcurl\b[^;|&\n]{0,200}? (?:-u|--user) +)[^\s'\"]+"
+    r"|\bbearer +(?=[\w.~+/=-]{12})|\bwandb login +(?!-)|\bcurl\b[^;|&\n]{0,200}? (?:-u|--user) +)[^\s'\";&]+"
 )
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/'\"]+(?=@)|(?<=://)[^\s/:'\"]+:(?!\d+/)[^\s@'\"]+(?=@)")
 _TOKEN_SHAPES = re.compile(

@@ -7,9 +7,9 @@ tree, and the two runs' branches meet again at the anchors that they share. That
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tracediff.model.results import CallPath, Node
+from tracediff.model.results import CallPath, Comparison, Node, Overview
 from tracediff.report.calltree import Branch
 
 
@@ -47,6 +47,12 @@ class Stop:
         if one_sided == len(self.calls):
             return f"{one_sided} {self.status} wrappers"
         return f"{len(self.calls)} wrappers, {one_sided} {self.status}"
+
+
+def nodes_of(result: Comparison | Overview) -> dict[str, Node]:
+    """The graph's nodes by id. In one run by itself, nothing is inserted or removed."""
+    alone = isinstance(result, Overview)
+    return {node.id: replace(node, status="matched") if alone else node for node in result.graph.nodes}
 
 
 class AlignedCalls:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tracediff.model.results import Node, RunSummary, Timeline
 from tracediff.report import tables, waterfall, wording
-from tracediff.report.callgraph import AlignedCalls, Stop
+from tracediff.report.callgraph import AlignedCalls, Stop, nodes_of
 from tracediff.report.calltree import flame_tree, heaviest, in_layer
 from tracediff.report.text import printable
 from tracediff.report.wording import Result
@@ -33,7 +33,7 @@ class Charts:
 
     def __init__(self, result: Result) -> None:
         self._result = result
-        self._nodes = {node.id: node for node in result.graph.nodes}
+        self._nodes = nodes_of(result)
         self._flame = flame_tree(result.paths)
         self._focuses = ["", *focuses(result)]
         self._graphs = [self._graph(focus) for focus in self._focuses]

@@ -73,12 +73,17 @@ def _span(name: str, category: str, start_ns: int, end_ns: int) -> dict[str, Any
 
 
 def _step_spans(run: Run) -> Iterator[dict[str, Any]]:
+    """Trace tools take each `ProfilerStep` for one typical step, so only those get that name."""
     steps, number = run.steps, 0
+    all_single = bool((steps.count == 1).all())
     columns = (steps.start_ns, steps.end_ns, steps.count, steps.rows, steps.flags)
     for start_ns, end_ns, count, rows, flags in zip(*(column.tolist() for column in columns), strict=True):
-        name = f"ProfilerStep#{number}" if count == 1 else f"steps {number} to {number + count - 1}"
-        notes = {"rows": rows, "epoch_start": flags & StepFlag.EPOCH_START, "untimed": flags & StepFlag.UNTIMED}
-        args = {key: int(value) for key, value in notes.items() if value}
+        name = f"step {number}" if count == 1 else f"steps {number} to {number + count - 1}"
+        if flags & StepFlag.UNTIMED:
+            name += ", untimed"
+        elif all_single:
+            name = f"ProfilerStep#{number}"
+        args = {"rows": rows, "epoch_start": bool(flags & StepFlag.EPOCH_START)}
         yield {**_span(name, "user_annotation", start_ns, end_ns), "args": args}
         number += count
 
@@ -106,11 +111,15 @@ def _stack_spans(run: Run) -> list[dict[str, Any]]:
         for span in open_spans:
             span[2] = end_ns
         previous = stack
-    return [
-        _span(run.frames[frame].where, run.frames[frame].origin, *times)
-        for frame, *times in spans
-        if times[1] > times[0]
-    ]
+    labels = [_label(frame) for frame in run.frames]
+    return [_span(*labels[frame], start, end) for frame, start, end in spans if end > start]
+
+
+def _label(frame: Frame) -> tuple[str, str]:
+    """A name and category as torch.profiler writes them. No span is an operator, since its count would mislead."""
+    if frame.file:
+        return f"{frame.file}({frame.line}): {frame.name}", "python_function"
+    return frame.name, "user_annotation"
 
 
 def _earliest_starts(run: Run) -> Column:

@@ -1,6 +1,7 @@
 """The interactive report: one file that needs no network."""
 
 import json
+import re
 from importlib.resources import files
 
 from markupsafe import Markup
@@ -14,6 +15,7 @@ from tracediff.report.wording import Result
 
 MAX_BYTES = 6_000_000
 _SCRIPTS = ("page.js", "plots.js", "callgraph.js", "flame.js", "tables.js", "main.js")
+_TRACE_MODULES = re.compile(r"\.register\(\[((?:[\w$]+\(\),){30,}[\w$]+\(\))\]\)")
 
 
 def render(result: Result) -> str:
@@ -22,7 +24,7 @@ def render(result: Result) -> str:
     fixed = {
         "style": Markup((assets / "report.css").read_text("utf-8")),
         "script": Markup("\n".join((assets / name).read_text("utf-8") for name in _SCRIPTS)),
-        "plotly": Markup(get_plotlyjs()),
+        "plotly": Markup(_plotly()),
         "focuses": focuses(result),
     }
     charts, body = Charts(result), markdown.render(result)
@@ -32,6 +34,19 @@ def render(result: Result) -> str:
         if len(page.encode()) <= MAX_BYTES:
             break
     return page
+
+
+def _plotly() -> str:
+    """Plotly, starting only the chart types that the page draws: scatter, which is built in, and bar.
+
+    Starting all of them (maps, WebGL) takes most of the page's opening time. A bundle that is laid out differently
+    is left as it is, and only opens more slowly.
+    """
+
+    def only_bars(found: re.Match[str]) -> str:
+        return f'.register([[{found[1].replace("()", "")}].find(load=>load().name==="bar")()])'
+
+    return _TRACE_MODULES.sub(only_bars, get_plotlyjs(), count=1)
 
 
 def _script_json(data: object) -> Markup:

@@ -81,7 +81,7 @@ class _Body:
         yield from self._rest(result.findings, "findings")
 
     def _finding(self, number: int, finding: Finding, unit: Unit) -> Iterator[str]:
-        yield f"**{number}\\. {self._prose(finding.title)}** ({wording.cost(finding, unit)}, {finding.status})"
+        yield f"**{number}. {self._prose(finding.title)} ({wording.cost(finding, unit)})** · {finding.status}"
         yield f"- Evidence: {self._prose(finding.evidence)}"
         if finding.where:
             yield f"- Where: {self._code(finding.where)}"
@@ -90,10 +90,9 @@ class _Body:
             yield f"- Tested: {self._prose(tested)}"
 
     def _caveats(self) -> Iterator[str]:
-        if notices := wording.caveats(self._result):
-            yield "### Caveats"
-            yield "\n".join(f"- {self._prose(notice.message)}" for notice in notices[: self._items])
-            yield from self._rest(notices, "caveats")
+        notices = wording.caveats(self._result)
+        yield from (f"> **Caveat:** {self._prose(notice.message)}" for notice in notices[: self._items])
+        yield from self._rest(notices, "caveats")
 
     def _path(self) -> Iterator[str]:
         if (layer := mermaid.costliest_layer(self._result)) is not None:

@@ -5,7 +5,7 @@ import re
 from tracediff.model.results import Comparison
 from tracediff.model.units import duration
 from tracediff.report import waterfall, wording
-from tracediff.report.callgraph import AlignedCalls, Stop
+from tracediff.report.callgraph import AlignedCalls, Stop, nodes_of
 from tracediff.report.calltree import in_layer
 from tracediff.report.text import printable
 from tracediff.report.wording import Result
@@ -33,21 +33,22 @@ def flowchart(result: Result, layer: str) -> str:
     """The source of a flowchart of the calls that lead to `layer`'s time."""
     paths = [path for path in result.paths if in_layer(path.layer, layer)]
     named = [finding.node for finding in wording.findings(result) if finding.node and finding.layer == layer]
-    stops = AlignedCalls(paths, {node.id: node for node in result.graph.nodes}, named[:1]).stops(_STOPS)[: 2 * _STOPS]
+    stops = AlignedCalls(paths, nodes_of(result), named[:1]).stops(_STOPS)[: 2 * _STOPS]
     compared = isinstance(result, Comparison)
     lines = ["flowchart TD"]
     for index, stop in enumerate(stops):
-        style = f":::{stop.status}" if compared and stop.status in _STYLES else ""
+        style = f":::{stop.status}" if stop.status in _STYLES else ""
         lines.append(f'  n{index}["{_label(stop, compared)}"]{style}')
         lines += [f"  n{caller} --> n{index}" for caller in stop.callers]
-    used = {stop.status for stop in stops} if compared else set()
+    used = {stop.status for stop in stops}
     return "\n".join([*lines, *(f"  classDef {name} {style}" for name, style in _STYLES.items() if name in used)])
 
 
 def _label(stop: Stop, compared: bool) -> str:
+    """One line: given any tag, even a line break, Mermaid decodes the entities early and then acts on them."""
     name = _SPECIAL.sub(lambda found: f"#{ord(found[0])};", printable(stop.label, 48))
     call = stop.calls[0]
     if not compared:
-        return f"{name}<br>{duration(call.candidate)}"
+        return f"{name} · {duration(call.candidate)}"
     status = f", {stop.status}" if stop.status != "matched" and len(stop.calls) == 1 else ""
-    return f"{name}<br>{duration(call.candidate - call.baseline, signed=True)}{status}"
+    return f"{name} · {duration(call.candidate - call.baseline, signed=True)}{status}"

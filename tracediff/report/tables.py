@@ -38,31 +38,31 @@ def rounded(value: float) -> float:
 _LAYERS: list[_Column[LayerChange]] = [
     _Column("Layer", "name", lambda layer: layer.id),
     _Column("Meaning", "detail", lambda layer: waterfall.meaning(layer.id)),
-    _Column("Baseline", "time", lambda layer: layer.baseline, None),
-    _Column("Candidate", "time", lambda layer: layer.candidate, "Time"),
     _Column("Change", "change", lambda layer: layer.delta, None),
     _Column("95% low", "change", lambda layer: layer.low, None),
     _Column("95% high", "change", lambda layer: layer.high, None),
+    _Column("Baseline", "time", lambda layer: layer.baseline, None),
+    _Column("Candidate", "time", lambda layer: layer.candidate, "Time"),
 ]
 _FUNCTIONS: list[_Column[Node]] = [
     _Column("Function", "name", lambda node: node.name),
     _Column("Location", "detail", location),
-    _Column("Layer", "text", lambda node: node.layer),
-    _Column("Status", "text", lambda node: node.status, None),
+    _Column("Self change", "change", lambda node: node.candidate_self - node.baseline_self, None),
     _Column("Baseline self", "time", lambda node: node.baseline_self, None),
     _Column("Candidate self", "time", lambda node: node.candidate_self, "Self"),
-    _Column("Self change", "change", lambda node: node.candidate_self - node.baseline_self, None),
-    _Column("Candidate total", "time", lambda node: node.candidate, "Total"),
     _Column("Total change", "change", lambda node: node.candidate - node.baseline, None),
+    _Column("Candidate total", "time", lambda node: node.candidate, "Total"),
+    _Column("Layer", "text", lambda node: node.layer),
+    _Column("Status", "text", lambda node: node.status, None),
 ]
 _OPERATORS: list[_Column[OperatorChange]] = [
     _Column("Operator", "name", lambda operator: operator.name),
     _Column("Inputs", "detail", lambda operator: f"{operator.shapes} {operator.dtypes}".strip()),
-    _Column("Baseline calls", "count", lambda operator: operator.baseline_count, None),
-    _Column("Candidate calls", "count", lambda operator: operator.candidate_count, "Calls"),
+    _Column("Self change", "change", lambda operator: operator.candidate - operator.baseline, None),
     _Column("Baseline self", "time", lambda operator: operator.baseline, None),
     _Column("Candidate self", "time", lambda operator: operator.candidate, "Self"),
-    _Column("Self change", "change", lambda operator: operator.candidate - operator.baseline, None),
+    _Column("Baseline calls", "count", lambda operator: operator.baseline_count, None),
+    _Column("Candidate calls", "count", lambda operator: operator.candidate_count, "Calls"),
 ]
 _ON_DEVICE: list[_Column[OperatorChange]] = [
     _Column("Candidate device", "time", lambda operator: operator.candidate_device, "Device"),

@@ -1,5 +1,6 @@
 """The summary that a person reads in ten seconds: verdict, layers, findings, caveats."""
 
+import re
 import textwrap
 from collections.abc import Iterator
 
@@ -13,6 +14,7 @@ from tracediff.report.wording import Result
 _STYLES = {"bold": "1", "slower": "33", "faster": "94", "noise": "2", "verified": "1;94", "refuted": "1;33"}
 _FINDINGS_IN_FULL = 3
 _LISTED = 5
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=[nµm]?s\b)")
 
 
 def render(result: Result, *, width: int, colour: bool) -> str:
@@ -101,8 +103,9 @@ class _Page:
         wrapper = textwrap.TextWrapper(
             self._width, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
         )
-        for line in wrapper.wrap(printable(text)):
-            yield self._paint(line, style)
+        # `printable` leaves no NUL, which is thus free to hold a number and its unit together.
+        for line in wrapper.wrap(_BEFORE_UNIT.sub("\0", printable(text))):
+            yield self._paint(line.replace("\0", " "), style)
 
     def _paint(self, text: str, style: str) -> str:
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._colour and style in _STYLES else text

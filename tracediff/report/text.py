@@ -43,7 +43,7 @@ def setting(value: Setting) -> str:
 
 def counted(count: int, noun: str) -> str:
     """Such as `1 step` and `2,000 steps`."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('tch') else 's'}"
 
 
 def percent(share: float, *, signed: bool = False) -> str:

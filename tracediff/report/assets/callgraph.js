@@ -52,7 +52,7 @@ function functionRow(call, named) {
 function foldRow(stop, index, redraw) {
   const left = stop.open && stop.size > stop.calls.length ? `, the first ${stop.calls.length} shown` : "";
   const label = element("span", "label", `${stop.open ? "▾" : "▸"} ${stop.fold}${left}`);
-  const row = callRow(stop.calls[0], "fold", label, compared ? stop.status : "matched");
+  const row = callRow(stop.calls[0], "fold", label, stop.status);
   row.ariaExpanded = Boolean(stop.open);
   row.dataset.stop = index;
   row.onclick = () => {
@@ -73,7 +73,7 @@ function drawCallGraph(stops, named) {
 
   assignLanes(stops).forEach(({ lane, rightmost }, index) => {
     const stop = stops[index];
-    const status = compared ? stop.status : "matched";
+    const { status } = stop;
     const top = nextY();
     for (const from of stop.callers.map((caller) => ends[caller])) {
       const d = `M${from.x} ${from.y}V${top - 12}Q${from.x} ${top} ${x(lane)} ${top}`;

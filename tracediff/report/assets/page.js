@@ -3,11 +3,7 @@
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const compared = data.sides.length > 1;
-const functions = data.functions.map(([name, location, status]) => ({
-  name,
-  location,
-  status: compared ? status : "matched",
-}));
+const functions = data.functions.map(([name, location, status]) => ({ name, location, status }));
 const SIGNS = { inserted: "+", removed: "−" };
 const ONE_SIDED = { inserted: "Only in the candidate", removed: "Only in the baseline" };
 

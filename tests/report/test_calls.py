@@ -1,0 +1,76 @@
+"""Cutting the call graph and the flame graph down to size."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from report.handmade import US, comparison, crowded, overview, path
+from tracediff.report.callgraph import AlignedCalls, nodes_of
+from tracediff.report.calltree import flame_tree, heaviest
+from tracediff.report.charts import Charts
+
+
+def stops_of(result, limit=30, named=()):
+    return AlignedCalls(result.paths, nodes_of(result), named).stops(limit)
+
+
+def test_both_runs_meet_at_what_they_share():
+    stops = stops_of(comparison())
+    callers = {stop.label: {stops[index].label for index in stop.callers} for stop in stops}
+    assert callers["forward"] == callers["backward"] == {"loop", "4 inserted wrappers"}
+    assert callers["print_loss"] == {"loop"}
+    (forward,) = next(stop.calls for stop in stops if stop.label == "forward")
+    assert (forward.baseline, forward.candidate) == pytest.approx((400 * US, 410 * US))
+
+
+def test_one_run_has_nothing_inserted():
+    assert {stop.status for stop in stops_of(overview())} == {"matched"}
+
+
+def test_a_findings_function_is_shown_however_small():
+    result = comparison([path(["main", "big"], 0, "user", 1000, 1000), path(["main", "a", "tiny"], 0, "user", 0, 1)])
+    assert "tiny" not in [stop.label for stop in stops_of(result)]
+    assert "tiny" in [stop.label for stop in stops_of(result, named=["tiny"])]
+
+
+@st.composite
+def tangled_paths(draw):
+    stack = draw(st.lists(st.sampled_from("abcdefgh"), min_size=1, max_size=7))
+    times = draw(st.sampled_from([(1, 0), (0, 1), (1, 2), (30, 0), (0, 30)]))
+    return path(stack, draw(st.integers(0, len(stack))), "user", *times)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(tangled_paths(), min_size=1, max_size=8))
+def test_recursion_never_makes_a_cycle_or_loses_a_function(paths):
+    result = comparison(paths)
+    stops = stops_of(result, 1000, named=nodes_of(result))
+    assert all(caller < index for index, stop in enumerate(stops) for caller in stop.callers)
+    assert {call.node.id for stop in stops for call in stop.calls} == nodes_of(result).keys()
+
+
+def test_the_flame_graph_lines_up_wrapped_stacks_and_keeps_what_vanished():
+    layers = flame_tree(comparison().paths).children
+    linear = layers["compute.forward"].children["forward"].children["linear"]
+    assert (linear.baseline, linear.candidate) == pytest.approx((400 * US, 410 * US))
+    assert layers["user"].children["print_loss"].weight == pytest.approx(100 * US)
+
+
+def test_pruned_frames_still_count():
+    result = crowded(500)
+    kept = heaviest(flame_tree(result.paths), 50)
+    assert len(kept) == 12 + 50
+    assert sum(layer.candidate for layer in kept[:12]) == pytest.approx(result.candidate.seconds_per_unit)
+    assert all(kept.index(branch.parent) < index for index, branch in enumerate(kept[12:], 12))
+
+
+def test_pruned_table_rows_are_summed():
+    paths = [path([f"f{number}"], 0, "user", 0, number) for number in range(1, 504)]
+    table = Charts(comparison(paths)).data()["tables"]["functions"]
+    assert (len(table["rows"]), table["rest"]) == (500, "3 smaller rows are left out: +6.00 µs per step together.")
+
+
+def test_a_stack_deeper_than_pythons_own_limit():
+    deep = comparison([path([f"f{depth}" for depth in range(3000)], 0, "user", 1, 2)])
+    assert [stop.label for stop in stops_of(deep)] == ["2999 nested calls", "f2999"]
+    assert len(Charts(deep).data()["flame"]) == 3001

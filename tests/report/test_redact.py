@@ -1,0 +1,105 @@
+import shlex
+import socket
+
+import pytest
+
+from tracediff.model.frames import Frame
+from tracediff.model.redact import redact, redact_text
+from tracediff.model.run import Notice, Run
+
+
+@pytest.fixture(autouse=True)
+def machine(monkeypatch):
+    def become(login, host, home):
+        monkeypatch.setenv("LOGNAME", login)
+        monkeypatch.setenv("HOME", home)
+        monkeypatch.setattr(socket, "gethostname", lambda: host)
+
+    become("qvist", "orca7.lab.test", "/gpfs/people/qvist")
+    return become
+
+
+def command(line):
+    return shlex.join(redact(Run("capture", 1, command=tuple(shlex.split(line)))).command)
+
+
+@pytest.mark.parametrize(
+    ("text", "redacted"),
+    [
+        ("/home/other/work/train.py", "~/work/train.py"),
+        ("--data=/Users/other.name/sets:/root/x", "--data=~/sets:~/x"),
+        (r"C:\Users\Two Words\train.py", r"~\train.py"),
+        ("c:/users/other/train.py", "~/train.py"),
+        ("/mnt/c/Users/other/a /nfs/home2/other/b ~other/c", "~/a ~/b ~/c"),
+        ("file:///home/other/a -I/home/other/include", "file://~/a -I~/include"),
+        ("/gpfs/people/qvist/a.json", "~/a.json"),
+        ("/scratch/qvist/run /tmp/torchinductor_qvist", "/scratch/USER/run /tmp/torchinductor_USER"),
+        ("qvist@orca7.lab.test and ORCA7:29500", "USER@HOST and HOST:29500"),
+        ("postgres://reader:p@ss@db.test/x", "postgres://REDACTED@db.test/x"),
+        ("s3://id:ab/cd@bucket/x", "s3://REDACTED@bucket/x"),
+        ("https://a.test/f?size=3&token=abc&x=1", "https://a.test/f?size=3&token=REDACTED&x=1"),
+        ('{"api_key": "abc def", "lr": "3"}', '{"api_key": "REDACTED", "lr": "3"}'),
+        ("-H 'Authorization: Bearer abc'", "-H 'Authorization: Bearer REDACTED'"),
+        ("wandb login 0123abcd; curl -s -u me:pw x", "wandb login REDACTED; curl -s -u REDACTED x"),
+        *((f"use {prefix}{'A1' * 8}{tail}.", "use REDACTED.") for prefix, tail in [("AKIA", ""), ("hf_", "x" * 18)]),
+        *((f"{prefix}{'a1' * 18}", "REDACTED") for prefix in ("ghp_", "sk-proj-", "xoxb-", "glpat-")),
+    ],
+)
+def test_private_text_is_removed_once_and_for_all(text, redacted):
+    assert redact_text(text) == redacted
+    assert redact_text(redacted) == redacted
+
+
+@pytest.mark.parametrize(
+    ("line", "redacted"),
+    [
+        ("x --token abc --lr 3", "x --token REDACTED --lr 3"),
+        ("x --password 'two words' --hf_token='a b'", "x --password REDACTED --hf_token=REDACTED"),
+        ("env WANDB_API_KEY=abc PGPASSWORD=abc x", "env WANDB_API_KEY=REDACTED PGPASSWORD=REDACTED x"),
+        ("x +logger.apiKey=abc --key -abc", "x +logger.apiKey=REDACTED --key REDACTED"),
+        (
+            """bash -c 'HF_TOKEN=abc python x.py --secret "a b" && y --api-key=abc; z'""",
+            """bash -c 'HF_TOKEN=REDACTED python x.py --secret "REDACTED" && y --api-key=REDACTED; z'""",
+        ),
+        ("bash -c 'x --fast --token abc'", "bash -c 'x --fast --token REDACTED'"),
+    ],
+)
+def test_secrets_leave_commands(line, redacted):
+    assert command(line) == redacted
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x --max-tokens 50 --tokenizer bert --pad-token PAD --max_new_tokens=9 --sort-key length --keyframes 4",
+        "x --use-auth-token --lr 3 --use_auth_token True --token-file secrets.txt --author me",
+        "x app/home/views.py https://a.test/home/page /rootfs/a /homework/b http://a.test:80/a@b",
+        "env TOKENIZERS_PARALLELISM=false x --qvist-mode qvistly",
+    ],
+)
+def test_ordinary_commands_are_left_alone(line):
+    assert command(line) == line
+    assert redact_text(line) == line
+
+
+@pytest.mark.parametrize("login", ["root", "user", "torch", "train", "test", "al"])
+def test_a_login_that_is_an_ordinary_word_mangles_nothing(machine, login):
+    machine(login, "localhost", "/")
+    text = f"python -m torch.distributed.run /opt/{login}/train.py: the root module of user code, al test, localhost"
+    assert redact_text(text) == text
+
+
+def test_every_part_of_a_run_is_covered_and_functions_keep_their_identity():
+    matched_on = (Frame("qvist.forward", "qvist/model.py", 3, "library"), Frame("qvist::op", origin="operator"))
+    run = redact(
+        Run(
+            "capture",
+            1,
+            frames=(*matched_on, Frame("f", "/scratch/qvist/qvist.py"), Frame("python /home/x/a.py --token abc")),
+            settings={"env.TMPDIR": "/home/other/tmp", "logger.api_key": "abc", "tokenizer.pad_token": "[PAD]", "n": 2},
+            notices=(Notice("x", "Rank 1 on orca7 stopped."),),
+        )
+    )
+    assert run.frames == (*matched_on, Frame("f", "/scratch/USER/qvist.py"), Frame("python ~/a.py --token REDACTED"))
+    assert list(run.settings.values()) == ["~/tmp", "REDACTED", "[PAD]", 2]
+    assert run.notices == (Notice("x", "Rank 1 on HOST stopped."),)

@@ -1,0 +1,171 @@
+"""The terminal summary, JSON, Markdown and SVG."""
+
+import json
+import re
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from report.handmade import HOSTILE, US, comparison, crowded, finding, overview, path, with_everything
+from tracediff.model.results import Difference, Gap, Precision
+from tracediff.model.run import Notice
+from tracediff.report import json as json_report
+from tracediff.report import markdown, notebook, svg, terminal, waterfall, wording
+
+GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+def plain_terminal(result, width=100):
+    return terminal.render(result, width=width, colour=False)
+
+
+TEXT_OUTPUTS = [plain_terminal, markdown.render, svg.render, notebook.render]
+
+
+@pytest.mark.parametrize(
+    ("candidate_us", "verdict", "headline"),
+    [
+        (1034, "slower", "The candidate is slower: 3.4% more time per step"),
+        (3400, "slower", "The candidate is slower: 3.4\N{MULTIPLICATION SIGN} the time per step"),
+        (250, "faster", "The candidate is faster: 75% less time per step"),
+        (1010, "no_difference", "No measurable difference in time per step"),
+    ],
+)
+def test_headline(candidate_us, verdict, headline):
+    assert wording.headline(comparison([path(["f"], 0, "user", 1000, candidate_us)], verdict=verdict)) == headline
+
+
+@pytest.mark.parametrize("render", TEXT_OUTPUTS)
+def test_every_output_gives_the_interval_the_state_of_findings_and_caveats(render):
+    text = render(replace(with_everything(), warnings=(Notice("x", "The machine was busy."),)))
+    for expected in ("+1.45 ms to +1.55 ms", "verified", "refuted", "untested", "The machine was busy."):
+        assert expected in text
+
+
+@pytest.mark.parametrize("render", TEXT_OUTPUTS)
+def test_a_missing_interval_is_said(render):
+    assert "(no interval)" in render(comparison(gap=Gap(600 * US, None, None)))
+
+
+def test_no_difference_says_what_could_have_shown():
+    text = plain_terminal(comparison(verdict="no_difference", findings=(), precision=Precision("", 0.12, 4)), 120)
+    assert "A slowdown of 12% or more would usually have shown. About 4 more rounds" in text
+
+
+def test_folded_layers_still_carry_the_waterfall_to_the_candidate():
+    result = crowded(200)
+    *_, folded, candidate = rows = waterfall.rows(result)
+    assert (len(rows), folded.label) == (10, "5 other layers")
+    assert folded.end == pytest.approx(candidate.end) == result.candidate.seconds_per_unit
+
+
+def test_terminal_marks_noise_without_colour():
+    lines = plain_terminal(comparison()).splitlines()
+    assert "hooks.callback            0     450 µs     +450 µs    +420 µs to +480 µs  " + "█" * 24 in lines
+    assert "compute.forward      400 µs     410 µs  ~ +10.0 µs  -20.0 µs to +40.0 µs  ░" in lines
+
+
+@pytest.mark.parametrize("width", [40, 60, 80, 120])
+@pytest.mark.parametrize("result", [with_everything(HOSTILE), overview(with_everything(HOSTILE))], ids=type)
+def test_terminal_fits_and_passes_no_escape_on(result, width):
+    text = plain_terminal(result, width)
+    assert all(len(line) <= width and line.isprintable() for line in text.split("\n"))
+    assert re.sub(r"\x1b\[[\d;]+m", "", terminal.render(result, width=width, colour=True)) == text
+
+
+def test_json_of_a_comparison():
+    document = json.loads(json_report.render(with_everything()))
+    assert document["schema"] == "tracediff.comparison/1"
+    assert document.keys() == set(
+        "schema unit baseline candidate work gap verdict precision layers findings graph operators differences "  # noqa: SIM905
+        "warnings".split()
+    )
+    assert document["findings"][1]["verified"].keys() == {"predicted", "measured", "low", "high"}
+    assert "verified" not in document["findings"][2]
+
+
+def test_json_of_a_run_is_flat():
+    document = json.loads(json_report.render(overview()))
+    assert (document["schema"], document["steps"], document["operators"]) == ("tracediff.run/1", 100, {})
+    assert document["operator_inputs"][0]["name"] == "aten::addmm"
+    assert sum(document["layers"].values()) == pytest.approx(document["seconds_per_unit"])
+
+
+def test_json_is_strict_ascii_and_loses_no_name():
+    text = json_report.render(replace(with_everything(HOSTILE), gap=Gap(np.float64(0.5), float("nan"), float("inf"))))
+    assert text.isascii() and "\x1b" not in text
+    assert json.loads(text)["gap"] == {"delta": 0.5, "low": None, "high": None}
+    assert json.loads(text)["findings"][0]["where"] == HOSTILE
+
+
+def structure(body):
+    """The elements that GitHub would make, other than text and code, and the text that it would search for links."""
+    tokens = [inner for token in GITHUB.parse(body) for inner in token.children or [token]]
+    elements = [token.type for token in tokens if token.type not in ("text", "code_inline")]
+    return elements, " ".join(token.content for token in tokens if token.type == "text")
+
+
+def assert_inert(text):
+    elements, prose = structure(markdown.render(with_everything(text)))
+    assert elements == structure(markdown.render(with_everything("ordinary")))[0]
+    assert not re.search(r"@|#\d|GH-\d|://|\$|[\x00-\x1f]", prose)
+
+
+def test_markdown_keeps_names_inert():
+    assert_inert(HOSTILE)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.lists(st.sampled_from([*"`|\\*_ <>()[]!.-\n~&1", "@a", "#1", "<b>", "``"]), min_size=1).map("".join))
+def test_markdown_keeps_any_punctuation_inert(text):
+    assert_inert(text)
+
+
+def test_markdown_shows_a_name_as_it_is():
+    name = "a|b `c` @d #1 </e>"
+    tokens = [inner for token in GITHUB.parse(markdown.render(with_everything(name))) for inner in token.children or []]
+    assert {name, f"framework.{name}"} <= {token.content for token in tokens if token.type == "code_inline"}
+
+
+def test_markdown_never_passes_githubs_limit():
+    long = "`@ " * 50_000
+    many = {
+        "findings": (finding(title=long, evidence=long, advice=long, where="`" * 9000, experiment=long),) * 300,
+        "warnings": tuple(Notice("x", f"{number} {long}") for number in range(300)),
+        "differences": (Difference(long, long, long),) * 300,
+    }
+    body = markdown.render(replace(with_everything(long), **many))
+    assert len(body) <= 60_000
+    assert "lists all 300 findings" in body and "</details>" in body
+
+
+def test_svg_bars_are_to_scale():
+    root = ElementTree.fromstring(svg.render(comparison()))
+    bars = [(float(bar.get("x")), float(bar.get("width"))) for bar in root.findall("{*}rect")[1:]]
+    (left, baseline), (start, callback), *_, (_, candidate) = bars
+    assert start == pytest.approx(left + baseline, abs=0.2)
+    assert (callback / baseline, candidate / baseline) == pytest.approx((0.45, 1.6), abs=0.002)
+
+
+def test_svg_keeps_names_inert():
+    root = ElementTree.fromstring(svg.render(with_everything(HOSTILE)).encode())
+    assert {element.tag.partition("}")[2] for element in root.iter()} == {"svg", "title", "rect", "text", "path", "g"}
+    assert "</script><img" in "".join(root.itertext())
+
+
+def test_notebook_keeps_names_inert():
+    tags = set(re.findall(r"<(\w+)", notebook.render(with_everything(HOSTILE))))
+    assert tags == {"div", "img", "p", "b", "br", "code"}
+    assert 'onerror="' not in notebook.render(with_everything(HOSTILE))
+
+
+@pytest.mark.parametrize("render", TEXT_OUTPUTS)
+def test_a_result_with_no_time_at_all(render):
+    empty = comparison([], verdict="no_difference", findings=(), gap=Gap(0.0, None, None))
+    assert "No measurable difference" in render(empty)
+    assert "This run takes 0 per step" in render(overview(empty))
