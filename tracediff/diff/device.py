@@ -33,7 +33,7 @@ def on_critical_path(run: Run, layer_of_stack: Sequence[str]) -> Run:
     table = StackTable(run.frames, run.stacks)
     launched = _launched(run, device, layer_of_stack, table)
     start_ns, length_ns = steps.start_ns[timed], (steps.end_ns - steps.start_ns)[timed]
-    busy_ns = _busy_in_steps(length_ns, np.cumsum(steps.count[timed]) * (sum(launched.values()) / run.operator_steps))
+    busy_ns = _busy_in_steps(length_ns, np.cumsum(steps.count[timed]) * sum(launched.values()) // run.operator_steps)
 
     samples = run.samples
     step = np.searchsorted(start_ns, samples.time_ns, side="right") - 1
@@ -72,10 +72,10 @@ def _launched(run: Run, device: Device, layer_of_stack: Sequence[str], table: St
     return busy_ns
 
 
-def _busy_in_steps(length_ns: Column, launched_ns: npt.NDArray[np.float64]) -> Column:
+def _busy_in_steps(length_ns: Column, launched_ns: Column) -> Column:
     """The device's time in each step, given all that was launched by its end. What does not fit waits for the next."""
     elapsed_ns = np.cumsum(length_ns)
-    done_ns = elapsed_ns + np.minimum.accumulate(np.minimum(launched_ns - elapsed_ns, 0)).astype(np.int64)
+    done_ns = elapsed_ns + np.minimum.accumulate(np.minimum(launched_ns - elapsed_ns, 0))
     return column(np.diff(done_ns, prepend=0))
 
 

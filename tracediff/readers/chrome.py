@@ -10,12 +10,11 @@ from tracediff.model.frames import Frame
 from tracediff.model.run import Device, Notice, Run, column
 from tracediff.readers import kineto, pyspy
 from tracediff.readers.events import Kind, Spans, Thread, read_spans
-from tracediff.readers.lenient_json import value_of
 from tracediff.readers.names import labelled_frame, stable
 from tracediff.readers.operators import operator_totals
 from tracediff.readers.source import Source
 from tracediff.readers.threads import NO_STEPS, ThreadSamples, loop_thread, per_call_notice
-from tracediff.readers.timeline import Stacks, Timeline, nest
+from tracediff.readers.timeline import IDLE, Stacks, Timeline, nest
 
 _Writer = Literal["viztracer", "mxnet", "tensorflow", "chrome"]
 
@@ -44,44 +43,51 @@ def read(source: Source) -> Run:
 def _read_other(spans: Spans) -> Run:
     writer = _writer(spans)
     stacks = Stacks()
-    frames = [_frame(kind, writer, _on_device(spans, kind.thread)) for kind in spans.kinds]
-    frame = column([stacks.frame(frame) for frame in frames])[spans.kind]
-    real = spans.where(
-        lambda k: not (_on_device(spans, k.thread) and _DERIVED_ROW.match(spans.row_names.get(k.thread, "")))
-    )
+    frames = {kind: _frame(kind, writer, _on_device(spans, kind.thread)) for kind in spans.kinds}
+    frame = column([stacks.frame(frames[kind]) for kind in spans.kinds])[spans.kind]
     self_ns = np.zeros(len(frame), dtype=np.int64)
     threads: dict[Thread, Timeline] = {}
-    for thread, rows in spans.by_thread(real).items():
+    for thread, rows in spans.by_thread(spans.where(lambda kind: not _is_derived(spans, kind.thread))).items():
         threads[thread], self_ns[rows] = nest(spans.start_ns[rows], spans.end_ns[rows], frame[rows], stacks)
     streams = [thread for thread in threads if _on_device(spans, thread)]
     busy = _merged([threads.pop(thread) for thread in streams])
-
-    notices = [*spans.notices, *_notices(spans, writer)]
-    if writer == "viztracer":
-        samples = [_as_samples(spans, thread, timeline) for thread, timeline in threads.items() if timeline.busy_ns]
-        loop, chosen = loop_thread(samples, stacks) if samples else (None, ())
-        host = _merged([line for thread, line in threads.items() if loop and _name(spans, thread) == loop.name])
-        notices += chosen
-    else:
-        host = _merged(list(threads.values()))
-        if len(threads) > 1:
-            message = f"The trace has {len(threads)} threads and no known loop. Each instant goes to the busiest one that is at work."
-            notices.append(Notice("threads_merged", message))
+    working = {thread: timeline for thread, timeline in threads.items() if timeline.busy_ns}
+    host, choice = _loop_only(spans, working, stacks) if writer == "viztracer" else _all_threads(working, stacks)
 
     wall_ns = int(spans.end_ns.max())
     on_host = spans.where(lambda kind: writer != "viztracer" and not _on_device(spans, kind.thread))
-    names = dict(zip(spans.kinds, frames, strict=True))
     return Run(
         source=writer,
         wall_ns=wall_ns,
         frames=stacks.frames,
         stacks=stacks.stacks,
         samples=busy.over(host).samples(column([0]), column([wall_ns])),
-        operators=operator_totals(spans, on_host, self_ns, lambda kind: (names[kind].name, "", "", "")),
+        operators=operator_totals(spans, on_host, self_ns, lambda kind: (frames[kind].name, "", "", "")),
         device=Device(spans.row_names[streams[0][0], ""], busy.busy_ns, busy.busy_ns) if streams else None,
         complete=not spans.cut_off,
-        notices=(*notices, NO_STEPS),
+        notices=(*spans.notices, *_notices(spans, writer), *choice, NO_STEPS),
     )
+
+
+def _loop_only(spans: Spans, threads: dict[Thread, Timeline], stacks: Stacks) -> tuple[Timeline, tuple[Notice, ...]]:
+    if not threads:
+        return _merged([]), ()
+    named = {f"{spans.row_names.get(key, 'thread')} {key[1]} of process {key[0]}": threads[key] for key in threads}
+    loop, choice = loop_thread([ThreadSamples(name, *timeline.stretches()) for name, timeline in named.items()], stacks)
+    return named[loop.name], choice
+
+
+def _all_threads(threads: dict[Thread, Timeline], stacks: Stacks) -> tuple[Timeline, tuple[Notice, ...]]:
+    """These frameworks run operators on a pool while the caller waits in some long span, so operators come first."""
+    operators = {index for index, frame in enumerate(stacks.frames) if frame.origin == "operator"}
+    if_operating = column([IDLE if operators.isdisjoint(stack) else index for index, stack in enumerate(stacks.stacks)])
+    operating = _merged([Timeline(timeline.edge_ns, if_operating[timeline.value]) for timeline in threads.values()])
+    message = (
+        f"The trace has {len(threads)} threads and no known loop. Each instant goes to one that is running an "
+        "operator, or else to the busiest one that is in any span."
+    )
+    notices = (Notice("threads_merged", message),) if len(threads) > 1 else ()
+    return operating.over(_merged(list(threads.values()))), notices
 
 
 def _writer(spans: Spans) -> _Writer:
@@ -97,13 +103,16 @@ def _on_device(spans: Spans, thread: Thread) -> bool:
     return spans.row_names.get((thread[0], ""), "").startswith(("/device:GPU", "/device:TPU"))
 
 
+def _is_derived(spans: Spans, thread: Thread) -> bool:
+    return _on_device(spans, thread) and bool(_DERIVED_ROW.match(spans.row_names.get(thread, "")))
+
+
 def _frame(kind: Kind, writer: _Writer, on_device: bool) -> Frame:
     if on_device:
         return Frame(stable(kind.name), origin="kernel")
     if writer == "mxnet":
-        return Frame(
-            _MXNET_SHAPES.sub("", kind.name), origin="operator" if kind.category == "operator" else "annotation"
-        )
+        working = kind.category == "operator" and kind.name != "WaitForVar"
+        return Frame(_MXNET_SHAPES.sub("", kind.name), origin="operator" if working else "annotation")
     if writer == "tensorflow" and (found := _NODE_AND_TYPE.fullmatch(kind.name)):
         # Node names are numbered as the graph is built, so only the type matches between runs.
         gradient = kind.name.startswith(("gradient_tape/", "gradients/"))
@@ -121,14 +130,6 @@ def _merged(timelines: list[Timeline]) -> Timeline:
     return timelines[0] if timelines else Timeline(column(), column())
 
 
-def _name(spans: Spans, thread: Thread) -> str:
-    return f"{spans.row_names.get(thread, 'thread')} {thread[1]} of process {thread[0]}"
-
-
-def _as_samples(spans: Spans, thread: Thread, timeline: Timeline) -> ThreadSamples:
-    return ThreadSamples(_name(spans, thread), *timeline.stretches())
-
-
 def _notices(spans: Spans, writer: _Writer) -> Iterator[Notice]:
     if spans.unpaired:
         yield Notice(
@@ -138,7 +139,7 @@ def _notices(spans: Spans, writer: _Writer) -> Iterator[Notice]:
         )
     if writer == "viztracer":
         yield per_call_notice("VizTracer")
-        metadata = value_of("viztracer_metadata", spans.header)
+        metadata = spans.header.get("viztracer_metadata")
         if isinstance(metadata, dict) and metadata.get("overflow"):
             yield Notice("truncated", "VizTracer's buffer overflowed, so the start of the run is missing.")
     else:

@@ -20,6 +20,13 @@ _CORRELATION = re.compile(r'"correlation"\s*:\s*\d+')
 _UNQUOTED_TID = re.compile(r'(?<!")\btid"(?=\s*:)')
 _INVALID = (msgspec.MsgspecError, ValueError, ArithmeticError)
 _LOOKAHEAD_CHARS = 1 << 16
+_HEADER_KEYS = (
+    "distributedInfo",
+    "deviceProperties",
+    "cuda_runtime_version",
+    "cuda_driver_version",
+    "hip_runtime_version",
+)
 
 
 class EventStream:
@@ -30,8 +37,8 @@ class EventStream:
         self._consume = consume
         self._read_bytes = 0
         self._unused_bytes = 0
-        self.header = ""
-        """The text around the array."""
+        self.header: dict[str, Any] = {}
+        """The fields beside the array."""
         self.invalid = 0
         """Events that could not be repaired."""
         self.cut_off = False
@@ -63,7 +70,8 @@ class EventStream:
         around = bytearray(before + (after or b""))
         for chunk in chunks:
             around += chunk[: max(0, MAX_VALUE_BYTES - len(around))]
-        self.header = lenient_json.as_text(around)
+        if before:
+            self.header = lenient_json.salvaged_fields(lenient_json.as_text(around), _HEADER_KEYS)
 
     def notices(self, kept: int) -> Iterator[Notice]:
         """What was lost, given how many events the consumer kept."""

@@ -1,13 +1,11 @@
 """A Chrome trace as columns of spans in integer nanoseconds."""
 
 import itertools
-import math
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -28,18 +26,21 @@ _MAX_TIME_US = 4e15
 _MAX_DURATION_US = 1e13
 _EXACT_FLOAT_US = 2.0**43
 """Below this, a double tells every nanosecond apart."""
+_PHASES = ("X", "B", "E")
+_INVALID = -1
 _ABSENT = msgspec.Raw(b"")
+_EVENT_START = b',{"ph":'
 
 
-class _Args(msgspec.Struct, gc=False, frozen=True):
+class _Args(msgspec.Struct, gc=False, omit_defaults=True):
     dims: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Dims")
     types: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input type")
     strides: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Strides")
     old_dims: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input dims")
     correlation: Any = None
     name: Any = None
-    filename: msgspec.Raw = _ABSENT
-    line: msgspec.Raw = _ABSENT
+    filename: Any = None
+    line: Any = None
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -48,16 +49,17 @@ class _Event(msgspec.Struct, gc=False):
     name: str | int = ""
     pid: int | str | float = ""
     tid: int | str | float = ""
-    ts: int | float = math.nan
-    dur: float = math.nan
-    args: _Args = msgspec.field(default=_Args())
+    ts: int | float | None = None
+    dur: float | None = None
+    args: _Args | None = None
 
 
 class _ExactTime(msgspec.Struct, gc=False):
-    ts: Decimal = Decimal(0)
+    ts: Decimal | None = None
 
 
 _decode = msgspec.json.Decoder(list[_Event], strict=False).decode
+_encode = msgspec.json.Encoder().encode
 _decode_times = msgspec.json.Decoder(list[_ExactTime]).decode
 
 
@@ -68,8 +70,10 @@ class Kind(NamedTuple):
     category: str
     name: str
     thread: Thread
-    details: tuple[bytes, ...]
-    """As JSON: an operator's dims, types and strides, or py-spy's file and line."""
+    inputs: tuple[str, str, str]
+    """An operator's dims, types and strides, as JSON."""
+    file: str
+    line: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +87,7 @@ class Spans:
     correlation: Column
     row_names: dict[Thread, str]
     """The names of threads, and under an empty tid those of processes."""
-    header: str
+    header: dict[str, Any]
     cut_off: bool
     unpaired: int
     notices: tuple[Notice, ...]
@@ -110,14 +114,19 @@ def read_spans(source: Source) -> Spans:
     columns = _Columns()
     stream = EventStream(source, columns.add)
     stream.run()
-    stream.invalid += columns.invalid
-    kinds = columns.kinds()
+    events = columns.distinct_events()
     kind, start_ns, duration_ns, correlation = (np.frombuffer(values, dtype=np.int64) for values in columns.values)
-    end_ns = start_ns + duration_ns
+    timed = np.array([event.ph in _PHASES for event in events], dtype=bool)
+    invalid = timed[kind] & (duration_ns == _INVALID)
+    stream.invalid += int(invalid.sum())
+    notices = tuple(stream.notices(len(kind) - int(invalid.sum())))
+    kinds = tuple(map(_kind, itertools.compress(events, timed)))
+    kept = timed[kind] & ~invalid
+    kind = (np.cumsum(timed) - 1)[kind[kept]]
+    start_ns, end_ns, correlation = start_ns[kept], (start_ns + duration_ns)[kept], correlation[kept]
     kept, unpaired = _pair(kinds, kind, start_ns, end_ns)
     if not kept.all():
         kind, start_ns, end_ns, correlation = kind[kept], start_ns[kept], end_ns[kept], correlation[kept]
-    notices = tuple(stream.notices(columns.events - columns.invalid))
     if not len(kind):
         lost = "".join(f" {notice.message}" for notice in notices)
         raise source.error(
@@ -128,78 +137,73 @@ def read_spans(source: Source) -> Spans:
     start_ns -= first_ns
     end_ns -= first_ns
     return Spans(
-        kinds, kind, start_ns, end_ns, correlation, columns.row_names, stream.header, stream.cut_off, unpaired, notices
+        kinds, kind, start_ns, end_ns, correlation, _row_names(events), stream.header, stream.cut_off, unpaired, notices
     )
 
 
 class _Columns:
-    """Collects the events that carry time."""
+    """Collects each event's times, and a number for everything else about it."""
 
     def __init__(self) -> None:
-        self._kind_ids: dict[tuple[Any, ...], int] = defaultdict(itertools.count().__next__)
+        self._kind_ids: dict[bytes, int] = defaultdict(itertools.count().__next__)
         self.values = tuple(array("q") for _ in range(4))
-        self.row_names: dict[Thread, str] = {}
-        self.events = 0
-        self.invalid = 0
 
     def add(self, data: bytes) -> None:
-        decoded = _decode(data)
-        events = [event for event in decoded if event.ph in {"X", "B", "E"}]
-        count = len(events)
-        times = list(map(attrgetter("ts"), events))
-        start_us = np.fromiter(times, np.float64, count)
-        duration_us = np.fromiter(map(attrgetter("dur"), events), np.float64, count)
-        valid = (np.abs(start_us) < _MAX_TIME_US) & ~(duration_us > _MAX_DURATION_US)
-        start_us[~valid] = 0
-        start_ns = _nanoseconds(start_us)
-        if (start_us >= _EXACT_FLOAT_US).any() and float in set(map(type, times)):
-            exact = (
-                time.ts for event, time in zip(decoded, _decode_times(data), strict=True) if event.ph in {"X", "B", "E"}
-            )
-            start_ns[valid] = [round(time * 1000) for time in itertools.compress(exact, valid)]
-        duration_ns = _nanoseconds(np.where(valid & (duration_us > 0), duration_us, 0))
-
-        args = list(map(attrgetter("args"), events))
-        ids = [arg.correlation for arg in args]
-        correlation = np.full(count, NO_CORRELATION)
-        if ids.count(None) < count:
-            correlation[:] = [id_ if type(id_) is int and 0 <= id_ < 1 << 63 else NO_CORRELATION for id_ in ids]
-        kind = np.fromiter(map(self._kind_ids.__getitem__, _keys(events, args)), np.int64, count)
-
+        events = _decode(data)
+        start_ns, duration_ns = _times(events, data)
+        correlation = np.full(len(events), NO_CORRELATION)
+        for index, event in enumerate(events):
+            event.ts = event.dur = None
+            if (args := event.args) and (id_ := args.correlation) is not None:
+                args.correlation = None
+                correlation[index] = id_ if type(id_) is int and 0 <= id_ < 1 << 63 else NO_CORRELATION
+        # What is left repeats from step to step. Encoding it is the fastest way to a key, since it all runs in C.
+        keys = _encode([_Event(), *events, _Event()]).split(_EVENT_START)[1:-1]
+        if len(keys) != len(events):
+            raise ValueError("an event's inputs hold another event")
+        kind = np.fromiter(map(self._kind_ids.__getitem__, keys), np.int64, len(keys))
         for values, new in zip(self.values, (kind, start_ns, duration_ns, correlation), strict=True):
-            values.frombytes(new[valid].tobytes())
-        self.events += len(decoded)
-        self.invalid += count - int(valid.sum())
-        if count < len(decoded):
-            self._name_rows(event for event in decoded if event.ph == "M")
+            values.frombytes(new.tobytes())
 
-    def kinds(self) -> tuple[Kind, ...]:
-        return tuple(
-            Kind(phase, category, printable(str(name)), (str(pid), str(tid)), tuple(details))
-            for phase, category, name, pid, tid, *details in self._kind_ids
-        )
-
-    def _name_rows(self, metadata: Iterable[_Event]) -> None:
-        for event in metadata:
-            if event.name in ("process_name", "thread_name") and isinstance(event.args.name, str):
-                tid = str(event.tid) if event.name == "thread_name" else ""
-                self.row_names[str(event.pid), tid] = printable(event.args.name)
+    def distinct_events(self) -> list[_Event]:
+        return _decode(b"[" + b"".join(_EVENT_START + key for key in self._kind_ids)[1:] + b"]")
 
 
-def _keys(events: list[_Event], args: list[_Args]) -> Iterable[tuple[Any, ...]]:
-    def texts(field: str) -> list[bytes]:
-        # One join and one split turn views of the chunk into hashable bytes far faster than a call each.
-        return b"\0".join(map(attrgetter(field), args)).split(b"\0")
+def _times(events: list[_Event], data: bytes) -> tuple[Column, Column]:
+    """Starts and durations, converted separately: their sum as floats would invent overlaps."""
+    times = [event.ts for event in events]
+    start_us = np.array(times, dtype=np.float64)
+    duration_us = np.array([event.dur for event in events], dtype=np.float64)
+    valid = (np.abs(start_us) < _MAX_TIME_US) & ~(duration_us > _MAX_DURATION_US)
+    start_us[~valid] = 0
+    start_ns = _nanoseconds(start_us)
+    if (start_us >= _EXACT_FLOAT_US).any() and float in set(map(type, times)):
+        start_ns[valid] = [round((time.ts or 0) * 1000) for time in itertools.compress(_decode_times(data), valid)]
+    return start_ns, np.where(valid, _nanoseconds(np.where(valid & (duration_us > 0), duration_us, 0)), _INVALID)
 
-    if events and events[0].cat == "py-spy":
-        details = [texts("filename"), texts("line"), [b""] * len(events)]
-    else:
-        dims = texts("dims")
-        details = [dims if any(dims) else texts("old_dims"), texts("types"), texts("strides")]
-    return [
-        (event.ph, event.cat, event.name, event.pid, event.tid, first, second, third)
-        for event, first, second, third in zip(events, *details, strict=False)
-    ]
+
+def _kind(event: _Event) -> Kind:
+    args = event.args or _Args()
+    dims, types, strides = (
+        bytes(raw).decode(errors="ignore") for raw in (args.dims or args.old_dims, args.types, args.strides)
+    )
+    return Kind(
+        phase=event.ph,
+        category=event.cat,
+        name=printable(str(event.name)),
+        thread=(str(event.pid), str(event.tid)),
+        inputs=(dims, types, strides),
+        file=args.filename if isinstance(args.filename, str) else "",
+        line=args.line if isinstance(args.line, int) else 0,
+    )
+
+
+def _row_names(events: list[_Event]) -> dict[Thread, str]:
+    return {
+        (str(event.pid), str(event.tid) if event.name == "thread_name" else ""): printable(event.args.name)
+        for event in events
+        if event.name in ("process_name", "thread_name") and event.args and isinstance(event.args.name, str)
+    }
 
 
 def _nanoseconds(microseconds: npt.NDArray[np.float64]) -> Column:
@@ -209,12 +213,12 @@ def _nanoseconds(microseconds: npt.NDArray[np.float64]) -> Column:
 
 def _pair(kinds: tuple[Kind, ...], kind: Column, start_ns: Column, end_ns: Column) -> tuple[Mask, int]:
     """End each begin event in place. Returns which events are spans, and how many had no partner."""
-    phase = np.array(["XBE".index(entry.phase) for entry in kinds], dtype=np.int8)[kind]
+    phase = np.array([_PHASES.index(entry.phase) for entry in kinds], dtype=np.int8)[kind]
     rows = np.flatnonzero(phase)
     rows = rows[np.argsort(start_ns[rows], kind="stable")]
     opened: dict[Thread, list[int]] = defaultdict(list)
     begins, ends = array("q"), array("q")
-    for row, kind_id in zip(memoryview(rows), memoryview(kind[rows]), strict=True):
+    for row, kind_id in zip(rows.data, kind[rows].data, strict=True):
         entry = kinds[kind_id]
         if entry.phase == "B":
             opened[entry.thread].append(row)

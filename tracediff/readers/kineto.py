@@ -11,7 +11,6 @@ from tracediff.readers import kineto_device, kineto_names, kineto_syncs
 from tracediff.readers.events import Spans
 from tracediff.readers.kineto_device import DeviceWork
 from tracediff.readers.kineto_host import Host, read_host
-from tracediff.readers.lenient_json import value_of
 from tracediff.readers.names import printable
 from tracediff.readers.operators import operator_totals
 from tracediff.readers.threads import NO_STEPS, per_call_notice
@@ -24,7 +23,6 @@ _VERSIONS = {
     "version.cuda_driver": "cuda_driver_version",
     "version.hip": "hip_runtime_version",
     "version.nccl": "nccl_version",
-    "version.torch": "torch_version",
 }
 
 
@@ -79,7 +77,7 @@ def analyse(spans: Spans) -> Trace:
     if not len(host.step_start_ns):
         real = host.spans_of("operator", "annotation", "python", "runtime", "device", "step")
         return Trace(host, work, column([spans.start_ns[real].min()]), column([spans.end_ns[real].max()]), 0)
-    start_ns, end_ns = (kineto_device.finished_by(host, work, t) for t in (host.step_start_ns, host.step_end_ns))
+    start_ns, end_ns = kineto_device.step_bounds(host, work)
     kept = _whole_steps(host, end_ns - start_ns)
     return Trace(host, work, start_ns[kept], end_ns[kept], len(start_ns) - len(kept))
 
@@ -93,7 +91,7 @@ def read(spans: Spans) -> Run:
     operators = operator_totals(
         spans, host.spans_of("operator"), host.self_ns, lambda kind: (kind.name, *kineto_names.inputs(kind))
     )
-    job = value_of("distributedInfo", spans.header)
+    job = spans.header.get("distributedInfo")
     rank, world_size = (_count(job.get(key)) if isinstance(job, dict) else 0 for key in ("rank", "world_size"))
     origin_ns = 0 if steps else trace.start_ns[0]
     zeros = np.zeros(steps, dtype=np.int64)
@@ -143,7 +141,7 @@ def _count(value: object) -> int:
 
 
 def _device_name(spans: Spans, work: DeviceWork) -> str:
-    listed = value_of("deviceProperties", spans.header)
+    listed = spans.header.get("deviceProperties")
     entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
     names = {str(entry.get("id")): entry["name"] for entry in entries if isinstance(entry.get("name"), str)}
     used = spans.kinds[spans.kind[work.rows[0]]].thread[0] if len(work.rows) else ""
@@ -153,8 +151,10 @@ def _device_name(spans: Spans, work: DeviceWork) -> str:
 def _settings(spans: Spans, device: Device | None) -> dict[str, Setting]:
     """Only these facts leave the header, which can also hold host names, paths and the user's own notes."""
     settings: dict[str, Setting] = {"hardware.gpu": device.name} if device and device.name != "GPU" else {}
+    job = spans.header.get("distributedInfo")
+    fields = spans.header | job if isinstance(job, dict) else spans.header
     for key, field in _VERSIONS.items():
-        value = value_of(field, spans.header)
+        value = fields.get(field)
         if type(value) is int and field.startswith("cuda"):
             value = f"{value // 1000}.{value % 1000 // 10}"
         if isinstance(value, str | int):
@@ -188,7 +188,7 @@ def _notices(trace: Trace, device: Device | None) -> Iterator[Notice]:
         yield Notice(
             "queued_before_recording",
             f"{duration(device.unlaunched_ns / 1e9)} of device work was queued before the recording began. "
-            "It counts as busy time, and is left out of the steps.",
+            "It counts as busy time, makes no step longer, and is charged to no layer of the model.",
         )
     if trace.steps:
         host_ns = (host.step_end_ns - host.step_start_ns).sum() / trace.steps

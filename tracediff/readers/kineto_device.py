@@ -14,6 +14,12 @@ from tracediff.readers.timeline import IDLE, Timeline, distinct, innermost, map_
 
 UNLAUNCHED = -1
 _UNLAUNCHED_FRAME = replace(marker("device work with no recorded launch"), role="unattributed")
+_BACKLOG_SHARE = 0.1
+"""Marks that spend more of their time than this on earlier steps' work would give a ledger of the wrong work."""
+_OVERHANG_SHARE = 0.02
+"""Marks that leave out more of their own work than this would understate the step time."""
+_LOST_LAUNCHES = 3
+"""The device can lose a record or two at the very end."""
 _LAUNCH_LATENCY_NS = 1_000_000
 """An idle device starts a kernel within microseconds. One that takes this long was busy."""
 
@@ -67,31 +73,56 @@ def without_runtime_calls(frames: list[Frame]) -> list[Frame]:
     return frames
 
 
-def finished_by(host: Host, work: DeviceWork, time_ns: Column) -> Column:
-    """When both the host had reached each of these times and the device had done what was launched before them.
+def step_bounds(host: Host, work: DeviceWork) -> tuple[Column, Column]:
+    """The steps' marks, or where they mislead, the times at which the device had done what was launched before them.
 
-    A host that runs ahead closes its steps long before their work is done, so these are the steps' real bounds.
+    A host that runs ahead closes its steps long before their work is done.
     """
     spans = host.spans
     linked = work.launch != UNLAUNCHED
-    if not linked.any():
-        return time_ns
+    if not linked.any() or _stopped_early(host, work):
+        return host.step_start_ns, host.step_end_ns
     rows, launch = work.rows[linked], work.launch[linked]
-    order = np.lexsort((spans.start_ns[rows], spans.start_ns[launch]))
-    first_ns, first_launch = spans.start_ns[rows[order[0]]], launch[order[0]]
-    # Work that was queued before the recording began delays the first kernel, whether or not it is in the file.
-    backlog_ns = spans.end_ns[queued_before(host, work)].max(initial=0)
-    if first_ns - spans.end_ns[first_launch] > _LAUNCH_LATENCY_NS:
-        backlog_ns = max(backlog_ns, first_ns)
-    done_ns = np.maximum.accumulate(np.append(backlog_ns, spans.end_ns[rows[order]]))
-    return column(np.maximum(time_ns, done_ns[np.searchsorted(spans.start_ns[launch[order]], time_ns)]))
+    order = np.argsort(spans.start_ns[launch], kind="stable")
+    done_ns = np.maximum.accumulate(np.append(_backlog_end_ns(host, work), spans.end_ns[rows[order]]))
+    start_ns, end_ns = (
+        column(np.maximum(time_ns, done_ns[np.searchsorted(spans.start_ns[launch[order]], time_ns)]))
+        for time_ns in (host.step_start_ns, host.step_end_ns)
+    )
+    marked_ns = (host.step_end_ns - host.step_start_ns).sum()
+    first_lag_ns, last_lag_ns = start_ns[0] - host.step_start_ns[0], end_ns[-1] - host.step_end_ns[-1]
+    misleading = first_lag_ns > _BACKLOG_SHARE * marked_ns or last_lag_ns - first_lag_ns > _OVERHANG_SHARE * marked_ns
+    # A queue keeps the device busy. Lag on an idle device comes from a trimmed file or from clocks that disagree.
+    least_busy_ns = min(max(first_lag_ns, last_lag_ns), end_ns[-1] - start_ns[0]) / 2
+    if misleading and work.holder.busy_within(start_ns, end_ns).sum() > least_busy_ns:
+        return start_ns, end_ns
+    return host.step_start_ns, host.step_end_ns
 
 
 def queued_before(host: Host, work: DeviceWork) -> Column:
-    """The spans of work that has no launch and began before the first that has one."""
-    start_ns = host.spans.start_ns[work.rows]
+    """The spans of work that has no launch, and whose ids show that it was launched before any that has one."""
+    correlation = host.spans.correlation[work.rows]
     linked = work.launch != UNLAUNCHED
-    return work.rows[~linked & (start_ns < start_ns[linked].min())] if linked.any() else column()
+    return work.rows[~linked & (correlation < correlation[linked].min())] if linked.any() else column()
+
+
+def _backlog_end_ns(host: Host, work: DeviceWork) -> int:
+    """When the device got through the work that was queued before the recording began."""
+    spans, linked = host.spans, work.launch != UNLAUNCHED
+    early = queued_before(host, work)
+    if len(early):
+        return int(spans.end_ns[early].max())
+    # A recording with no warm-up does not show that work, only that the first kernel was kept waiting.
+    first = np.argmin(spans.start_ns[work.rows])
+    first_ns = int(spans.start_ns[work.rows[first]])
+    return first_ns if linked[first] and first_ns - spans.end_ns[work.launch[first]] > _LAUNCH_LATENCY_NS else 0
+
+
+def _stopped_early(host: Host, work: DeviceWork) -> bool:
+    """Whether the last step's work was still queued when the recording ended, as older profilers allowed."""
+    spans, launch = host.spans, work.launch[work.launch != UNLAUNCHED]
+    late = (spans.start_ns > spans.start_ns[launch].max()) & (spans.start_ns < host.step_end_ns[-1])
+    return int((late & spans.where(lambda kind: "LaunchKernel" in kind.name)).sum()) > _LOST_LAUNCHES
 
 
 def kernels(host: Host, work: DeviceWork) -> tuple[Kernel, ...]:

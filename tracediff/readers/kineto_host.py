@@ -59,7 +59,8 @@ def read_host(spans: Spans) -> Host:
     operators = _spans_of(spans, meanings, "operator", "annotation")
     backward = operators & spans.where(lambda kind: kineto_names.BACKWARD.match(kind.name))
     steps_of = spans.by_thread(_spans_of(spans, meanings, "step"))
-    main = _loop_thread(spans, rows_of, steps_of, operators, backward)
+    stepping = max(steps_of, key=lambda thread: len(steps_of[thread]), default=("", ""))
+    main = stepping if steps_of and stepping in rows_of else _loop_thread(spans, rows_of, operators, backward)
     main_rows = rows_of.setdefault(main, column())
     autograd = [
         other for other, rows in rows_of.items() if other != main and other[0] == main[0] and backward[rows].any()
@@ -87,7 +88,7 @@ def read_host(spans: Spans) -> Host:
         )
         loop = threads[thread].over(loop)
     loop = Timeline(loop.edge_ns, _with_closure_python(stacks)[loop.value])
-    steps = _in_sequence(spans, steps_of.get(main, column()))
+    steps = _in_sequence(spans, steps_of.get(stepping, column()))
     return Host(spans, meanings, stacks, loop, threads, frozenset((main, *autograd)), self_ns, *steps)
 
 
@@ -95,11 +96,8 @@ def _spans_of(spans: Spans, meanings: tuple[Meaning, ...], *wanted: Meaning) -> 
     return np.array([meaning in wanted for meaning in meanings])[spans.kind]
 
 
-def _loop_thread(
-    spans: Spans, rows_of: dict[Thread, Column], steps_of: dict[Thread, Column], operators: Mask, backward: Mask
-) -> Thread:
-    if steps_of:
-        return max(steps_of, key=lambda thread: len(steps_of[thread]))
+def _loop_thread(spans: Spans, rows_of: dict[Thread, Column], operators: Mask, backward: Mask) -> Thread:
+    """The thread with the most operators outside backward, for when no thread both marks steps and does work."""
 
     def forward_work(thread: Thread) -> tuple[int, int]:
         rows = rows_of[thread]

@@ -4,8 +4,6 @@ import functools
 import re
 from typing import Literal
 
-import msgspec
-
 from tracediff.model.frames import Frame
 from tracediff.readers.events import Kind
 from tracediff.readers.names import source_frame, stable
@@ -91,7 +89,6 @@ def kernel_name(kind: Kind) -> str:
 
 def inputs(kind: Kind) -> tuple[str, str, str]:
     """An operator's shapes, tensor dtypes and strides, as `Operator` holds them."""
-    dims, types, strides = (detail.decode(errors="ignore") for detail in kind.details)
-    names = msgspec.json.decode(types) if types.startswith("[") else []
-    dtypes = ",".join(name for name in names if isinstance(name, str) and not _NOT_TENSORS.fullmatch(name))
+    dims, types, strides = kind.inputs
+    dtypes = ",".join(name for name in re.findall(r'"([^"]*)"', types) if not _NOT_TENSORS.fullmatch(name))
     return "".join(dims.split()), dtypes, "".join(strides.split())

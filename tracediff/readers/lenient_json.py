@@ -1,7 +1,9 @@
 """Decoding JSON that was formatted by hand, edited or cut off."""
 
+import contextlib
 import json
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, TypeVar
 
@@ -75,10 +77,13 @@ def _closed(text: str) -> tuple[str, int | None]:
     return text[:end] + "".join(reversed(closers[:depth])), len(text) - end
 
 
-def value_of(key: str, text: str) -> Any:
-    """The value of the first `key` in JSON text that may be broken elsewhere; None when there is none."""
-    found = re.search(rf'"{re.escape(key)}"\s*:\s*', text)
-    try:
-        return DECODER.raw_decode(text, found.end())[0] if found else None
-    except (ValueError, ArithmeticError):
-        return None
+def salvaged_fields(text: str, keys: Iterable[str]) -> dict[str, Any]:
+    """The fields of an object. If it is broken, those of `keys` that can still be found whole."""
+    with contextlib.suppress(ValueError, ArithmeticError):
+        return dict(DECODER.raw_decode(text)[0])
+    fields = {}
+    for key in keys:
+        if found := re.search(rf'"{re.escape(key)}"\s*:\s*', text):
+            with contextlib.suppress(ValueError, ArithmeticError):
+                fields[key] = DECODER.raw_decode(text, found.end())[0]
+    return fields

@@ -109,4 +109,5 @@ def _frames(function: str, path: str, line: int, owner: str) -> list[Frame]:
         return [Frame(printable(function), origin="builtin")]
     frame = source_frame(function, path, line)
     # The class is that of `self`. On library code it would split one inherited method by the user's subclasses.
-    return [replace(frame, name=f"{printable(owner)}.{frame.name}") if owner and frame.origin == "script" else frame]
+    named = owner and (frame.origin == "script" or function == "__init__")
+    return [replace(frame, name=f"{printable(owner)}.{frame.name}") if named else frame]

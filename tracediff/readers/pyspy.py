@@ -3,12 +3,10 @@
 import re
 from dataclasses import replace
 
-import msgspec
 import numpy as np
 
-from tracediff.model.frames import Frame
 from tracediff.model.run import Notice, Run, column
-from tracediff.readers.events import Kind, Spans
+from tracediff.readers.events import Spans
 from tracediff.readers.names import source_frame
 from tracediff.readers.source import Source
 from tracediff.readers.threads import COUNT_NS, ThreadSamples, loop_run
@@ -37,7 +35,7 @@ def recognises(spans: Spans) -> bool:
 def read(source: Source, spans: Spans) -> Run:
     """Rebuild the samples that py-spy turned into spans."""
     stacks = Stacks()
-    frame = column([stacks.frame(_frame(kind)) for kind in spans.kinds])[spans.kind]
+    frame = column([stacks.frame(source_frame(kind.name, kind.file, kind.line)) for kind in spans.kinds])[spans.kind]
     threads = []
     for (pid, tid), rows in spans.by_thread(spans.where(lambda kind: not ROOT.fullmatch(kind.name))).items():
         timeline, _ = nest(spans.start_ns[rows], spans.end_ns[rows], frame[rows], stacks)
@@ -50,9 +48,3 @@ def read(source: Source, spans: Spans) -> Run:
     tick_ns = int(np.median(weights_ns)) if len(weights_ns) >= 20 else min(COUNT_NS, int(weights_ns.min()))
     total_us = sum(int(thread.weight_ns.sum()) for thread in threads) / 1000
     return replace(run, sampler="py-spy", tick_ns=tick_ns, profile_weight=total_us, complete=not spans.cut_off)
-
-
-def _frame(kind: Kind) -> Frame:
-    file, line, _ = kind.details
-    path = msgspec.json.decode(file.decode(errors="ignore")) if file.startswith(b'"') else ""
-    return source_frame(kind.name, path, int(line[:9]) if line.isdigit() else 0)

@@ -63,7 +63,9 @@ def read(source: Source) -> Run:
         raise source.error(f"measures {printable(document.profiles[0].unit)}, and tracediff compares time.")
     profiles = [profile for profile in profiles if profile.unit != "none"] or profiles
     stacks = Stacks()
-    frames = {index: frame and stacks.frame(frame) for index, frame in enumerate(map(_frame, document.shared.frames))}
+    frames = {
+        index: stacks.frame(frame) if frame else None for index, frame in enumerate(map(_frame, document.shared.frames))
+    }
     threads, total = [], 0.0
     for profile in profiles:
         samples, weights = (profile.samples, profile.weights) if profile.type == "sampled" else _replayed(profile)
