@@ -1,0 +1,39 @@
+"""Starts the collectors in any interpreter that has this folder on PYTHONPATH, then runs the sitecustomize it hid."""
+
+import os
+import sys
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def _start_collectors() -> None:
+    import importlib.util
+
+    # Loaded by location: putting its parent on the path would show the job a whole foreign site-packages.
+    spec = importlib.util.spec_from_file_location(
+        "tracediff_collectors", os.path.join(os.path.dirname(_HERE), "__init__.py")
+    )
+    if spec and spec.loader:
+        sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(package)
+        importlib.import_module("tracediff_collectors.recorder").start_from_environment()
+
+
+def _run_hidden_sitecustomize() -> None:
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    this = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", this)
+
+
+try:
+    if sys.version_info[:2] >= (3, 8):
+        _start_collectors()
+except Exception as error:
+    sys.stderr.write("tracediff: the collectors did not start, and the job runs on: " + repr(error) + "\n")
+_run_hidden_sitecustomize()

@@ -1,0 +1,96 @@
+"""The wrappers that report forward and backward passes, for any framework."""
+
+from __future__ import annotations
+
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, Callable
+
+from tracediff_collectors.probes.inputs import count_rows
+
+if TYPE_CHECKING:
+    from tracediff_collectors.patching import Function
+    from tracediff_collectors.recorder import Recorder
+
+
+def begin_forward(recorder: Recorder, root: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Report a call of `root` from outside any other model."""
+    try:
+        if recorder.loop_thread != get_ident():
+            recorder.claim_loop()
+        state = getattr(root, "__dict__", {})
+        holds_state = bool(state.get("_modules", True) or state.get("_parameters"))
+        rows = count_rows(args) or count_rows(kwargs)
+        segments = recorder.segments
+        if segments.begin_forward(id(root), rows, holds_state, state.get("training") is False) and not recorder.stopped:
+            recorder.inspection.on_forward(root, args, kwargs, segments)
+        elif recorder.inspection.wants_roots:
+            recorder.inspection.on_later_root(root)
+    except Exception as error:
+        recorder.fault("Step detection", error)
+
+
+def forward_probe(recorder: Recorder) -> Callable[[Function], Function]:
+    """Wraps a model class's `__call__`. Nested calls cost one test."""
+
+    def make(original: Function) -> Function:
+        def probe(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if recorder.busy:
+                return original(module, *args, **kwargs)
+            try:
+                recorder.busy = True
+                begin_forward(recorder, module, args, kwargs)
+                return original(module, *args, **kwargs)
+            finally:
+                recorder.busy = recorder.stopped
+                recorder.segments.touch()
+
+        return probe
+
+    return make
+
+
+def backward_probe(recorder: Recorder, before: Function | None = None) -> Callable[[Function], Function]:
+    """Wraps the function that starts a backward pass. `before` is given its arguments first."""
+
+    def make(original: Function) -> Function:
+        def probe(*args: Any, **kwargs: Any) -> Any:
+            nested = recorder.busy
+            if recorder.stopped or (nested and recorder.loop_thread != get_ident()):
+                return original(*args, **kwargs)
+            try:
+                recorder.busy = True
+                try:
+                    if recorder.loop_thread != get_ident():
+                        recorder.claim_loop()
+                    if not nested or recorder.segments.in_forward:
+                        recorder.segments.begin_backward()
+                    if before and not nested:
+                        before(*args)
+                except Exception as error:
+                    recorder.fault("Step detection", error)
+                return original(*args, **kwargs)
+            finally:
+                recorder.busy = nested or recorder.stopped
+                recorder.sampler.marker = ""
+                recorder.segments.touch()
+
+        return probe
+
+    return make
+
+
+def drain_probe(recorder: Recorder) -> Callable[[Function], Function]:
+    """Wraps a call that waits for queued work. The last step is not over until that work is done."""
+
+    def make(original: Function) -> Function:
+        def probe(*args: Any, **kwargs: Any) -> Any:
+            follows_step = not recorder.busy and recorder.segments.just_active()
+            try:
+                return original(*args, **kwargs)
+            finally:
+                if follows_step:
+                    recorder.segments.touch()
+
+        return probe
+
+    return make

@@ -1,0 +1,285 @@
+"""Runs the collectors in one process, from start-up or a fork to the end."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import json
+import os
+import sys
+import threading
+import time
+from typing import Any
+
+from tracediff_collectors import faults, other_samplers, probes
+from tracediff_collectors.options import VARIABLE, Options
+from tracediff_collectors.patching import Patches
+from tracediff_collectors.probes.inspection import Inspection
+from tracediff_collectors.sampler import PERIOD_NS, Sampler
+from tracediff_collectors.segments import Segments
+from tracediff_collectors.spool import Spool
+from tracediff_collectors.usage import Usage
+from tracediff_collectors.window import Window
+
+FLUSH_NS = 400_000_000
+_MOST_WORKER_FILES = 1024
+_DEVICE_WINDOW_PERIOD_NS = 997_331
+
+active: Recorder | None = None
+
+
+def start_from_environment() -> None:
+    """Start as the launcher asked."""
+    if VARIABLE in os.environ:
+        recorder = Recorder(Options(**json.loads(os.environ[VARIABLE])))
+        atexit.register(recorder.finish)
+        # multiprocessing's helpers and children stay idle until they turn out to be a worker or a rank.
+        parent = f"{os.getppid()}-"
+        if sys.argv[:1] != ["-c"] or not any(name.startswith(parent) for name in os.listdir(recorder.options.spool)):
+            recorder.begin()
+
+
+class Recorder:
+    """What the probes report to."""
+
+    def __init__(self, options: Options) -> None:
+        global active
+        self.options = options
+        self._reset()
+        self.patches = Patches(self.fault)
+        probes.attach(self)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self.close_window, after_in_child=self._after_fork)
+        active = self
+
+    def _reset(self) -> None:
+        self.busy = False
+        """Whether the loop is inside a probed call. Calls nested in one are not events of the loop."""
+        self.stopped = False
+        self.loop_thread = 0
+        self.spool = Spool(self.options.spool)
+        self.segments = Segments(time.perf_counter_ns, self._on_step)
+        self.sampler = Sampler(self._flush_if_due, self.fault)
+        self.window = Window(self.spool.path("operators"))
+        self.window.declined = not self.options.operators
+        self.inspection = Inspection(self.fault)
+        self.facts: dict[str, Any] = {"role": "main"}
+        self.worker_launches: list[list[Any]] = []
+        self._usage = Usage()
+        self._notices: dict[str, list[str]] = {}
+        self._pyinstrument: other_samplers.Pyinstrument | None = None
+        self._begun = False
+        self._steps = 0
+        self._trained = False
+        self._loop_start_ns = 0
+        self._flushed_ns = self._snapshot_ns = time.perf_counter_ns()
+        self._flushing = threading.Lock()
+        self._marker_before_gc = ""
+
+    def begin(self) -> None:
+        """Check in, and start sampling."""
+        if self._begun:
+            return
+        self._begun = True
+        self.spool.append({"pid": os.getpid(), "role": self.facts["role"], "begin_ns": time.perf_counter_ns()})
+        gc.callbacks.append(self._on_gc)
+        wanted = self.facts["sampler"] = self.options.sampler
+        if wanted in ("auto", "timer") or (wanted != "none" and self.facts["role"] == "worker"):
+            self._start_timer()
+
+    def begin_worker(self) -> None:
+        """This process is a DataLoader worker: sample it, and count no steps in it."""
+        self.facts["role"] = "worker"
+        self.busy = True
+        if len(os.listdir(self.options.spool)) < _MOST_WORKER_FILES:
+            self.begin()
+
+    def claim_loop(self) -> None:
+        """The calling thread runs the loop."""
+        first = not self.loop_thread
+        self.begin()
+        self.loop_thread = self.sampler.thread = threading.get_ident()
+        self.facts["loop_thread"] = self.loop_thread
+        self.facts["off_main_thread"] = threading.current_thread() is not threading.main_thread()
+        if not first:
+            self.facts["thread_changes"] = self.facts.get("thread_changes", 0) + 1
+        elif self.options.sampler == "py-spy":
+            other_samplers.invite_py_spy(self.spool)
+        elif self.options.sampler == "pyinstrument":
+            try:
+                self._pyinstrument = other_samplers.Pyinstrument()
+                self.facts["pyinstrument_start_ns"] = self._pyinstrument.start_ns
+            except ImportError:
+                self.notice("sampler_fallback", "The job's Python has no pyinstrument, so the timer sampled instead.")
+                self._start_timer()
+
+    def mark(self, rows: int | None) -> None:
+        """The script marks a step."""
+        if not self.stopped and self.facts["role"] == "main":
+            try:
+                if self.loop_thread != threading.get_ident():
+                    self.claim_loop()
+                self.segments.mark(max(0, int(rows or 0)))
+            except Exception as error:
+                self.fault("Marking a step", error)
+
+    def notice(self, kind: str, message: str) -> None:
+        """Leave a caveat with the capture."""
+        messages = self._notices.setdefault(kind, [])
+        if message not in messages and len(messages) < 8:
+            messages.append(message)
+
+    def fault(self, what: str, error: Exception) -> None:
+        """Turn our failure into a warning. Call it from an `except` block."""
+        if faults.belongs_to_job(error):
+            raise error
+        self.notice("probe_off", f"{what} failed and was left out ({type(error).__name__}: {str(error)[:200]}).")
+
+    def stop_using_signals(self, reason: str) -> None:
+        """The job is about to do something that the signal timer would disturb."""
+        if self.sampler.running and self.sampler.kind == "timer":
+            self.sampler.fall_back()
+            self._note_fallback(reason)
+
+    def close_window(self) -> None:
+        """End the operator window now. A forked child would inherit the profiler, and fill its memory."""
+        if self.window.is_open and threading.get_ident() == self.loop_thread:
+            self._drive_window(self.window.close)
+
+    def finish(self, early: bool = False) -> None:
+        """Stop, and write what is left."""
+        global active
+        if self.stopped:
+            return
+        self.stopped = self.busy = True
+        try:
+            self.sampler.stop()
+            self.close_window()
+            if self._pyinstrument:
+                self._pyinstrument.save(self.spool.path("pyinstrument"))
+            if self.facts["role"] == "main":
+                self.inspection.finish()
+        except Exception as error:
+            self.fault("Finishing", error)
+        self.facts.update(end_ns=time.perf_counter_ns(), stopped_early=early)
+        if self._begun:
+            self._flush()
+        if self._on_gc in gc.callbacks:
+            gc.callbacks.remove(self._on_gc)
+        if active is self:
+            active = None
+        if not self.options.overrides:
+            self.patches.remove()
+
+    def _start_timer(self) -> None:
+        reason = self.sampler.start()
+        self.facts["sampler"] = self.sampler.kind
+        if reason:
+            self._note_fallback(reason)
+
+    def _note_fallback(self, reason: str) -> None:
+        self.facts["sampler"] = "thread"
+        self.notice(
+            "sampler_fallback",
+            f"The signal timer could not be used: {reason}. A thread sampled instead, which sees too little of pure "
+            "Python code. The gap is unaffected; for its layers, try --sampler py-spy.",
+        )
+
+    def _on_step(self) -> None:
+        self._steps += 1
+        options, now = self.options, time.perf_counter_ns()
+        if self.segments.training and not self._trained:
+            self._trained = True
+            self._steps = 1
+            self.inspection.start_over()
+            self._drive_window(self.window.start_over)
+        if self._steps <= options.first_step:
+            self.segments.forget()
+            return
+        self._loop_start_ns = self._loop_start_ns or now
+        if (options.last_step is not None and self._steps >= options.last_step) or (
+            options.duration_seconds is not None and now - self._loop_start_ns >= options.duration_seconds * 1e9
+        ):
+            self.segments.touch()
+            self.finish(early=True)
+            return
+        recorded = self._steps - options.first_step
+        if not (self.window.saved or self.window.declined):
+            self._drive_window(self.window.on_step)
+        if now - self._snapshot_ns > FLUSH_NS or not recorded & (recorded - 1):
+            self._snapshot_ns = now
+            self._usage.snapshot(recorded, self.sampler.own_ns)
+            self._flush_if_due(now)
+
+    def _drive_window(self, action: Any) -> None:
+        was_open = self.window.is_open
+        try:
+            action()
+        except Exception as error:
+            self.window.declined = True
+            self.fault("The operator window", error)
+        self.segments.untimed = self.window.is_open
+        if was_open != self.window.is_open:
+            if was_open:
+                self.segments.leave_untimed()
+                self.inspection.count_held_masks()
+            if self.window.on_device:
+                # Placing host work on the device's critical path needs more samples than a few steps would get.
+                self.sampler.set_period(PERIOD_NS if was_open else _DEVICE_WINDOW_PERIOD_NS)
+
+    def _on_gc(self, phase: str, info: dict[str, Any]) -> None:
+        # Ticks that came due during the collection are handled on entering this function, while the marker stands.
+        if phase == "start":
+            self._marker_before_gc, self.sampler.marker = self.sampler.marker, "garbage collection"
+        else:
+            self.sampler.marker = self._marker_before_gc
+        self._usage.on_gc(phase, info)
+
+    def _flush_if_due(self, now: int) -> None:
+        if now - self._flushed_ns > FLUSH_NS:
+            self._flushed_ns = now
+            self._flush()
+
+    def _flush(self) -> None:
+        # The signal handler may land in the middle of a flush, and must not wait for it.
+        if not self._flushing.acquire(blocking=False):
+            return
+        try:
+            # Samples first: whatever they refer to has been numbered by then.
+            queues: dict[str, list[Any]] = {
+                "samples": self.sampler.samples,
+                "stacks": self.sampler.stacks.new_stacks,
+                "frames": self.sampler.stacks.new_frames,
+                "segments": self.segments.finished,
+                "launches": self.worker_launches,
+            }
+            record = {name: queue[:] for name, queue in queues.items() if queue}
+            if record:
+                self.spool.append(record)
+            for name, written in record.items():
+                del queues[name][: len(written)]
+            self.spool.replace_state(self._state())
+        finally:
+            self._flushing.release()
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            **self.facts,
+            "flushed_ns": time.perf_counter_ns(),
+            "cpu_ns": time.process_time_ns(),
+            "open_segment": self.segments.row,
+            "window_starts_ns": self.window.step_starts_ns if self.window.saved else [],
+            "counters": dict(self._usage.totals),
+            "thread_places": dict(self._usage.thread_places),
+            "notices": dict(self._notices),
+            **self.inspection.state(),
+        }
+
+    def _after_fork(self) -> None:
+        if not self.stopped:
+            self.sampler.abandon()
+            if self._pyinstrument:
+                self._pyinstrument.abandon()
+            if self._on_gc in gc.callbacks:
+                gc.callbacks.remove(self._on_gc)
+            self._reset()

@@ -1,0 +1,63 @@
+"""One process's files in the spool folder, written as the job goes so that a crash loses under a second."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import sys
+import time
+from typing import Any
+
+
+class Spool:
+    """`NAME.jsonl` takes records that are appended; `NAME.state` holds what keeps changing, and is replaced."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        # Process ids are reused in a long job.
+        self._stem = os.path.join(folder, f"{os.getpid()}-{time.perf_counter_ns():x}")
+        self._broken = False
+
+    def path(self, suffix: str) -> str:
+        """A file of this process."""
+        return f"{self._stem}.{suffix}"
+
+    def append(self, record: dict[str, Any]) -> None:
+        """Add one line."""
+        self._write(self.path("jsonl"), os.O_APPEND, record)
+
+    def replace_state(self, state: dict[str, Any]) -> None:
+        """Replace the state file."""
+        if self._write(self.path("next"), os.O_TRUNC, state):
+            try:
+                os.replace(self.path("next"), self.path("state"))
+            except OSError as error:
+                self._give_up(error)
+
+    def _write(self, path: str, mode: int, record: dict[str, Any]) -> bool:
+        if self._broken:
+            return False
+        data = json.dumps(record, separators=(",", ":"), default=str).encode() + b"\n"
+        try:
+            # Opened each time: a descriptor that we held could be closed by the job and reused for its own file.
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | mode | getattr(os, "O_BINARY", 0), 0o600)
+            try:
+                while data:
+                    data = data[os.write(descriptor, data) :]
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if error.errno is None:  # Such as a TimeoutError from the job's own alarm handler.
+                raise
+            self._give_up(error)
+        return not self._broken
+
+    def _give_up(self, error: OSError) -> None:
+        self._broken = True
+        # A missing folder only means that the capture has ended and this process outlived it.
+        if error.errno != errno.ENOENT and sys.__stderr__:
+            try:  # noqa: SIM105
+                os.write(2, f"tracediff: recording stopped, and the job runs on: {error.strerror}\n".encode())
+            except OSError:
+                pass

@@ -1,0 +1,73 @@
+"""Exact clocks that are cheap: CPU time by thread, waiting for a core, and garbage collection."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from typing import Any
+
+_MOST_THREADS = 64
+
+
+class Usage:
+    """Counts from the first snapshot to the latest. Snapshots are taken on the loop's thread, between steps."""
+
+    def __init__(self) -> None:
+        self.totals: dict[str, int] = {}
+        self.thread_places: dict[str, str] = {}
+        self._first: dict[str, int] | None = None
+        self._gc = {"gc.ns": 0, "gc.collections.0": 0, "gc.collections.1": 0, "gc.collections.2": 0}
+        self._gc_start_ns = 0
+
+    def on_gc(self, phase: str, info: dict[str, Any]) -> None:
+        """Time one collection."""
+        if phase == "start":
+            self._gc_start_ns = time.perf_counter_ns()
+        elif self._gc_start_ns:
+            self._gc["gc.ns"] += time.perf_counter_ns() - self._gc_start_ns
+            self._gc[f"gc.collections.{info['generation']}"] += 1
+
+    def snapshot(self, steps: int, own_ns: int) -> None:
+        """Bring the totals up to now."""
+        now = {
+            "span_ns": time.perf_counter_ns(),
+            "span_steps": steps,
+            "cpu_ns": time.process_time_ns(),
+            "loop_cpu_ns": time.thread_time_ns(),
+            "waiting_for_core_ns": _scheduler_times(threading.get_native_id())[1],
+            "sampler_ns": own_ns,
+            **self._gc,
+            **self._other_threads(),
+        }
+        if self._first is None:
+            self._first = now
+        self.totals.update((key, value - self._first.get(key, 0)) for key, value in now.items())
+
+    def _other_threads(self) -> dict[str, int]:
+        others = [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
+        frames = sys._current_frames() if others else {}
+        times = {}
+        for thread in others[:_MOST_THREADS]:
+            key, frame = f"thread.{thread.name}", frames.get(thread.ident or 0)
+            if frame is None or thread.name == "tracediff-sampler":
+                continue
+            if key in self.totals or len(self.thread_places) < _MOST_THREADS:
+                times[key] = _scheduler_times(thread.native_id or 0)[0]
+                # What the thread was started to do says more than where it happens to be.
+                while frame.f_back and not frame.f_back.f_code.co_filename.endswith("threading.py"):
+                    frame = frame.f_back
+                code = frame.f_code
+                self.thread_places[key] = f"{code.co_name} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"
+        return times
+
+
+def _scheduler_times(thread: int) -> tuple[int, int]:
+    """Nanoseconds on a core and waiting for one; zeros where the system does not say."""
+    try:
+        with open(f"/proc/self/task/{thread}/schedstat", "rb", buffering=0) as file:
+            running, waiting = file.read().split()[:2]
+    except (FileNotFoundError, PermissionError, ProcessLookupError, ValueError):
+        return 0, 0
+    return int(running), int(waiting)
