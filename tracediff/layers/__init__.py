@@ -1,0 +1,1 @@
+"""Which layer a stack belongs to. The rules are data, in `tables/`."""

@@ -57,6 +57,8 @@ def python_frame(name: str, path: str, line: int = 0, module: str = "") -> Frame
         return Frame(name, found[1].replace(".", "/") + ".py", line, "stdlib")
     if found := _STANDARD.fullmatch(path):
         return Frame(name, found[1], line, "stdlib")
+    if path.startswith("<") and module not in ("", "__main__"):
+        return Frame(name, module.replace(".", "/") + ".py", 0, "builtin")  # Generated code, with no file of its own.
     if module:
         return Frame(name, _from_import_root(path, module), line, "script")
     # py-spy and Kineto have already cut the import root off.
