@@ -1,0 +1,83 @@
+"""How much faster or slower the machine itself was, judged from work that is identical in both runs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tracediff.diff.align import Alignment
+from tracediff.diff.ledger import Ledger
+from tracediff.layers.classify import within
+from tracediff.model.results import Difference
+
+PRIOR_DEVIATION = 0.10
+"""Of the log ratio of two identical runs, when nothing in them measures it."""
+RESIDUAL_DEVIATION = 0.03
+"""Drift that the control does not share with the rest of the step."""
+_OUTLIER_Z = 3.5
+_AFFECTS_OPERATORS = ("torch.", "env.", "hardware.", "model.", "input.", "python.", "version.torch", "version.cuda")
+
+
+@dataclass(frozen=True)
+class Drift:
+    """The candidate's machine time over the baseline's, and the variance of its logarithm."""
+
+    ratio: float = 1.0
+    variance: float = PRIOR_DEVIATION**2
+    measured: bool = False
+
+
+def estimate_drift(
+    baseline: Ledger, candidate: Ledger, alignment: Alignment, same_operators: bool, differences: Sequence[Difference]
+) -> Drift:
+    """The control group is library compute, given the same operators, shapes, types, threads and versions."""
+    if not same_operators or any(difference.key.startswith(_AFFECTS_OPERATORS) for difference in differences):
+        return Drift()
+    if abs(background_share(candidate) - background_share(baseline)) > 0.15:
+        return Drift()  # The job's own threads slow identical work too.
+    groups: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for path in alignment.paths:
+        if within(path.layer, "compute", "padding") and path.nodes:
+            leaf = path.nodes[-1]
+            # The script's own Python may have changed without any change in its operators.
+            if alignment.status[leaf] == "matched" and alignment.frames[leaf].origin not in ("script", "annotation"):
+                groups[leaf][0] += path.baseline
+                groups[leaf][1] += path.candidate
+    before, after = _agreeing(list(groups.values()), baseline.tick, candidate.tick)
+    if min(before / baseline.total, after / candidate.total) <= 0 or before < 0.1 * baseline.total:
+        return Drift()
+    variance = RESIDUAL_DEVIATION**2 + sum(
+        ledger.tick / seconds * max(0.0, 1 - seconds / ledger.total)
+        for ledger, seconds in ((baseline, before), (candidate, after))
+    )
+    return Drift(after / before, variance, measured=True) if variance < 4 * PRIOR_DEVIATION**2 else Drift()
+
+
+def background_share(ledger: Ledger) -> float:
+    """Cores that the job's other Python threads kept busy."""
+    counters = ledger.profile.run.counters
+    return sum(ns for key, ns in counters.items() if key.startswith("thread.")) / (counters.get("span_ns") or math.inf)
+
+
+def _agreeing(groups: list[list[float]], baseline_tick: float, candidate_tick: float) -> tuple[float, float]:
+    """Both sides' totals over the groups that moved together. Drift slows everything; a regression does not."""
+    while True:
+        before, after = sum(group[0] for group in groups), sum(group[1] for group in groups)
+
+        def surprise(group: list[float], before: float = before, after: float = after) -> float:
+            rest = before - group[0], after - group[1]
+            if min(rest) <= 1e-9 * before:
+                return 0.0
+            ratio = rest[1] / rest[0]
+            expected = ratio * group[0]
+            pooled = (expected + group[1]) / 2
+            variance = pooled * (candidate_tick + ratio * baseline_tick) * (1 + pooled / rest[1]) + (0.1 * pooled) ** 2
+            return abs(group[1] - expected) / math.sqrt(variance) if variance else 0.0
+
+        odd = max(groups, key=surprise, default=None)
+        if odd is None or surprise(odd) < _OUTLIER_Z:
+            return before, after
+        rest_moved = abs(math.log((after - odd[1]) / (before - odd[0])))
+        if odd[0] > before / 2 and odd[1] and abs(math.log(odd[1] / odd[0])) < rest_moved:
+            return odd[0], odd[1]
+        groups.remove(odd)

@@ -1,0 +1,92 @@
+"""Costs that are paid once, and so are in no step's time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from tracediff.diff.findings.case import Case, Group
+from tracediff.diff.profile import Part
+from tracediff.model.results import CallPath, Finding
+from tracediff.model.units import duration
+
+_LEAST_SECONDS = 0.5
+_LEAST_RATIO = 1.4
+"""Start-up is measured once a run, and depends on what the disk has cached."""
+_NO_ROWS = Group((), 0, 0)
+
+
+def startup(case: Case) -> Iterator[Finding]:
+    """Time before the first step, imports above all."""
+    before, after = (ledger.profile.totals.startup_seconds for ledger in (case.baseline, case.candidate))
+    if case.basis.unit == "run" or case.candidate.profile.run.source != "capture" or not _longer(case, before, after):
+        return
+    frames = case.alignment.frames
+
+    def cause(path: CallPath) -> str | None:
+        """The first library that the script imports or calls, or else its own function."""
+        own = [node for node in path.nodes if frames[node].origin == "script"]
+        return next((node for node in path.nodes if frames[node].origin == "library"), own[-1] if own else None)
+
+    node, seconds = _largest(case, Part.STARTUP, cause)
+    evidence = f"The first step begins after {duration(after)}, against {duration(before)}."
+    advice = "It matters only for short runs. Load less before the loop, or load it lazily."
+    if node and seconds > 0.2 * (after - before):
+        frame = frames[node]
+        what = f"Importing `{frame.package}`" if frame.name == "<module>" and frame.package else case.name(node)
+        evidence += f" {what} accounts for {duration(seconds)} of the difference."
+    else:
+        node = None
+    yield case.explain(
+        "startup",
+        _NO_ROWS,
+        node,
+        layer="user",
+        seconds=after - before,
+        paid="once",
+        title="Slower start-up",
+        evidence=evidence,
+        advice=advice,
+    )
+
+
+def first_steps(case: Case) -> Iterator[Finding]:
+    """First or last steps that take far longer than the rest."""
+    before, after = (ledger.profile.totals.once_seconds for ledger in (case.baseline, case.candidate))
+    if case.basis.unit == "run" or not _longer(case, before, after):
+        return
+    layer, _ = _largest(case, Part.ONCE, lambda path: path.layer)
+    node, _ = _largest(case, Part.ONCE, lambda path: case.entry(path) if path.layer == layer else None)
+    workers = case.candidate.profile.run.workers
+    method = f" by {workers.start_method}" if workers else ""
+    kind, title, advice = {
+        "compile": ("recompile", "Compiling in the first steps", "It matters only for short runs. Keep the compiler's cache between them."),
+        "data.worker_startup": (
+            "worker_startup",
+            f"Starting DataLoader workers{method}",
+            'Start fewer workers, or pass `multiprocessing_context="fork"` where that is safe.',
+        ),
+    }.get(layer or "", ("startup", "Slow first or last steps", "It matters only for short runs."))
+    yield case.explain(
+        kind,
+        _NO_ROWS,
+        node,
+        layer=layer or "unattributed",
+        seconds=after - before,
+        paid="once",
+        title=title,
+        evidence=f"The first or last steps take {duration(after)} longer than the rest, against {duration(before)} in "
+        f"the baseline{f', mostly in `{layer}`' if layer else ''}. That is left out of the time per {case.basis.unit}.",
+        advice=advice,
+    )
+
+
+def _longer(case: Case, before: float, after: float) -> bool:
+    return after - before > _LEAST_SECONDS and after > _LEAST_RATIO * max(1.0, case.judge.drift.ratio) * before
+
+
+def _largest(case: Case, part: Part, key: Callable[[CallPath], str | None]) -> tuple[str | None, float]:
+    growth = case.alignment.candidate[:, part] - case.alignment.baseline[:, part]
+    totals: defaultdict[str, float] = defaultdict(float)
+    for row in growth.nonzero()[0].tolist():
+        if name := key(case.alignment.paths[row]):
+            totals[name] += float(growth[row])
+    return max(totals.items(), key=lambda item: item[1], default=(None, 0.0))

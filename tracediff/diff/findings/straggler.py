@@ -1,0 +1,59 @@
+"""One rank that the others wait for."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tracediff.diff.findings.case import Case
+from tracediff.diff.profile import Part, Profile
+from tracediff.diff.summary import innermost_own
+from tracediff.layers.classify import within
+from tracediff.model.frames import Frame
+from tracediff.model.results import Finding
+
+
+def straggler(case: Case) -> Iterator[Finding]:
+    """The rank that waits least is the one that arrives last. What it does more than the others is the cause."""
+    mean, waiting = case.candidate.profile, case.layers("communication")
+    last, count = mean.last_rank, len(mean.per_rank)
+    # The mean is over all ranks, the late one included; each of the others waits for the whole delay.
+    to_others = count / max(1, count - 1)
+    before, after = (ledger.layers.get("communication.wait", 0.0) for ledger in (case.baseline, case.candidate))
+    if last is None or after - before < 0.4 * waiting.delta or not case.grew(waiting):
+        return
+    own, usual = _by_function(last, case.candidate.part), _by_function(mean, case.candidate.part)
+    if not own:
+        return
+    key = max(own, key=lambda key: own[key][0] - usual.get(key, (0.0,))[0])
+    seconds, frame = own[key]
+    extra = (seconds - usual.get(key, (0.0,))[0]) * to_others / case.candidate.per_step
+    node = next((node for node, known in case.alignment.frames.items() if (known.file, known.name) == key[:2]), None)
+    paths = case.alignment.paths
+    # The late rank's share of the mean is the same delay, and needs no finding of its own.
+    cause = [row for row in case.layers(key[2]).rows if node in paths[row].nodes]
+    group = case.group((*waiting.rows, *(cause if extra > 0.5 * (after - before) * to_others else ())))
+    rank = last.run.rank
+    yield case.explain(
+        "straggler",
+        group,
+        node,
+        where=frame.where,
+        layer="communication.wait",
+        seconds=min((after - before) * to_others, max(group.delta, waiting.delta)),
+        title=f"The other ranks wait for rank {rank}",
+        evidence=f"They wait {case.per_unit(after * to_others)} for rank {rank}, which spends "
+        f"{case.per_unit(extra)} more than they do in `{frame.name}`.",
+        advice=f"Find what makes `{frame.name}` slower on rank {rank}: its share of the data, work that only this "
+        "rank does, or its machine.",
+    )
+
+
+def _by_function(profile: Profile, part: Part) -> dict[tuple[str, str, str], tuple[float, Frame]]:
+    seconds: defaultdict[tuple[str, str, str], float] = defaultdict(float)
+    frames = {}
+    for place, spent in zip(profile.places, profile.seconds[:, part].tolist(), strict=True):
+        if spent and place.stack and not within(place.layer, "communication"):
+            frame = innermost_own([profile.frames[index] for index in place.stack[place.anchor :]])
+            layer = "compute" if within(place.layer, "compute", "padding") else place.layer
+            seconds[frame.file, frame.name, layer] += spent
+            frames[frame.file, frame.name, layer] = frame
+    return {key: (spent, frames[key]) for key, spent in seconds.items()}
