@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
+# What each story shows by construction, however noisy the machine is.
+SHOWN = {
+    "lightning_overhead": ["framework.", "hooks.dispatch"],
+    "padding_and_batching": ["padding", "per sample"],
+    "dataloader_workers": ["data.worker_startup", "persistent_workers"],
+}
+
+
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebook_runs_offline_and_tells_its_story(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    notebook = nbformat.read(path, as_version=4)
+    assert not any(cell.get("outputs") for cell in notebook.cells), "commit notebooks without their outputs"
+
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+
+    results = [output.data for cell in notebook.cells for output in cell.get("outputs", ()) if "data" in output]
+    assert any("data:image/svg+xml" in result.get("text/html", "") for result in results)
+    text = "\n".join(result["text/plain"] for result in results)
+    assert [phrase for phrase in SHOWN[path.stem] if phrase not in text] == []
