@@ -16,8 +16,8 @@ _PR_SET_PTRACER = 0x59616D61
 _ATTACH_WAIT_SECONDS = 5
 
 
-def invite_py_spy(spool: Spool) -> None:
-    """Ask the launcher to attach py-spy, and wait until it has, so that a short loop is not over first."""
+def invite_py_spy(spool: Spool) -> str | None:
+    """Ask the launcher to attach py-spy, and wait, so that a short loop is not over first. Returns why it failed."""
     if sys.platform.startswith("linux"):
         with contextlib.suppress(ImportError, OSError, ValueError, KeyError):
             import ctypes
@@ -30,6 +30,10 @@ def invite_py_spy(spool: Spool) -> None:
     deadline = time.monotonic() + _ATTACH_WAIT_SECONDS
     while os.path.exists(spool.path("invite")) and time.monotonic() < deadline:
         time.sleep(0.002)
+    if os.path.exists(spool.path("refused")):
+        with open(spool.path("refused"), errors="replace") as refusal:
+            return refusal.read(200)
+    return "it did not answer" if os.path.exists(spool.path("invite")) else None
 
 
 class Pyinstrument:
@@ -37,7 +41,6 @@ class Pyinstrument:
 
     def __init__(self) -> None:
         self._profiler: Any = importlib.import_module("pyinstrument").Profiler(async_mode="disabled")
-        self.start_ns = time.perf_counter_ns()
         self._profiler.start()
 
     def save(self, path: str) -> None:

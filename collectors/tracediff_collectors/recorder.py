@@ -32,7 +32,7 @@ def start_from_environment() -> None:
     """Start as the launcher asked."""
     if VARIABLE in os.environ:
         recorder = Recorder(Options(**json.loads(os.environ[VARIABLE])))
-        atexit.register(recorder.finish)
+        atexit.register(recorder.finish_at_exit)
         # multiprocessing's helpers and children stay idle until they turn out to be a worker or a rank.
         parent = f"{os.getppid()}-"
         if sys.argv[:1] != ["-c"] or not any(name.startswith(parent) for name in os.listdir(recorder.options.spool)):
@@ -103,15 +103,8 @@ class Recorder:
         self.facts["off_main_thread"] = threading.current_thread() is not threading.main_thread()
         if not first:
             self.facts["thread_changes"] = self.facts.get("thread_changes", 0) + 1
-        elif self.options.sampler == "py-spy":
-            other_samplers.invite_py_spy(self.spool)
-        elif self.options.sampler == "pyinstrument":
-            try:
-                self._pyinstrument = other_samplers.Pyinstrument()
-                self.facts["pyinstrument_start_ns"] = self._pyinstrument.start_ns
-            except ImportError:
-                self.notice("sampler_fallback", "The job's Python has no pyinstrument, so the timer sampled instead.")
-                self._start_timer()
+        elif self.options.sampler in ("py-spy", "pyinstrument"):
+            self._start_other_sampler()
 
     def mark(self, rows: int | None) -> None:
         """The script marks a step."""
@@ -119,6 +112,7 @@ class Recorder:
             try:
                 if self.loop_thread != threading.get_ident():
                     self.claim_loop()
+                self.facts["marked"] = True
                 self.segments.mark(max(0, int(rows or 0)))
             except Exception as error:
                 self.fault("Marking a step", error)
@@ -145,6 +139,11 @@ class Recorder:
         """End the operator window now. A forked child would inherit the profiler, and fill its memory."""
         if self.window.is_open and threading.get_ident() == self.loop_thread:
             self._drive_window(self.window.close)
+
+    def finish_at_exit(self) -> None:
+        """The interpreter is ending. A shell wrapper may hide from the launcher that it is because of an exception."""
+        self.facts["crashed"] = hasattr(sys, "last_value")
+        self.finish()
 
     def finish(self, early: bool = False) -> None:
         """Stop, and write what is left."""
@@ -176,6 +175,20 @@ class Recorder:
         self.facts["sampler"] = self.sampler.kind
         if reason:
             self._note_fallback(reason)
+
+    def _start_other_sampler(self) -> None:
+        name, refusal = self.options.sampler, None
+        if name == "py-spy":
+            refusal = other_samplers.invite_py_spy(self.spool)
+        else:
+            try:
+                self._pyinstrument = other_samplers.Pyinstrument()
+            except ImportError:
+                refusal = "the job's Python does not have it"
+        self.facts["sampler_start_ns"] = time.perf_counter_ns()
+        if refusal:
+            self.notice("sampler_fallback", f"{name} could not be used ({refusal}), so the timer sampled instead.")
+            self._start_timer()
 
     def _note_fallback(self, reason: str) -> None:
         self.facts["sampler"] = "thread"

@@ -1,0 +1,28 @@
+"""The command line: arguments in, one error type to an exit status."""
+
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+from tracediff.cli.arguments import parse
+from tracediff.cli.console import say
+from tracediff.model.errors import TracediffError
+
+_BAD_INPUT = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    arguments = parse(sys.argv[1:] if argv is None else argv)
+    try:
+        # Imported only now, so that `capture` does not wait for the engine's libraries.
+        module = importlib.import_module(f"tracediff.cli.{arguments.subcommand}")
+        return int(module.main(arguments))
+    except TracediffError as error:
+        say(str(error))
+    except MemoryError:
+        say("Ran out of memory.")
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return _BAD_INPUT

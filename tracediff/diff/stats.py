@@ -56,14 +56,18 @@ class Judge:
         # Whether the control's change was the machine or the program is not known, so the interval spans both.
         corrected = self._corrected(before, after)
         parts = [self._within_run(ledger, layer) for ledger in (self.baseline.mean, self.candidate.mean)]
-        margin = _margin([*parts, (before * after * self.drift.variance + (delta * PRIOR_DEVIATION) ** 2 / 4, math.inf)])
+        margin = _margin(
+            [*parts, (before * after * self.drift.variance + (delta * PRIOR_DEVIATION) ** 2 / 4, math.inf)]
+        )
         return Gap(delta, min(delta, corrected) - margin, max(delta, corrected) + margin)
 
     def verdict(self) -> Verdict:
         """What the interval of the total says."""
         gap, least = self.gap(), _VERDICT_WITHOUT_INTERVAL * self.baseline.mean.total
         if gap.low is None or gap.high is None:
-            return "no_difference" if abs(gap.delta) < least or not gap.delta else "slower" if gap.delta > 0 else "faster"
+            return (
+                "no_difference" if abs(gap.delta) < least or not gap.delta else "slower" if gap.delta > 0 else "faster"
+            )
         return "slower" if gap.low > 0 else "faster" if gap.high < 0 else "no_difference"
 
     def plainly_grew(self, before: float, after: float) -> bool:

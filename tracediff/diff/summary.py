@@ -52,7 +52,10 @@ def summarise(side: Side, ledger: Ledger) -> RunSummary:
         operators=_operator_totals(run),
         workers=_workers(profile),
         padding=PaddingSummary(
-            padding.positions / padding.rows, padding.real / padding.rows, padding.longest / padding.rows, padding.batches
+            padding.positions / padding.rows,
+            padding.real / padding.rows,
+            padding.longest / padding.rows,
+            padding.batches,
         )
         if padding and padding.rows
         else None,
@@ -73,7 +76,9 @@ def differences(baseline: Run, candidate: Run) -> tuple[Difference, ...]:
     before, after = baseline.settings, candidate.settings
     both_captures = baseline.source == candidate.source == "capture"
     keys = before.keys() | after.keys() if both_captures else before.keys() & after.keys()
-    return tuple(Difference(key, before.get(key), after.get(key)) for key in sorted(keys) if before.get(key) != after.get(key))
+    return tuple(
+        Difference(key, before.get(key), after.get(key)) for key in sorted(keys) if before.get(key) != after.get(key)
+    )
 
 
 def operator_changes(baseline: Ledger | None, candidate: Ledger) -> tuple[OperatorChange, ...]:
@@ -95,7 +100,10 @@ def operator_changes(baseline: Ledger | None, candidate: Ledger) -> tuple[Operat
             table[*key, dtypes.get(key, "")][4 + side] += kernel.total_ns / 1e9 / units
     changes = (OperatorChange(*key, *row) for key, row in table.items())
     return tuple(
-        sorted(changes, key=lambda row: -abs(row.candidate - row.baseline) - abs(row.candidate_device - row.baseline_device))
+        sorted(
+            changes,
+            key=lambda row: -abs(row.candidate - row.baseline) - abs(row.candidate_device - row.baseline_device),
+        )
     )
 
 

@@ -29,6 +29,11 @@ class Process:
         return self.log.with_suffix(f".{suffix}")
 
     @property
+    def last_seen_ns(self) -> int:
+        """When it was last known to be recording."""
+        return int(self.state.get("flushed_ns", self.begin_ns))
+
+    @property
     def segments(self) -> list[list[int]]:
         """Finished segments, and the one that was running at the last flush."""
         rows, running = self.tables.get("segments", []), self.state.get("open_segment")
@@ -71,6 +76,12 @@ def read_processes(folder: Path) -> list[Process]:
                     process.tables.setdefault(name, []).extend(rows)
             processes.append(process)
     return sorted(processes, key=lambda process: process.begin_ns)
+
+
+def unfinished_loops(folder: Path) -> list[int]:
+    """The ids of the processes that have run a loop and have not said that they ended."""
+    states = {int(path.name.partition("-")[0]): next(_records(path), {}) for path in folder.glob("*.state")}
+    return [pid for pid, state in states.items() if "loop_thread" in state and "end_ns" not in state]
 
 
 def _records(path: Path) -> Iterator[dict[str, Any]]:

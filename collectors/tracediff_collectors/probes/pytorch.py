@@ -39,7 +39,9 @@ class _Torch:
 
     def on_modules(self, torch: Any) -> None:
         self._module = torch.nn.Module
-        self._traceable.append(self._recorder.patches.wrap(self._module, "__call__", calls.forward_probe(self._recorder)))
+        self._traceable.append(
+            self._recorder.patches.wrap(self._module, "__call__", calls.forward_probe(self._recorder))
+        )
         self._probe = self._module.__call__
 
     def on_backward(self, torch: Any) -> None:

@@ -129,7 +129,10 @@ class Case:
         early, late = self.part(group, Part.EARLY), self.part(group, Part.LATE)
         # Measured against the rest of the step, since a machine that slows down makes everything grow.
         whole_early, whole_late = self.alignment.candidate[:, [Part.EARLY, Part.LATE]].sum(axis=0).tolist()
-        rest_early, rest_late = whole_early / self.candidate.per_step - early, whole_late / self.candidate.per_step - late
+        rest_early, rest_late = (
+            whole_early / self.candidate.per_step - early,
+            whole_late / self.candidate.per_step - late,
+        )
         expected = early * max(1.0, rest_late / rest_early if rest_early > 0.1 * early else 1.0)
         noise = (3 * self.candidate.tick * (early + late)) ** 0.5
         steady_rise = early < group.candidate < late and late < 2.5 * group.candidate

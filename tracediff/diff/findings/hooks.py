@@ -7,8 +7,14 @@ from tracediff.model.results import Finding
 
 _KINDS = {
     "hooks.callback": ("callback", "Do its work every Nth step or once an epoch, or remove the callback."),
-    "hooks.module": ("module hook", "Remove the hook with its handle's `remove()`, or register it for a few steps only."),
-    "hooks.tensor": ("tensor hook", "Remove the hook with its handle's `remove()`, or register it for a few steps only."),
+    "hooks.module": (
+        "module hook",
+        "Remove the hook with its handle's `remove()`, or register it for a few steps only.",
+    ),
+    "hooks.tensor": (
+        "tensor hook",
+        "Remove the hook with its handle's `remove()`, or register it for a few steps only.",
+    ),
 }
 
 

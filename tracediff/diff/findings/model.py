@@ -33,7 +33,9 @@ def padding(case: Case) -> Iterator[Finding]:
     if not after or not after.rows or after.positions == after.real or not case.grew(group):
         return
     width, real, longest = (count / after.rows for count in (after.positions, after.real, after.longest))
-    evidence = f"Rows are {width:.0f} positions wide and hold {real:.1f} real tokens, so {1 - real / width:.0%} is padding"
+    evidence = (
+        f"Rows are {width:.0f} positions wide and hold {real:.1f} real tokens, so {1 - real / width:.0%} is padding"
+    )
     if before and before.rows:
         # A slower model makes the same padding cost more, which is no fault of the padding.
         if real / width > 0.95 * before.real / max(1, before.positions):
@@ -45,9 +47,7 @@ def padding(case: Case) -> Iterator[Finding]:
     advice = "Batch rows of similar length together, by sorting or with `group_by_length=True`."
     if saving > 0.2 * group.candidate:
         override = {"tokenizer.padding": "longest"}
-        advice = (
-            f'Pad to the longest row of each batch (`padding="longest"`), which would save about {case.per_unit(saving)}.'
-        )
+        advice = f'Pad to the longest row of each batch (`padding="longest"`), which would save about {case.per_unit(saving)}.'
     yield case.explain(
         "padding",
         group,
@@ -131,7 +131,9 @@ def more_work(case: Case) -> Iterator[Finding]:
     title = "The model runs more or larger operators"
     if validates:
         title = "More validation"
-        evidence += f" There are {evaluations[1]:.2g} evaluation passes for each training step, against {evaluations[0]:.2g}."
+        evidence += (
+            f" There are {evaluations[1]:.2g} evaluation passes for each training step, against {evaluations[0]:.2g}."
+        )
         advice = "Validate less often, or on fewer batches."
     else:
         operators, added = _largest_operator_changes(case)
@@ -141,7 +143,11 @@ def more_work(case: Case) -> Iterator[Finding]:
     changed = case.changed(*_CHANGES_OPERATORS)
     if changed:
         evidence += f" {spell(changed)}."
-        hints = (hint.format(changed[0].baseline) for key, hint in _CHANGES_OPERATORS.items() if changed[0].key.startswith(key))
+        hints = (
+            hint.format(changed[0].baseline)
+            for key, hint in _CHANGES_OPERATORS.items()
+            if changed[0].key.startswith(key)
+        )
         advice = next(hints)
     node = case.leader(group, lambda path: case.innermost(path, "operator", "script", "library"))
     yield case.explain("more_work", group, node, title=title, evidence=evidence, advice=advice)
@@ -167,9 +173,11 @@ def _model(case: Case, group: Group) -> str | None:
     frames = case.alignment.frames
     return case.leader(
         group,
-        lambda path: next((node for node in path.nodes[path.anchor :] if frames[node].function == "forward"), None)
-        if within(path.layer, "compute", "padding")
-        else None,
+        lambda path: (
+            next((node for node in path.nodes[path.anchor :] if frames[node].function == "forward"), None)
+            if within(path.layer, "compute", "padding")
+            else None
+        ),
     )
 
 

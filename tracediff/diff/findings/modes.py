@@ -8,7 +8,15 @@ from tracediff.diff.findings.case import Case, spell
 from tracediff.diff.summary import cores_in_use
 from tracediff.model.run import Run, Setting
 
-_THREAD_SETTINGS = ("torch.num_threads", "hardware.cores", "hardware.cpu_quota", "env.OMP_", "env.MKL_NUM", "env.KMP_", "env.GOMP_")
+_THREAD_SETTINGS = (
+    "torch.num_threads",
+    "hardware.cores",
+    "hardware.cpu_quota",
+    "env.OMP_",
+    "env.MKL_NUM",
+    "env.KMP_",
+    "env.GOMP_",
+)
 _FLOATS = ("float", "double", "c10::Half", "c10::BFloat16")
 
 
@@ -72,7 +80,8 @@ def _number_types(case: Case) -> Iterator[Suspect]:
     changed = [
         row
         for row in case.changed("model.dtype", "torch.autocast", "input.dtype", "input.channels_last")
-        if row.key == "torch.autocast" or (None not in (row.baseline, row.candidate) and "int" not in str(row.candidate))
+        if row.key == "torch.autocast"
+        or (None not in (row.baseline, row.candidate) and "int" not in str(row.candidate))
     ]
     before, after = (_main_float(ledger.profile.run) for ledger in (case.baseline, case.candidate))
     evidence = f"{spell(changed)}." if changed else ""

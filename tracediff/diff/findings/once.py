@@ -58,7 +58,11 @@ def first_steps(case: Case) -> Iterator[Finding]:
     workers = case.candidate.profile.run.workers
     method = f" by {workers.start_method}" if workers else ""
     kind, title, advice = {
-        "compile": ("recompile", "Compiling in the first steps", "It matters only for short runs. Keep the compiler's cache between them."),
+        "compile": (
+            "recompile",
+            "Compiling in the first steps",
+            "It matters only for short runs. Keep the compiler's cache between them.",
+        ),
         "data.worker_startup": (
             "worker_startup",
             f"Starting DataLoader workers{method}",

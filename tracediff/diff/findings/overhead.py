@@ -13,7 +13,9 @@ _NEGLIGIBLE = 0.05
 def fixed_overhead(case: Case) -> Iterator[Finding]:
     """A framework's bookkeeping, spread over many functions and the same whatever the model."""
     # With no device to move it to, "moving" a batch is bookkeeping too.
-    group = case.layers("framework", "hooks.dispatch", *(() if case.candidate.profile.run.device else ("data.transfer",)))
+    group = case.layers(
+        "framework", "hooks.dispatch", *(() if case.candidate.profile.run.device else ("data.transfer",))
+    )
     if not case.grew(group):
         return
     layer = case.leader(group, lambda path: path.layer if path.layer.startswith("framework.") else None)

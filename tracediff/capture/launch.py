@@ -1,0 +1,121 @@
+"""Running a command under the collectors."""
+
+import contextlib
+import os
+import secrets
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from tracediff.capture import pyspy
+from tracediff.capture.recording import Recording, spare
+from tracediff.capture.signals import Relay
+from tracediff.model.errors import TracediffError
+from tracediff.model.run import Run
+from tracediff.readers.spool import NoPythonError
+from tracediff.readers.spool_process import unfinished_loops
+from tracediff_collectors.options import Options
+
+_NOT_RUNNABLE, _NOT_FOUND = 126, 127
+_LINGER_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a command ended, and what became of its recording."""
+
+    status: int
+    """The command's; minus the signal's number if one ended it."""
+    path: Path | None = None
+    runs: tuple[Run, ...] = ()
+    problem: str | None = None
+    """Why there is no capture, or why it is not where it was asked for."""
+    stop_signal: int | None = None
+    """Set if tracediff itself was asked to stop meanwhile."""
+
+
+def output_path(given: str | None) -> Path:
+    """The file for a capture. With no name, or with a folder's, it gets a name that no other capture has."""
+    if given == "-":
+        raise TracediffError("A capture cannot go to standard output, which is the command's. Give -o a file name.")
+    if given and not (given.endswith(("/", os.sep)) or os.path.isdir(given)):
+        return Path(given)
+    try:
+        Path(given or ".").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise TracediffError(f"Cannot create the folder {given}: {error.strerror}.") from error
+    return Path(given or ".", f"tracediff-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}.json")
+
+
+def capture(
+    command: Sequence[str],
+    output: Path,
+    options: Options,
+    *,
+    keep_private: bool = False,
+    log: IO[bytes] | None = None,
+    folder: Path | None = None,
+) -> Outcome:
+    """Run `command` in `folder`. Its input and output are ours, unless its output is to go to `log`."""
+    if options.sampler == "py-spy":
+        pyspy.executable()
+    relay = Relay()
+    with relay.installed():
+        recording = Recording(output, command, options, keep_private)
+        with pyspy.accepting_invitations(recording.folder) if options.sampler == "py-spy" else contextlib.nullcontext():
+            try:
+                job = subprocess.Popen(
+                    command,
+                    env={**os.environ, **recording.variables(os.environ)},
+                    cwd=folder,
+                    close_fds=False,
+                    stdin=subprocess.DEVNULL if log else None,
+                    stdout=log,
+                    stderr=log,
+                )
+            except OSError as error:
+                recording.discard()
+                return _not_started(command[0], error)
+            relay.start(job)
+            status = job.wait()
+            recording.end(status, interrupted=relay.stop_signal is not None)
+            _wait_for_other_ranks(recording.folder)
+        path = spare(output) if status or relay.stop_signal else output
+        try:
+            runs = recording.save(path)
+        except NoPythonError:
+            problem = (
+                f"Nothing was recorded: `{command[0]}` started no Python that the collectors could enter. That takes "
+                "Python 3.8 or later, without -I, -E or -S, and with the environment that tracediff passes on."
+            )
+            return Outcome(status, problem=problem, stop_signal=relay.stop_signal)
+        except TracediffError as error:
+            return Outcome(status, problem=str(error), stop_signal=relay.stop_signal)
+    moved = f"The command did not finish, so the earlier {output} was left as it is." if path != output else None
+    return Outcome(status, path, runs, moved, relay.stop_signal)
+
+
+def _not_started(program: str, error: OSError) -> Outcome:
+    if isinstance(error, FileNotFoundError):
+        hint = " Give the command and its arguments unquoted, after `--`." if " " in program else ""
+        return Outcome(_NOT_FOUND, problem=f"The command `{program}` was not found.{hint}")
+    hint = f" For a script, run `python {program}`." if program.endswith(".py") else ""
+    return Outcome(_NOT_RUNNABLE, problem=f"Cannot run `{program}`: {error.strerror}.{hint}")
+
+
+def _wait_for_other_ranks(spool: Path) -> None:
+    """Under Lightning, the command is rank 0, and does not wait for the ranks that it started."""
+    deadline = time.monotonic() + _LINGER_SECONDS
+    while os.name == "posix" and any(map(_is_running, unfinished_loops(spool))) and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

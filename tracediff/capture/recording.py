@@ -1,0 +1,91 @@
+"""One recording's spool folder, from its creation to the capture file that replaces it."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import tracediff_collectors
+from tracediff.model.capture_file import write_capture
+from tracediff.model.errors import TracediffError
+from tracediff.model.files import check_writable
+from tracediff.model.redact import redact
+from tracediff.model.run import Run
+from tracediff.readers import spool
+from tracediff_collectors.options import VARIABLE, Options
+
+_BOOT = Path(tracediff_collectors.__file__).resolve().parent / "boot"
+
+
+class Recording:
+    """The spool lies beside the output, so that what a killed capture wrote is found where its file was expected."""
+
+    def __init__(self, output: Path, command: Sequence[str], options: Options, keep_private: bool = False) -> None:
+        check_writable(output)
+        self._keep_private = keep_private
+        shown = self._cleaned(Run("capture", 0, command=tuple(map(_encodable, command)))).command
+        beside = output.absolute().parent if output.is_file() or not output.exists() else None
+        try:
+            self.folder = Path(tempfile.mkdtemp(prefix=output.name[:200] + spool.MARK, dir=beside))
+        except OSError as error:
+            raise TracediffError(f"Cannot write beside {output}: {error.strerror}.") from error
+        self.options = options._replace(spool=str(self.folder))
+        self._launch = spool.Launch(os.getpid(), shown, time.perf_counter_ns(), options.first_step)
+        self._update()
+
+    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """The environment variables that make every Python process start the collectors."""
+        path = os.pathsep.join(filter(None, (str(_BOOT), environment.get("PYTHONPATH"))))
+        return {"PYTHONPATH": path, VARIABLE: json.dumps(self.options._asdict())}
+
+    def end(self, exit_status: int | None, interrupted: bool) -> None:
+        """The command is over."""
+        self._update(end_ns=time.perf_counter_ns(), exit_status=exit_status, interrupted=interrupted)
+
+    def save(self, output: Path) -> tuple[Run, ...]:
+        """Write the capture and remove the spool. If that fails, the spool stays, and can be opened as it is."""
+        try:
+            runs = tuple(map(self._cleaned, spool.merge(self.folder, self._launch)))
+            write_capture(output, runs)
+        except spool.NoPythonError:
+            self.discard()
+            raise
+        except Exception as error:
+            cause = error if isinstance(error, TracediffError) else f"Could not write {output} ({error!r})."
+            raise TracediffError(f"{cause} What was recorded is kept in {self.folder}.") from error
+        self.discard()
+        return runs
+
+    def discard(self) -> None:
+        """Remove the spool. It is renamed first, since a process that outlived the command may still write to it."""
+        folder = self.folder
+        with contextlib.suppress(OSError):
+            folder = folder.rename(f"{folder}x")
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def _cleaned(self, run: Run) -> Run:
+        return run if self._keep_private else redact(run)
+
+    def _update(self, **fields: int | None) -> None:
+        self._launch = dataclasses.replace(self._launch, **fields)  # type: ignore[arg-type]
+        with contextlib.suppress(OSError):  # On a full disk, the job still runs.
+            self._launch.write(self.folder)
+
+
+def spare(output: Path) -> Path:
+    """Where a failed capture goes: never over a file that holds something."""
+    stem, dot, endings = output.name.partition(".")
+    path, number = output, 0
+    while path.is_file() and path.stat().st_size:
+        number += 1
+        path = output.with_name(f"{stem}-incomplete{number if number > 1 else ''}{dot}{endings}")
+    return path
+
+
+def _encodable(argument: str) -> str:
+    return os.fsencode(argument).decode(errors="replace")

@@ -1,0 +1,139 @@
+"""The commands and their flags. Flags may be added, and are never renamed or removed."""
+
+import argparse
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+_INPUT = "a capture, another tool's trace, or a folder of ranks or repeats"
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+        from importlib.metadata import version
+
+        print(f"tracediff {version('tracediff-ml')}")
+        parser.exit()
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Exits with status 2 on bad usage."""
+    parser = argparse.ArgumentParser(prog="tracediff", description="Explain why one run is slower than another.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    commands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, **options: Any) -> argparse.ArgumentParser:
+        # A flag that is added later must not break someone's abbreviation.
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False, **options)
+
+    capture = command("capture", "Record a command.", usage="tracediff capture [options] -- COMMAND...")
+    capture.add_argument("-o", "--output", metavar="FILE", help="a file (gzipped if it ends in .gz), or a folder/")
+    _recording(capture)
+    capture.add_argument("--pid", type=_count, help="attach to a running process with py-spy; needs --duration")
+    _privacy(capture)
+    capture.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="what to run, unmodified")
+
+    compare = command("compare", "Explain the gap between two recordings.")
+    compare.add_argument("baseline", type=Path, metavar="BASELINE", help=_INPUT)
+    compare.add_argument("candidate", type=Path, metavar="CANDIDATE", help="the same for the run under suspicion")
+    _outputs(compare)
+    _gate(compare)
+    _reading(compare)
+
+    run = command("run", "Record two commands in turns, several times, and compare them.")
+    run.add_argument("baseline", metavar="BASELINE", help="a command, in quotes")
+    run.add_argument("candidate", metavar="CANDIDATE", help="a command, in quotes")
+    run.add_argument("--rounds", type=_count, metavar="N", help="how often to run each")
+    run.add_argument("--verify", action="store_true", help="test the advice, by rerunning with one setting changed")
+    _outputs(run)
+    _gate(run)
+    _recording(run)
+    _rules(run)
+    _privacy(run)
+
+    show = command("show", "Describe one recording.")
+    show.add_argument("file", type=Path, metavar="FILE", help=_INPUT)
+    _outputs(show)
+    _reading(show)
+
+    export = command("export", "Write a recording for another viewer.")
+    export.add_argument("file", type=Path, metavar="FILE", help="a capture, or another tool's trace")
+    export.add_argument("--format", required=True, choices=("perfetto", "speedscope"))
+    export.add_argument("-o", "--output", required=True, metavar="FILE", help="where to write; - for standard output")
+    _privacy(export)
+
+    _outputs(command("demo", "Compare a bundled plain PyTorch loop with its Lightning twin."))
+    return parser.parse_args(argv)
+
+
+def _recording(parser: argparse.ArgumentParser) -> None:
+    samplers = ("auto", "timer", "py-spy", "pyinstrument", "none")
+    parser.add_argument("--sampler", choices=samplers, default="auto", help="what samples stacks (auto: the timer)")
+    parser.add_argument("--no-operators", action="store_true", help="leave out the short torch.profiler window")
+    parser.add_argument(
+        "--steps", type=_steps, default=(0, None), metavar="A:B", help="record steps A to B-1 only, counted from 0"
+    )
+    parser.add_argument(
+        "--duration", type=_seconds, metavar="SECONDS", help="stop recording after this much of the loop"
+    )
+
+
+def _outputs(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("outputs", "FILE may be - for standard output.")
+    group.add_argument("-o", "--output", metavar="FILE", help="the interactive HTML report")
+    group.add_argument("--markdown", metavar="FILE", help="a body for a GitHub issue")
+    group.add_argument("--json", metavar="FILE", help="the whole result, for scripts")
+    group.add_argument("--image", metavar="FILE", help="the waterfall, as SVG")
+
+
+def _gate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fail-above", type=_percent, metavar="PERCENT", help="exit 1 if the interval shows a slowdown above this"
+    )
+
+
+def _reading(parser: argparse.ArgumentParser) -> None:
+    _rules(parser)
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="read the files on this Dask cluster")
+    _privacy(parser)
+
+
+def _rules(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rules", type=Path, action="append", default=[], metavar="FILE", help="your own layer rules")
+
+
+def _privacy(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--keep-private", action="store_true", help="keep home folders, host names and secrets")
+
+
+def _number(text: str, wanted: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+
+
+def _percent(text: str) -> float:
+    return _number(text.removesuffix("%"), "a percentage of 0 or more")
+
+
+def _seconds(text: str) -> float:
+    if not _number(text, "a number of seconds"):
+        raise argparse.ArgumentTypeError("it must be above 0")
+    return float(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _steps(text: str) -> tuple[int, int | None]:
+    first, colon, last = text.partition(":")
+    if colon and (first + last).isdecimal() and (not last or int(last) > int(first or 0)):
+        return int(first or 0), int(last) if last else None
+    raise argparse.ArgumentTypeError(f"{text!r} is not a range of steps such as 100:600, 100: or :500")

@@ -1,0 +1,48 @@
+"""Our own messages and progress. They go to standard error, since standard output may be a report or the job's."""
+
+import contextlib
+import itertools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+_REDRAW_SECONDS = 0.25
+
+
+def say(message: str) -> None:
+    """Print one message. A closed or full standard error is no reason to fail."""
+    with contextlib.suppress(OSError, ValueError):
+        if sys.stderr:
+            print(f"tracediff: {_inert(message)}", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def progress(text: str) -> Iterator[Callable[[str], None]]:
+    """On a terminal, show `text` and the time that has passed. Yields a function that changes the text."""
+    texts, done, start = [text], threading.Event(), time.monotonic()
+
+    def draw() -> None:
+        for spinner in itertools.cycle("|/-\\"):
+            if done.wait(_REDRAW_SECONDS):
+                break
+            line = f"{spinner} {_inert(texts[-1])} ({time.monotonic() - start:.0f} s)".replace("\n", " ")
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+            # Unbuffered, so that a process forked meanwhile inherits no held lock.
+            os.write(sys.stderr.fileno(), f"\r{line[: width - 1]}\x1b[K".encode(errors="replace"))
+        os.write(sys.stderr.fileno(), b"\r\x1b[K")
+
+    drawing = threading.Thread(target=draw, daemon=True)
+    if sys.stderr and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        drawing.start()
+    try:
+        yield texts.append
+    finally:
+        done.set()
+        if drawing.ident is not None:
+            drawing.join()
+
+
+def _inert(text: str) -> str:
+    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)

@@ -1,0 +1,43 @@
+"""`tracediff demo`."""
+
+import argparse
+import dataclasses
+import importlib.util
+import sys
+import tempfile
+from pathlib import Path
+
+from tracediff.capture.launch import capture
+from tracediff.cli.console import progress, say
+from tracediff.cli.outputs import Outputs
+from tracediff.diff.engine import compare
+from tracediff.diff.sides import Side, load_side
+from tracediff.model.errors import TracediffError
+from tracediff_collectors.options import Options
+
+_SCRIPTS = Path(__file__).resolve().parent.parent / "demo"
+
+
+def main(arguments: argparse.Namespace) -> int:
+    """Capture the bundled scripts, and compare them."""
+    outputs = Outputs(arguments)
+    if not any(map(importlib.util.find_spec, ("pytorch_lightning", "lightning"))):
+        raise TracediffError("The demo needs PyTorch and Lightning. Run `pip install torch pytorch-lightning`.")
+    with tempfile.TemporaryDirectory() as folder:
+        sides = [_record(script, Path(folder)) for script in ("plain_loop.py", "lightning_twin.py")]
+    outputs.write(compare(*sides))
+    return 0
+
+
+def _record(script: str, folder: Path) -> Side:
+    say(f"Capturing {script}")
+    with (folder / "output").open("w+b") as log, progress(f"Running {script}"):
+        outcome = capture(
+            [sys.executable, "-B", script], folder / "capture.json", Options(""), log=log, folder=_SCRIPTS
+        )
+        if outcome.stop_signal:
+            raise KeyboardInterrupt
+        if outcome.status or outcome.path is None:
+            log.seek(0)
+            raise TracediffError(f"The demo's {script} failed:\n{log.read().decode(errors='replace')[-2000:]}")
+    return dataclasses.replace(load_side(outcome.path), name=script)

@@ -1,0 +1,74 @@
+"""A process's stack samples, from whichever sampler took them."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from tracediff import readers
+from tracediff.model.builder import StackTable
+from tracediff.model.errors import TracediffError
+from tracediff.model.frames import Frame
+from tracediff.model.run import Notice, Samples, column
+from tracediff.readers.spool_process import Process
+from tracediff_collectors.sampler import PERIOD_NS
+
+_CAVEATS = {
+    "py-spy": Notice(
+        "py_spy",
+        "py-spy pauses the job for each sample, which slows deep stacks such as a framework's the most, and so can "
+        "widen the gap. It cannot see garbage collection.",
+    ),
+    "pyinstrument": Notice(
+        "per_call_profiler",
+        "pyinstrument adds time to every call, so it overstates Python-heavy layers such as a framework's loop, and "
+        "the gap with them. The default sampler does not.",
+    ),
+}
+_OFF_MAIN_THREAD = Notice(
+    "off_main_thread",
+    "The loop ran off the main thread, which the timer can sample only when it releases the GIL, so pure Python "
+    "code is under-counted. The gap is unaffected; for its layers, try --sampler py-spy.",
+)
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """Samples, and how far they can be trusted."""
+
+    samples: Samples = field(default_factory=Samples)
+    sampler: str | None = None
+    tick_ns: int = 0
+    notices: tuple[Notice, ...] = ()
+
+
+def samples_of(process: Process, table: StackTable, origin_ns: int) -> Sampled:
+    """Enter the stacks in `table`, and count times from `origin_ns`."""
+    sampler = process.state.get("sampler", "timer")
+    if sampler == "none":
+        return Sampled(notices=(Notice("no_samples", "No stacks were sampled, so the time cannot be divided."),))
+    if sampler not in _CAVEATS:
+        notices = (_OFF_MAIN_THREAD,) if process.state.get("off_main_thread") else ()
+        return Sampled(process.samples(table, origin_ns), sampler, PERIOD_NS, notices)
+    try:
+        (recording,) = readers.read(process.file(sampler))
+    except TracediffError:
+        return Sampled(notices=(Notice("no_samples", f"{sampler} left no samples, so the time cannot be divided."),))
+    frames = [_tidied(frame, process) for frame in recording.frames]
+    stacks = column(
+        [
+            table.stack(table.frame(frame) for index in stack if (frame := frames[index]) is not None)
+            for stack in recording.stacks
+        ]
+    )
+    own = recording.samples
+    time_ns = (own.time_ns + process.state["sampler_start_ns"] - origin_ns).clip(0)
+    return Sampled(Samples(time_ns, stacks[own.stack], own.weight_ns), sampler, recording.tick_ns, (_CAVEATS[sampler],))
+
+
+def _tidied(frame: Frame, process: Process) -> Frame | None:
+    """The frame as the timer would have recorded it, or None for one of the collectors' own."""
+    if "tracediff_collectors/" in frame.file:
+        return None
+    if frame.origin == "script" and frame.file.startswith("/"):
+        frame = dataclasses.replace(frame, file=PurePosixPath(frame.file).name)
+    return process.with_role(frame)
