@@ -6,7 +6,7 @@ __all__ = ["step"]
 
 
 def step(rows: int | None = None) -> None:
-    """Mark the start of a step that holds `rows` samples. Marks replace detection; outside a capture they do nothing."""
+    """Mark the start of a step of `rows` samples. Marks replace detection; outside a capture they do nothing."""
     from tracediff_collectors import recorder
 
     if recorder.active is not None:

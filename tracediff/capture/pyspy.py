@@ -46,7 +46,7 @@ def accepting_invitations(spool: Path) -> Iterator[None]:
     attached: list[tuple[subprocess.Popen[str], threading.Thread]] = []
 
     def watch() -> None:
-        seen = set()
+        seen: set[Path] = set()
         while not done.wait(_POLL_SECONDS * (10 if seen else 1)):
             for invitation in set(spool.glob("*.invite")) - seen:
                 seen.add(invitation)
@@ -71,7 +71,8 @@ def accepting_invitations(spool: Path) -> Iterator[None]:
 def _answer(spy: "subprocess.Popen[str]", invitation: Path) -> None:
     """Tell the waiting process that sampling has begun, or why it will not."""
     lines = []
-    with spy.stdout or contextlib.nullcontext([]) as output, contextlib.suppress(OSError):
+    assert spy.stdout is not None
+    with spy.stdout as output, contextlib.suppress(OSError):
         for line in output:
             if invitation.exists():
                 lines.append(line.strip())

@@ -10,7 +10,7 @@ _INPUT = "a capture, another tool's trace, or a folder of ranks or repeats"
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
         from importlib.metadata import version
 
         print(f"tracediff {version('tracediff-ml')}")

@@ -24,7 +24,8 @@ def main(arguments: argparse.Namespace) -> int:
 
 def options_of(arguments: argparse.Namespace) -> Options:
     """What the flags ask of the collectors."""
-    return Options("", arguments.sampler, not arguments.no_operators, *arguments.steps, arguments.duration)
+    first, last = arguments.steps
+    return Options("", arguments.sampler, not arguments.no_operators, first, last, arguments.duration)
 
 
 def _report(outcome: Outcome) -> None:

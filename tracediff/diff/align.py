@@ -99,7 +99,8 @@ def call_graph(alignment: Alignment) -> "nx.DiGraph[str]":
         if path.nodes and (path.baseline or path.candidate):
             # A recursive function counts once.
             calls = dict.fromkeys(zip(path.nodes, path.nodes[1:], strict=False))
-            for times in (own[path.nodes[-1]], *map(inclusive.__getitem__, (*dict.fromkeys(path.nodes), *calls))):
+            keys: list[str | tuple[str, str]] = [*dict.fromkeys(path.nodes), *calls]
+            for times in (own[path.nodes[-1]], *map(inclusive.__getitem__, keys)):
                 times[0] += path.baseline
                 times[1] += path.candidate
             for node in path.nodes[path.anchor :]:

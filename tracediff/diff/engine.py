@@ -33,7 +33,8 @@ def compare(baseline: Side, candidate: Side) -> Comparison:
     before, after = measured[0].mean, measured[1].mean
     alignment = align(before, after)
     changed = differences(baseline.mean.run, candidate.mean.run)
-    judge = Judge(*measured, drift=estimate_drift(before, after, alignment, bool(basis.same_operators), changed))
+    drift = estimate_drift(before, after, alignment, bool(basis.same_operators), changed)
+    judge = Judge(measured[0], measured[1], drift)
     graph = call_graph(alignment)
     operators = operator_changes(before, after)
     return Comparison(

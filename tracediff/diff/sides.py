@@ -47,10 +47,8 @@ def side_of(name: str, repeats: Sequence[Profile], notices: Sequence[Notice] = (
 
 def read_runs(path: Path, keep_private: bool = False) -> tuple[Run, ...]:
     """The ranks in a file, or in what a capture left behind when it was killed."""
-    if left := spool.left_behind(path):
-        runs = spool.read(left)
-    else:
-        runs = readers.read(path)
+    left = spool.left_behind(path)
+    runs = spool.read(left) if left else readers.read(path)
     return runs if keep_private else tuple(map(redact, runs))
 
 

@@ -32,7 +32,7 @@ def _run_hidden_sitecustomize() -> None:
 
 
 try:
-    if sys.version_info[:2] >= (3, 8):
+    if sys.version_info[:2] >= (3, 8):  # noqa: UP036  The job may start an older Python too.
         _start_collectors()
 except Exception as error:
     sys.stderr.write("tracediff: the collectors did not start, and the job runs on: " + repr(error) + "\n")

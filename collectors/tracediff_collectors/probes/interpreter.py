@@ -24,6 +24,19 @@ def attach(recorder: Recorder) -> None:
 
         return make
 
+    def handling(original: Function) -> Function:
+        def probe(signalnum: Any, handler: Any) -> Any:
+            # Lightning saves every handler and puts each back, ours among them.
+            ours = signalnum == signal.SIGURG and handler == recorder.sampler.tick
+            if signalnum == signal.SIGURG and not ours:
+                recorder.stop_using_signals("the job handles SIGURG itself")
+            previous = original(signalnum, handler)
+            if ours:
+                signal.siginterrupt(signal.SIGURG, False)
+            return previous
+
+        return probe
+
     def finishing(original: Function) -> Function:
         def bootstrap(*args: Any, **kwargs: Any) -> Any:
             try:
@@ -38,11 +51,8 @@ def attach(recorder: Recorder) -> None:
 
     recorder.patches.after_import("multiprocessing.process", on_processes)
     if hasattr(signal, "SIGURG"):
+        recorder.patches.wrap(signal, "signal", handling)
         conflicts: dict[str, tuple[str, Callable[..., bool]]] = {
-            "signal": (
-                "the job handles SIGURG itself",
-                lambda number=0, handler=None: number == signal.SIGURG,
-            ),
             "set_wakeup_fd": (
                 "the job has a signal wake-up descriptor, which the timer would flood",
                 lambda descriptor=-1: descriptor != -1,

@@ -50,7 +50,7 @@ class PaddingCount:
         if torch is None or type(inputs) is not torch.Tensor or inputs.ndim < 2 or torch._C._get_tracing_state():
             return None
         named = kwargs or (args[0] if hasattr(args[0], "keys") and "attention_mask" in args[0] else {})
-        mask = named.get("attention_mask")
+        mask: Any = named.get("attention_mask")
         if type(mask) is torch.Tensor and mask.ndim == 2 and not mask.is_meta:
             # With a cache, the mask also covers positions that are not computed again.
             return (mask[:, -inputs.shape[1] :], 0) if mask.shape[1] >= inputs.shape[1] else None

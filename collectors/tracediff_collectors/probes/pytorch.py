@@ -138,7 +138,7 @@ class _Torch:
             def compile_(context: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
                 self._hide_from_compiler()
                 if isinstance(function, MethodType) and function.__func__ is self._probe:
-                    function = MethodType(self._probe.__wrapped__, function.__self__)
+                    function = MethodType(vars(self._probe)["__wrapped__"], function.__self__)
                 with self.lifted():
                     compiled = original(context, function, *args, **kwargs)
                 # A compiled module comes here a second time, for its forward.

@@ -1,4 +1,4 @@
-"""Which of the job's functions are hooks, loggers or progress bars. A stack shows who called them, not what they are."""
+"""Which of the job's functions are hooks, loggers or progress bars. A stack shows only who called them."""
 
 from __future__ import annotations
 

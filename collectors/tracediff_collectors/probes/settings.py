@@ -97,7 +97,7 @@ def of_callers(found_roles: dict[str, str]) -> dict[str, Any]:
     """The arguments of the trainers, pipelines and `generate` calls that this forward pass runs under."""
     found: dict[str, Any] = {}
     for package, function, local in _library_frames():
-        owner = local.get("self")
+        owner: Any = local.get("self")
         bases = {base.__name__ for base in type(owner).__mro__}
         if package != "transformers":
             if "Trainer" in bases:

@@ -1,6 +1,6 @@
 """Naming the causes of a gap. Each finder claims the stacks that it explains, so that later ones leave them alone."""
 
-from tracediff.diff.findings import data, hooks, hotspots, model, once, overhead, reporting, straggler
+from tracediff.diff.findings import data, device_sync, hooks, hotspots, model, once, overhead, reporting, straggler
 from tracediff.diff.findings.case import Case
 from tracediff.model.results import Finding
 
@@ -15,6 +15,7 @@ _FINDERS = (
     overhead.garbage_collection,
     overhead.recompilation,
     overhead.background_threads,
+    device_sync.device_sync,
     model.padding,
     model.changed_modes,
     model.batching,

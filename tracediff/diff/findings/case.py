@@ -163,7 +163,7 @@ class Case:
         if paid == "growing":
             early, late = duration(self.part(group, Part.EARLY)), duration(self.part(group, Part.LATE))
             fields["evidence"] += f" It grows: {early} in the first third of the run and {late} in the last."
-        worked_out = {
+        worked_out: dict[str, Any] = {
             "id": kind,
             "layer": self.leader(group, lambda path: path.layer),
             "seconds": group.delta,

@@ -39,7 +39,8 @@ def worker_startup(case: Case) -> Iterator[Finding]:
             advice = "Build the DataLoader once: a new one starts new workers, persistent or not."
             override = {"dataloader.num_workers": 0}
         if workers.start_method != "fork":
-            advice += f' With {workers.start_method}, each worker imports the script again; `multiprocessing_context="fork"` does not.'
+            advice += f" With {workers.start_method}, each worker imports the script again; "
+            advice += '`multiprocessing_context="fork"` does not.'
     waiting = case.layers("data.wait")
     if waiting.delta > 0 and not _workers_explain(case, waiting):
         # A fresh worker has no batch ready, and is slow until it has touched its memory.
@@ -80,7 +81,7 @@ def slow_dataset(case: Case) -> Iterator[Finding]:
     else:
         node, title = case.leader(waiting, case.entry), "Waiting for batches"
         if case.candidate.profile.run.workers:
-            evidence += " The workers did no more work than before, so the wait is for too few of them, or for handing batches over."
+            evidence += " The workers did no more work than before, so they are too few, or handing over is slow."
             advice = "Try other values of `num_workers`, 0 among them, and return fewer and larger tensors in a batch."
         else:
             evidence += " What the loader did meanwhile was not recorded."

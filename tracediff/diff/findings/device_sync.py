@@ -62,7 +62,7 @@ def _finding(case: Case, operator: str, old: _Site, site: _Site, host: Group, se
         f"stands idle for about {case.per_unit(seconds)} more, mostly behind host time in `{layer}`. That time is "
         "counted in those layers, and in any finding about them."
     )
-    if not site.caller:
+    if not (site.caller and site.caller.file):
         evidence += " No Python stack shows who made the call; `with_stack=True` would."
     advice = "Remove the wait from the loop, or make it only every Nth step."
     if operator in _READS:
@@ -104,10 +104,8 @@ def _sites(ledger: Ledger) -> _Sites:
     sites: _Sites = defaultdict(_Site)
     for sync in run.device.syncs if run.device else ():
         frames = [run.frames[index] for index in run.stacks[sync.stack]]
-        python = [frame for frame in reversed(frames) if frame.origin in ("script", "library")]
-        caller = _caller(python)
-        below = frames[len(frames) - frames[::-1].index(python[0]) :] if python else frames
-        operator = next((frame.name for frame in below if frame.origin == "operator" and "aten::" in frame.name), "")
+        caller = _caller(frames)
+        operator = next((frame.name for frame in frames if frame.name.startswith("aten::")), "")
         site = sites[operator, f"{caller.file}:{caller.name}" if caller else ""]
         site.caller = site.caller or caller
         site.count += sync.count / units
@@ -116,6 +114,13 @@ def _sites(ledger: Ledger) -> _Sites:
     return dict(sites)
 
 
-def _caller(innermost_first: list[Frame]) -> Frame | None:
-    """The function that asked for the value. PyTorch's own wrappers, such as `Tensor.__format__`, only pass it on."""
-    return next((frame for frame in innermost_first if frame.package != "torch"), next(iter(innermost_first), None))
+def _caller(frames: list[Frame]) -> Frame | None:
+    """The function that asked for the value, or else the named span around it.
+
+    PyTorch's own wrappers, such as `Tensor.__format__`, only pass the request on, and Lightning runs a whole step
+    inside the optimizer's span.
+    """
+    python = [frame for frame in frames if frame.origin in ("script", "library")]
+    outside_torch = [frame for frame in python if frame.package != "torch"]
+    spans = [frame for frame in frames if frame.origin == "annotation" and not frame.name.startswith("Optimizer.")]
+    return next(reversed(outside_torch or python or spans), None)

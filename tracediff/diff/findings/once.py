@@ -32,7 +32,7 @@ def startup(case: Case) -> Iterator[Finding]:
     if node and seconds > 0.2 * (after - before):
         frame = frames[node]
         what = f"Importing `{frame.package}`" if frame.name == "<module>" and frame.package else case.name(node)
-        evidence += f" {what} accounts for {duration(seconds)} of the difference."
+        evidence += f" {what} takes {duration(seconds)} more."
     else:
         node = None
     yield case.explain(
