@@ -47,7 +47,7 @@ def padding(case: Case) -> Iterator[Finding]:
     advice = "Batch rows of similar length together, by sorting or with `group_by_length=True`."
     if saving > 0.2 * group.candidate:
         override = {"tokenizer.padding": "longest"}
-        advice = f'Pad to the longest row of each batch (`padding="longest"`), which would save about {case.per_unit(saving)}.'
+        advice = f'Pad each batch to its longest row (`padding="longest"`), to save about {case.per_unit(saving)}.'
     yield case.explain(
         "padding",
         group,

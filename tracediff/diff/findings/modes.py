@@ -95,7 +95,7 @@ def _number_types(case: Case) -> Iterator[Suspect]:
             evidence.strip(),
             "Use the baseline's memory format, with `.to(memory_format=...)`."
             if layout_only
-            else "Use the baseline's type, such as with `model.float()`: hardware is fast only in the types it supports.",
+            else "Use the baseline's type, as with `model.float()`: hardware is fast only in the types it supports.",
         )
 
 
