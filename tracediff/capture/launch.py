@@ -5,7 +5,7 @@ import os
 import secrets
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -58,18 +58,19 @@ def capture(
     keep_private: bool = False,
     log: IO[bytes] | None = None,
     folder: Path | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Outcome:
     """Run `command` in `folder`. Its input and output are ours, unless its output is to go to `log`."""
     if options.sampler == "py-spy":
         pyspy.executable()
-    relay = Relay()
+    relay, environment = Relay(), {**os.environ, **(variables or {})}
     with relay.installed():
         recording = Recording(output, command, options, keep_private)
         with pyspy.accepting_invitations(recording.folder) if options.sampler == "py-spy" else contextlib.nullcontext():
             try:
                 job = subprocess.Popen(
                     command,
-                    env={**os.environ, **recording.variables(os.environ)},
+                    env={**environment, **recording.variables(environment)},
                     cwd=folder,
                     close_fds=False,
                     stdin=subprocess.DEVNULL if log else None,
