@@ -70,7 +70,7 @@ class Recorder:
         self._pyinstrument: other_samplers.Pyinstrument | None = None
         self._begun = False
         self._steps = 0
-        self._trained = False
+        self._trained = self._several_passes = False
         self._loop_start_ns = 0
         self._flushed_ns = self._snapshot_ns = time.perf_counter_ns()
         self._flushing = threading.Lock()
@@ -112,7 +112,6 @@ class Recorder:
             try:
                 if self.loop_thread != threading.get_ident():
                     self.claim_loop()
-                self.facts["marked"] = True
                 self.segments.mark(max(0, int(rows or 0)))
             except Exception as error:
                 self.fault("Marking a step", error)
@@ -205,6 +204,10 @@ class Recorder:
             self._trained = True
             self._steps = 1
             self.inspection.start_over()
+            self._drive_window(self.window.start_over)
+        if self.segments.several_passes and not self._several_passes:
+            self._several_passes = True  # What was taken for steps so far were passes of the first one.
+            self._steps = 1
             self._drive_window(self.window.start_over)
         if self._steps <= options.first_step:
             self.segments.forget()

@@ -37,6 +37,8 @@ FETCHING = 4
 EXHAUSTED = 8
 
 ROWS_PER_DOUBLING = 8192
+MOST_PASSES = 32
+"""Up to this many passes over one fetched batch are one step. More are steps that reuse a batch."""
 _MOST_ROOTS = 256
 
 
@@ -51,6 +53,9 @@ class Segments:
         self.untimed = False
         self.training = False
         self.generating = False
+        self.several_passes = False
+        """Whether the last batch was put through more than one pass, so that only a fetch ends a step."""
+        self._passes = self._batches = 0
         self._marked = False
         self._stride = 1
         self._rows_at_stride = 0
@@ -74,12 +79,13 @@ class Segments:
 
     def begin_fetch(self, new_epoch: bool) -> None:
         """The loop asks a loader for an iterator or for a batch."""
-        self._cut()[_FLAGS] |= FETCHING | (EPOCH_START if new_epoch else 0)
+        self._cut(fetching=True)[_FLAGS] |= FETCHING | (EPOCH_START if new_epoch else 0)
 
     def fetched(self, rows: int, exact: bool) -> None:
         """A batch arrived. `exact` rows come from the loader's own arithmetic, and not from a tensor's shape."""
         self._count(_FETCHES, rows)
         self._fetches_waiting += 1
+        self._batches += 1
         self._fetched_rows = rows
         self._fetch_is_exact = exact
         self._backward_is_fed = True
@@ -165,10 +171,20 @@ class Segments:
         row[index + 1] += rows
         return row
 
-    def _cut(self, at_ns: int | None = None) -> list[int]:
+    def _end_pass(self, fetching: bool) -> None:
+        self._passes += 1
+        if self.generating or self._passes > MOST_PASSES:
+            self.several_passes, self._batches = False, 0
+        if fetching:
+            self.several_passes = self._batches == 1 < self._passes
+            self._passes = self._batches = 0
+        if fetching or not self.several_passes:
+            self._on_step()
+
+    def _cut(self, at_ns: int | None = None, fetching: bool = False) -> list[int]:
         was_untimed = self.untimed
         if not self._marked and (self._had_backward or (self._roots and not self.training)):
-            self._on_step()
+            self._end_pass(fetching)
         self._roots.clear()
         self._had_backward = False
         self._rows = 0

@@ -158,10 +158,7 @@ def _with_operators(run: Run, process: Process, origin_ns: int) -> Run:
     except TracediffError:
         notice = Notice("no_operators", "The operator window's trace could not be read, so operators are missing.")
         return dataclasses.replace(run, notices=(*run.notices, notice))
-    # The window turns at each pass, and a step may hold several passes.
-    passes = max(run.counters["backwards"] or run.counters["forwards"], 1) / int(run.steps.count.sum())
-    steps = len(starts_ns) if process.state.get("marked") else max(1, round(len(starts_ns) / max(1.0, passes)))
-    return dataclasses.replace(run, operators=window.operators, operator_steps=steps)
+    return dataclasses.replace(run, operators=window.operators, operator_steps=len(starts_ns))
 
 
 def _what_cut_it_short(process: Process, launch: Launch) -> str | None:

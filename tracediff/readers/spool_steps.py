@@ -65,7 +65,9 @@ def _reading(total: dict[str, int]) -> str | None:
     # Several passes for each batch (two optimizers, twin encoders) are one step. Many passes over a batch that was
     # fetched once are many steps, and so are the passes over batches that were fetched several at a time.
     batches = max(total["fed_" + passes], total["fetches"] - (total["evaluations"] if training else 0))
-    several_each = total["fed_" + passes] > 1 and 1.5 * batches <= total[passes] <= 32 * total["fed_" + passes]
+    several_each = (
+        total["fed_" + passes] > 1 and 1.5 * batches <= total[passes] <= layout.MOST_PASSES * total["fed_" + passes]
+    )
     return "fed_" + passes if several_each else passes
 
 
