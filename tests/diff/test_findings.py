@@ -1,0 +1,116 @@
+"""What is blamed, and what is not, on runs whose every instant is known."""
+
+import pytest
+
+from diff.scripted import DISPATCH, FETCH, FIT, MAIN, PLAIN, compared, scripted, slowed
+from tracediff.model.run import Operator, StepFlag
+
+
+def found(candidate, baseline=None):
+    return compared(baseline or scripted(PLAIN), candidate).findings
+
+
+def with_cost(*stack, microseconds=400, **facts):
+    return scripted({**PLAIN, (MAIN, *stack): microseconds}, **facts)
+
+
+@pytest.mark.parametrize(
+    ("stack", "kind", "layer", "function"),
+    [
+        (
+            (*FIT, DISPATCH, "train.py:Audit.on_train_batch_end", "!json/encoder.py:encode"),
+            "hook",
+            "hooks.callback",
+            "Audit.on_train_batch_end",
+        ),
+        (
+            ("@torch/utils/tensorboard/writer.py:SummaryWriter.add_scalar",),
+            "logger",
+            "logging.logger",
+            "SummaryWriter.add_scalar",
+        ),
+        (("@tqdm/std.py:tqdm.set_postfix",), "progress_bar", "logging.progress_bar", "tqdm.set_postfix"),
+        (("@torchmetrics/metric.py:Metric.forward",), "metrics", "logging.metrics", "Metric.forward"),
+        (("@torch/serialization.py:save",), "checkpoint", "checkpoint", "save"),
+        (("train.py:tidy", "<garbage collection>"), "gc", "gc", "tidy"),
+        (("@torch/_dynamo/convert_frame.py:_compile",), "recompile", "compile", "_compile"),
+        (
+            (*FETCH, "train.py:Images.__getitem__", "@PIL/Image.py:open"),
+            "slow_dataset",
+            "data.fetch",
+            "Images.__getitem__",
+        ),
+        (("train.py:smooth", "@numpy/core/fromnumeric.py:mean"), "hotspot", "user", "smooth"),
+        (("@newkit/loop.py:Runner.run", "@newkit/state.py:snapshot"), "hotspot", "framework.newkit", "snapshot"),
+    ],
+)
+def test_one_added_cost_gives_one_finding(stack, kind, layer, function):
+    (finding,) = found(with_cost(*stack))
+    assert (finding.id, finding.layer, finding.paid) == (kind, layer, "per_step")
+    assert finding.where.startswith(f"{function} (")
+    assert finding.seconds == pytest.approx(400e-6)
+    assert finding.evidence and finding.advice
+
+
+def test_diffuse_overhead_says_when_it_stops_mattering():
+    parts = {(MAIN, *FIT, f"@pytorch_lightning/loops/progress.py:part{index}"): 50 for index in range(8)}
+    (finding,) = found(scripted({**PLAIN, **parts}))
+    assert finding.id == "fixed_overhead"
+    assert "under 5% once a step takes over 8.00 ms" in finding.evidence
+
+
+def test_a_cost_that_grows_with_the_step():
+    (finding,) = found(scripted(lambda step: {**PLAIN, (MAIN, "train.py:smooth"): 5 * step}))
+    assert finding.paid == "growing"
+
+
+def test_a_cost_at_each_epoch():
+    starts = dict.fromkeys(range(0, 200, 20), StepFlag.EPOCH_START)
+    shuffling = (MAIN, *FETCH, "train.py:Sampler.__iter__")
+    candidate = scripted(lambda step: {**PLAIN, shuffling: 9000 * (step in starts)}, flags=starts)
+    (finding,) = found(candidate, scripted(PLAIN, flags=starts))
+    assert (finding.paid, finding.seconds) == ("per_epoch", pytest.approx(450e-6))
+
+
+@pytest.mark.parametrize(
+    ("key", "before", "after", "kind"),
+    [
+        ("torch.anomaly_mode", False, True, "anomaly_mode"),
+        ("torch.num_threads", 1, 16, "threads"),
+        ("model.dtype", "float32", "float16", "dtype"),
+        ("input.channels_last", False, True, "dtype"),
+        ("torch.grad_enabled", False, True, "autograd"),
+    ],
+)
+def test_a_setting_is_always_listed_and_blamed_only_for_measured_time(key, before, after, kind):
+    baseline = scripted(PLAIN, settings={key: before})
+    harmless = compared(baseline, scripted(PLAIN, settings={key: after}))
+    assert ([row.key for row in harmless.differences], harmless.findings) == ([key], ())
+    (finding,) = found(scripted(slowed(3), settings={key: after}), baseline)
+    assert (finding.id, finding.seconds) == (kind, pytest.approx(1600e-6))
+
+
+def test_more_operators():
+    operators = (Operator("aten::mm", "[[32,8],[8,8]]", "float,float", 9, 7_200_000, 7_200_000),)
+    (finding,) = found(scripted(slowed(3), operators=operators))
+    assert finding.id == "more_work"
+    assert "`aten::mm` is called 3 times per step, against 1" in finding.evidence
+
+
+def test_lost_batching():
+    (finding,) = [each for each in found(scripted(PLAIN, rows=4)) if each.id == "batching"]
+    assert "batch_size=32" in finding.advice
+
+
+def test_a_slower_machine_is_no_finding():
+    assert found(scripted({stack: 1.5 * cost for stack, cost in PLAIN.items()})) == ()
+
+
+def test_code_that_only_moved_is_no_finding():
+    assert found(with_cost("train.py:new_name"), with_cost("train.py:old_name")) == ()
+
+
+def test_findings_come_costliest_first_over_the_whole_run():
+    costs = {**PLAIN, (MAIN, "@tqdm/std.py:tqdm.update"): 600, (MAIN, "train.py:smooth"): 9000}
+    findings = found(scripted(costs, startup_us=1_001_000))
+    assert [each.id for each in findings] == ["hotspot", "startup", "progress_bar"]
