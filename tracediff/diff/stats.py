@@ -11,6 +11,8 @@ from tracediff.diff.drift import PRIOR_DEVIATION, Drift
 from tracediff.diff.ledger import Ledger
 from tracediff.model.results import Gap, Precision, Verdict
 
+ROUND_COUNTER = "round"
+"""In the counters of runs that were interleaved. Runs of one round hold the same value."""
 _VERDICT_WITHOUT_INTERVAL = 0.05
 _PLAIN_Z = 3.0
 """Findings are picked from many functions, so they need more than the 1.96 of a single test."""

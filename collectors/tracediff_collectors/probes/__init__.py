@@ -14,3 +14,7 @@ def attach(recorder: Recorder) -> None:
 
     for probe in (interpreter, loaders, mxnet, pytorch):
         probe.attach(recorder)
+    if recorder.options.overrides:
+        from tracediff_collectors.probes import overrides
+
+        overrides.attach(recorder)

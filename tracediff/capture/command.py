@@ -1,0 +1,47 @@
+"""A command that was given as one string."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass
+
+from tracediff.model.errors import TracediffError
+
+_ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
+_LITERAL = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\$`])*\"""")
+_SHELL_SYNTAX = re.compile(r"[|&;<>()$`*?\[~#\n]")
+_SHELL_WORDS = ("exec", "command", "!")
+
+
+@dataclass(frozen=True)
+class Command:
+    """What to start, and the variables that were set in front of it."""
+
+    words: tuple[str, ...]
+    variables: dict[str, str]
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """As the reports give it. The variables may be all that tells two commands apart."""
+        words = (*(f"{name}={value}" for name, value in self.variables.items()), *self.words)
+        return tuple(os.fsencode(word).decode(errors="replace") for word in words)
+
+
+def parse(text: str) -> Command:
+    """A shell runs it only if it needs one, since there `PYTHONPATH=src python ...` would drop the collectors."""
+    if os.name != "posix":
+        return Command((os.environ.get("COMSPEC", "cmd"), "/c", text), {})
+    if _SHELL_SYNTAX.search(_LITERAL.sub("", text)):
+        return Command(("sh", "-c", text), {})
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise TracediffError(f"Cannot read the command `{text}`: {str(error).lower()}.") from error
+    if words[:1] == ["env"] and words[1:] and _ASSIGNMENT.match(words[1]):
+        del words[0]
+    variables = {}
+    while words and _ASSIGNMENT.match(words[0]):
+        name, _, variables[name] = words.pop(0).partition("=")
+    if not words:
+        raise TracediffError('Give two commands, as in `tracediff run "python old.py" "python new.py"`.')
+    return Command(("sh", "-c", text), {}) if words[0] in _SHELL_WORDS else Command(tuple(words), variables)

@@ -1,0 +1,121 @@
+"""Recording several commands in turns, so that a machine that drifts treats them alike."""
+
+import dataclasses
+import os
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracediff.capture.command import Command
+from tracediff.capture.launch import Outcome, capture
+from tracediff.diff.stats import ROUND_COUNTER
+from tracediff.model.capture_file import write_capture
+from tracediff.model.errors import TracediffError
+from tracediff.model.redact import redact
+from tracediff_collectors.options import Options
+
+DEFAULT_ROUNDS = 6
+_SHOWN_BYTES = 8000
+_SHOWN_LINES = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One command, and the folder within the series that takes its captures."""
+
+    name: str
+    command: Command
+    options: Options
+
+
+class RunFailedError(TracediffError):
+    """One run gave no usable capture."""
+
+    def __init__(self, reason: str, output: str, log: Path) -> None:
+        shown = f" Its output, all of which is in {log}, ends:\n{output}" if output else ""
+        super().__init__(reason + shown)
+        self.reason = reason
+        self.output = output
+
+
+class StoppedError(Exception):
+    """tracediff itself was asked to stop."""
+
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
+def turns(jobs: Sequence[Job], rounds: int) -> Iterator[tuple[int, Job]]:
+    """Rounds from 1, in the order AB BA AB, in which a steady drift cancels over each two rounds."""
+    for number in range(1, rounds + 1):
+        yield from ((number, job) for job in (jobs if number % 2 else reversed(jobs)))
+
+
+class Series:
+    """A folder that holds, for each job, a folder of its finished captures and of nothing else."""
+
+    def __init__(self, folder: Path | None, keep_private: bool = False) -> None:
+        self.folder = folder or Path(f"tracediff-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
+        self._keep_private = keep_private
+        # Rounds of different series must not be taken for each other's partners.
+        self._round_base = secrets.randbits(32) << 20
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if any(self.folder.iterdir()):
+                raise TracediffError(f"The folder {self.folder} is not empty. Choose a new one for the captures.")
+        except OSError as error:
+            raise TracediffError(f"Cannot create the folder {self.folder}: {error.strerror}.") from error
+
+    def record(self, job: Job, round_number: int) -> None:
+        """Run the job once. Round 0 only warms the caches, and its capture is dropped."""
+        log, scratch = (self.folder / f"{job.name}-unfinished.{ending}" for ending in ("log", "json"))
+        try:
+            with log.open("wb") as output:
+                command, private = job.command, self._keep_private
+                outcome = capture(
+                    command.words, scratch, job.options, keep_private=private, log=output, variables=command.variables
+                )
+            if outcome.stop_signal:
+                raise StoppedError(outcome.stop_signal)
+            if reason := _failure(job, outcome):
+                ending = _ending(log)
+                if not ending:
+                    log.unlink(missing_ok=True)
+                raise RunFailedError(reason, ending, log)
+            if round_number:
+                self._keep(job, round_number, outcome)
+            scratch.unlink()
+            log.unlink()
+        except OSError as error:
+            raise TracediffError(f"Cannot write in {self.folder}: {error.strerror}.") from error
+
+    def _keep(self, job: Job, round_number: int, outcome: Outcome) -> None:
+        tag = {ROUND_COUNTER: self._round_base + round_number}
+        runs = [
+            dataclasses.replace(run, command=job.command.shown, counters=run.counters | tag) for run in outcome.runs
+        ]
+        (self.folder / job.name).mkdir(exist_ok=True)
+        path = self.folder / job.name / f"{round_number:03}.json"
+        write_capture(path, runs if self._keep_private else [redact(run) for run in runs])
+
+
+def _failure(job: Job, outcome: Outcome) -> str | None:
+    if outcome.status < 0:
+        return f"It was ended by signal {-outcome.status}."
+    if outcome.problem and not outcome.runs:
+        replaced = any("PYTHONPATH=" in word for word in job.command.words)
+        return outcome.problem + (" Add to the path, as in `PYTHONPATH=$PYTHONPATH:src`." if replaced else "")
+    if outcome.status:
+        return f"It exited with status {outcome.status}."
+    # In `python train.py | tee log`, the status is tee's.
+    return next((notice.message for run in outcome.runs for notice in run.notices if notice.id == "incomplete"), None)
+
+
+def _ending(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _SHOWN_BYTES))
+        lines = file.read().decode(errors="replace").expandtabs().rstrip().split("\n")
+    # A progress bar redraws its line, and only the last drawing matters.
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines[-_SHOWN_LINES:])
