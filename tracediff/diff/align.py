@@ -44,7 +44,9 @@ def align(baseline: Ledger | None, candidate: Ledger) -> Alignment:
         keys = [(tuple(map(ids.__getitem__, place.stack)), place.anchor, place.layer) for place in places]
         tables.append(([rows.setdefault(key, len(rows)) for key in keys], seconds))
         self_seconds = dict.fromkeys({frame for place in places for frame in place.stack}, 0.0)
-        for place, spent in zip(places, seconds[:, [Part.WHOLE, Part.WORKERS]].sum(axis=1).tolist(), strict=True):
+        # A line of the loop outranks any line of start-up.
+        weights = seconds[:, [candidate.part, Part.WORKERS]].sum(axis=1) + 1e-12 * seconds[:, Part.WHOLE]
+        for place, spent in zip(places, weights.tolist(), strict=True):
             if place.stack:
                 self_seconds[place.stack[-1]] += spent
         for index in sorted(self_seconds, key=lambda index: (self_seconds[index], index)):

@@ -47,7 +47,9 @@ def choose_basis(baseline: Profile, candidate: Profile) -> Basis:
     if not (before.steps and after.steps):
         who = "The baseline has no" if after.steps else "The candidate has no" if before.steps else "Neither run has"
         message = f"{who} steps, so whole runs are compared, and whether they did the same work is unknown."
-        return Basis("run", False, None, Work(None, message))
+        if cut := [name for name, side in (("baseline", baseline), ("candidate", candidate)) if not side.run.complete]:
+            message = f"{who} steps and the {cut[0]} is incomplete, so the gap between whole runs says little."
+        return Basis("run", False, None, Work(False if cut else None, message))
     worlds = world_size(baseline), world_size(candidate)
     rows_known = bool(before.timed_rows and after.timed_rows)
     notices = []

@@ -41,6 +41,8 @@ def worker_startup(case: Case) -> Iterator[Finding]:
         if workers.start_method != "fork":
             advice += f" With {workers.start_method}, each worker imports the script again; "
             advice += '`multiprocessing_context="fork"` does not.'
+            if "dataloader.num_workers" in override:
+                override, saving = {"dataloader.start_method": "fork"}, group.candidate
     waiting = case.layers("data.wait")
     if waiting.delta > 0 and not _workers_explain(case, waiting):
         # A fresh worker has no batch ready, and is slow until it has touched its memory.
@@ -69,7 +71,8 @@ def slow_dataset(case: Case) -> Iterator[Finding]:
     waiting = case.layers("data.wait")
     evidence = f"Getting batches takes {case.times(group)}."
     title = "Producing batches"
-    if waiting.delta <= group.delta / 2:
+    # With workers, the loop's own thread only asks for batches and unpacks them.
+    if waiting.delta <= group.delta / 2 and not (case.candidate.profile.run.workers and _in_loader_itself(case, group)):
         node = case.leader(group, lambda path: case.innermost(path, "script", "library"))
         evidence += f" They are made on the loop's own thread, mostly in {case.name(node)}.{case.blocked(group)}"
         advice = f"Make {case.name(node)} cheaper or cache its result, or overlap it with `DataLoader(num_workers=2)`."
@@ -79,7 +82,7 @@ def slow_dataset(case: Case) -> Iterator[Finding]:
         count = case.setting("dataloader.num_workers")
         advice = f"Make {case.name(node)} cheaper or cache its result, or raise `num_workers` from {count}."
     else:
-        node, title = case.leader(waiting, case.entry), "Waiting for batches"
+        node, title = case.leader(group, case.entry), "Waiting for batches"
         if case.candidate.profile.run.workers:
             evidence += " The workers did no more work than before, so they are too few, or handing over is slow."
             advice = "Try other values of `num_workers`, 0 among them, and return fewer and larger tensors in a batch."
@@ -89,6 +92,11 @@ def slow_dataset(case: Case) -> Iterator[Finding]:
     if changed := case.changed("dataloader.num_workers", "dataloader.class", "dataloader.prefetch", "dataloader.pin"):
         evidence += f" {spell(changed)}."
     yield case.explain("slow_dataset", group, node, title=title, evidence=evidence, advice=advice)
+
+
+def _in_loader_itself(case: Case, group: Group) -> bool:
+    node = case.leader(group, lambda path: case.innermost(path, "script", "library"))
+    return node is None or case.alignment.frames[node].package == "torch"
 
 
 def _workers_explain(case: Case, waiting: Group) -> bool:

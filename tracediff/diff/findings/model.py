@@ -63,6 +63,12 @@ def padding(case: Case) -> Iterator[Finding]:
 def changed_modes(case: Case) -> Iterator[Finding]:
     """Settings that slow every operator. One is blamed only if the model's time really grew."""
     found, group = list(suspects(case)), _model_time(case)
+    if any(suspect.id == "anomaly_mode" for suspect in found):
+        # Its stack traces are taken wherever an operator runs, in the framework's code too.
+        paths, frames = case.alignment.paths, case.alignment.frames
+        elsewhere = case.layers("framework", "user", "hooks.dispatch").rows
+        tracing = [row for row in elsewhere if any(frames[node].file == "traceback.py" for node in paths[row].nodes)]
+        group = case.group({*group.rows, *tracing})
     if found and case.grew(group):
         for suspect in found:
             evidence = f"{suspect.evidence} The model takes {case.times(group)}."
@@ -88,6 +94,7 @@ def batching(case: Case) -> Iterator[Finding]:
         group = case.group((*model_time.rows, *per_call.rows))
         if case.grew(group):
             size = round(before)
+            around = f" The code around each call adds {duration(per_call.delta)}." if per_call.delta > 0 else ""
             override: dict[str, Setting] = {}
             advice = f"Use batches of {size}, as the baseline does: `batch_size={size}`."
             if case.setting("pipeline.class"):
@@ -98,9 +105,8 @@ def batching(case: Case) -> Iterator[Finding]:
                 group,
                 _model(case, model_time),
                 title="Smaller batches",
-                evidence=f"The model is called on {after:.4g} samples at a time, against {before:.4g}. Its own work "
-                f"takes {case.times(model_time)}, and what each call costs around it adds "
-                f"{duration(max(0.0, per_call.delta))}.",
+                evidence=f"The model is called on batches of {after:.4g}, against {before:.4g}. Its own work takes "
+                f"{case.times(model_time)}.{around}",
                 advice=advice,
                 override=override,
                 saving=group.delta if override else None,

@@ -32,7 +32,9 @@ def startup(case: Case) -> Iterator[Finding]:
     if node and seconds > 0.2 * (after - before):
         frame = frames[node]
         what = f"Importing `{frame.package}`" if frame.name == "<module>" and frame.package else case.name(node)
-        evidence += f" {what} takes {duration(seconds)} more."
+        # An import may contain others that the baseline made by itself.
+        part = f"{duration(seconds)} of the difference" if seconds < after - before else "all of the difference"
+        evidence += f" {what} accounts for {part}."
     else:
         node = None
     yield case.explain(
@@ -69,6 +71,7 @@ def first_steps(case: Case) -> Iterator[Finding]:
             'Start fewer workers, or pass `multiprocessing_context="fork"` where that is safe.',
         ),
     }.get(layer or "", ("startup", "Slow first or last steps", "It matters only for short runs."))
+    can_fork = kind == "worker_startup" and workers is not None and workers.start_method != "fork"
     yield case.explain(
         kind,
         _NO_ROWS,
@@ -80,6 +83,8 @@ def first_steps(case: Case) -> Iterator[Finding]:
         evidence=f"The first or last steps take {duration(after)} longer than the rest, against {duration(before)} in "
         f"the baseline{f', mostly in `{layer}`' if layer else ''}. That is left out of the time per {case.basis.unit}.",
         advice=advice,
+        override={"dataloader.start_method": "fork"} if can_fork else {},
+        saving=after - before if can_fork else None,
     )
 
 
