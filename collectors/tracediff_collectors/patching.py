@@ -5,14 +5,29 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from typing import TYPE_CHECKING, Any, Callable, ContextManager, Sequence
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Sequence, TypeVar
 
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
 Function = Callable[..., Any]
+_Probe = TypeVar("_Probe", bound=Function)
 _ABSENT = object()
+_UNCOUNTED = " <importlib._bootstrap>"
+
+
+def uncounted(probe: _Probe) -> _Probe:
+    """Keep `probe` from shifting the `stacklevel` of the job's warnings, which decides where and whether they show.
+
+    `warnings` steps over the frames of the import system, and knows them only by two words in the file's name.
+    """
+    if isinstance(probe, FunctionType) and probe.__module__.startswith(__package__):
+        code = probe.__code__
+        if not code.co_filename.endswith(_UNCOUNTED):
+            probe.__code__ = code.replace(co_filename=code.co_filename + _UNCOUNTED)
+    return probe
 
 
 class Patches:
@@ -30,7 +45,7 @@ class Patches:
         """Replace the function `owner.name` with `make(original)`, and return what undoes that."""
         original = getattr(owner, name)
         own = vars(owner).get(name, _ABSENT)
-        probe = functools.wraps(original)(make(original))
+        probe = functools.wraps(original)(uncounted(make(original)))
         setattr(owner, name, probe)
 
         def undo() -> None:
@@ -81,6 +96,7 @@ class Patches:
         finally:
             self._finding.discard(name)
 
+    @uncounted
     def _load(self, loader: Any, module: ModuleType) -> None:
         name = module.__name__
         with self._around.get(name, contextlib.nullcontext)():
@@ -105,6 +121,7 @@ class _WatchedLoader:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
+    @uncounted
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._loader
         if module.__spec__:

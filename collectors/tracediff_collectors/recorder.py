@@ -2,41 +2,26 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
-import json
 import os
-import sys
 import threading
 import time
 from typing import Any
 
 from tracediff_collectors import faults, other_samplers, probes
-from tracediff_collectors.options import VARIABLE, Options
+from tracediff_collectors.options import Options
 from tracediff_collectors.patching import Patches
 from tracediff_collectors.probes.inspection import Inspection
 from tracediff_collectors.sampler import PERIOD_NS, Sampler
 from tracediff_collectors.segments import Segments
-from tracediff_collectors.spool import Spool
+from tracediff_collectors.spool import Spool, clock_zero_ns
 from tracediff_collectors.usage import Usage
 from tracediff_collectors.window import Window
 
 FLUSH_NS = 400_000_000
-_MOST_WORKER_FILES = 1024
+MOST_SPOOL_FILES = 1024
 _DEVICE_WINDOW_PERIOD_NS = 997_331
 
 active: Recorder | None = None
-
-
-def start_from_environment() -> None:
-    """Start as the launcher asked."""
-    if VARIABLE in os.environ:
-        recorder = Recorder(Options(**json.loads(os.environ[VARIABLE])))
-        atexit.register(recorder.finish_at_exit)
-        # multiprocessing's helpers and children stay idle until they turn out to be a worker or a rank.
-        parent = f"{os.getppid()}-"
-        if sys.argv[:1] != ["-c"] or not any(name.startswith(parent) for name in os.listdir(recorder.options.spool)):
-            recorder.begin()
 
 
 class Recorder:
@@ -59,7 +44,7 @@ class Recorder:
         self.loop_thread = 0
         self.spool = Spool(self.options.spool)
         self.segments = Segments(time.perf_counter_ns, self._on_step)
-        self.sampler = Sampler(self._flush_if_due, self.fault)
+        self.sampler = Sampler(self._on_sample, self.fault)
         self.window = Window(self.spool.path("operators"))
         self.window.declined = not self.options.operators
         self.inspection = Inspection(self.fault)
@@ -67,43 +52,48 @@ class Recorder:
         self.worker_launches: list[list[Any]] = []
         self._usage = Usage()
         self._notices: dict[str, list[str]] = {}
-        self._pyinstrument: other_samplers.Pyinstrument | None = None
+        self._other_sampler: other_samplers.PySpy | other_samplers.Pyinstrument | None = None
+        self._limit_seconds = self.options.duration_seconds
+        self._skipping = self.options.first_step > 0
         self._begun = False
         self._steps = 0
         self._trained = self._several_passes = False
         self._loop_start_ns = 0
         self._flushed_ns = self._snapshot_ns = time.perf_counter_ns()
         self._flushing = threading.Lock()
-        self._marker_before_gc = ""
 
     def begin(self) -> None:
         """Check in, and start sampling."""
         if self._begun:
             return
         self._begun = True
-        self.spool.append({"pid": os.getpid(), "role": self.facts["role"], "begin_ns": time.perf_counter_ns()})
-        gc.callbacks.append(self._on_gc)
+        header = {"pid": os.getpid(), "role": self.facts["role"], "begin_ns": time.perf_counter_ns()}
+        self.spool.append({**header, "clock_zero_ns": clock_zero_ns()})
         wanted = self.facts["sampler"] = self.options.sampler
-        if wanted in ("auto", "timer") or (wanted != "none" and self.facts["role"] == "worker"):
+        worker = self.facts["role"] == "worker"
+        if (wanted != "none" and worker) or (wanted in ("auto", "timer") and not self._skipping):
             self._start_timer()
 
     def begin_worker(self) -> None:
         """This process is a DataLoader worker: sample it, and count no steps in it."""
         self.facts["role"] = "worker"
         self.busy = True
-        if len(os.listdir(self.options.spool)) < _MOST_WORKER_FILES:
+        if len(os.listdir(self.options.spool)) < MOST_SPOOL_FILES:
             self.begin()
 
     def claim_loop(self) -> None:
         """The calling thread runs the loop."""
         first = not self.loop_thread
         self.begin()
-        self.loop_thread = self.sampler.thread = threading.get_ident()
+        self.loop_thread = threading.get_ident()
+        self.sampler.follow(self.loop_thread)
         self.facts["loop_thread"] = self.loop_thread
-        self.facts["off_main_thread"] = threading.current_thread() is not threading.main_thread()
+        self.facts["off_main_thread"] = self.loop_thread != threading.main_thread().ident
         if not first:
             self.facts["thread_changes"] = self.facts.get("thread_changes", 0) + 1
-        elif self.options.sampler in ("py-spy", "pyinstrument"):
+            return
+        self.inspection.read_process()
+        if self.options.sampler in other_samplers.BY_NAME and not self._skipping:
             self._start_other_sampler()
 
     def mark(self, rows: int | None) -> None:
@@ -130,7 +120,7 @@ class Recorder:
 
     def stop_using_signals(self, reason: str) -> None:
         """The job is about to do something that the signal timer would disturb."""
-        if self.sampler.running and self.sampler.kind == "timer":
+        if self.sampler.uses_signals:
             self.sampler.fall_back()
             self._note_fallback(reason)
 
@@ -141,7 +131,7 @@ class Recorder:
 
     def finish_at_exit(self) -> None:
         """The interpreter is ending. A shell wrapper may hide from the launcher that it is because of an exception."""
-        self.facts["crashed"] = hasattr(sys, "last_value")
+        self.facts["crashed"] = faults.ended_by_exception()
         self.finish()
 
     def finish(self, early: bool = False) -> None:
@@ -152,42 +142,41 @@ class Recorder:
         self.stopped = self.busy = True
         try:
             self.sampler.stop()
+            if self._other_sampler and (flaw := self._other_sampler.stop()):
+                self.notice("sampler_displaced", flaw)
             self.close_window()
-            if self._pyinstrument:
-                self._pyinstrument.save(self.spool.path("pyinstrument"))
             if self.facts["role"] == "main":
                 self.inspection.finish()
         except Exception as error:
             self.fault("Finishing", error)
         self.facts.update(end_ns=time.perf_counter_ns(), stopped_early=early)
-        if self._begun:
-            self._flush()
-        if self._on_gc in gc.callbacks:
-            gc.callbacks.remove(self._on_gc)
+        try:
+            if self._begun:
+                self._flush(wait_seconds=1)
+        except Exception as error:
+            self.fault("Finishing", error)
         if active is self:
             active = None
         if not self.options.overrides:
             self.patches.remove()
 
     def _start_timer(self) -> None:
+        self.facts["sampler"] = "timer"
         reason = self.sampler.start()
-        self.facts["sampler"] = self.sampler.kind
         if reason:
             self._note_fallback(reason)
 
     def _start_other_sampler(self) -> None:
-        name, refusal = self.options.sampler, None
-        if name == "py-spy":
-            refusal = other_samplers.invite_py_spy(self.spool)
-        else:
-            try:
-                self._pyinstrument = other_samplers.Pyinstrument()
-            except ImportError:
-                refusal = "the job's Python does not have it"
-        self.facts["sampler_start_ns"] = time.perf_counter_ns()
-        if refusal:
+        name = self.options.sampler
+        try:
+            self._other_sampler = other_samplers.BY_NAME[name](self.spool)
+        except other_samplers.RefusedError as refusal:
             self.notice("sampler_fallback", f"{name} could not be used ({refusal}), so the timer sampled instead.")
             self._start_timer()
+            return
+        self.facts["sampler_start_ns"] = time.perf_counter_ns()
+        if self.options.duration_seconds is None and self.options.last_step is None:
+            self._limit_seconds = self.facts["sampler_limit_seconds"] = self._other_sampler.MOST_SECONDS
 
     def _note_fallback(self, reason: str) -> None:
         self.facts["sampler"] = "thread"
@@ -210,11 +199,11 @@ class Recorder:
             self._steps = 1
             self._drive_window(self.window.start_over)
         if self._steps <= options.first_step:
-            self.segments.forget()
+            self._skip_step()
             return
         self._loop_start_ns = self._loop_start_ns or now
         if (options.last_step is not None and self._steps >= options.last_step) or (
-            options.duration_seconds is not None and now - self._loop_start_ns >= options.duration_seconds * 1e9
+            self._limit_seconds is not None and now - self._loop_start_ns >= self._limit_seconds * 1e9
         ):
             self.segments.touch()
             self.finish(early=True)
@@ -224,8 +213,22 @@ class Recorder:
             self._drive_window(self.window.on_step)
         if now - self._snapshot_ns > FLUSH_NS or not recorded & (recorded - 1):
             self._snapshot_ns = now
-            self._usage.snapshot(recorded, self.sampler.own_ns)
+            self._usage.snapshot(recorded, self.sampler.clocks())
+            self.sampler.set_timer()
             self._flush_if_due(now)
+            if self.spool.broken:
+                self.finish()
+
+    def _skip_step(self) -> None:
+        """Sampling begins with the first wanted step, and so at its full rate."""
+        self.segments.forget()
+        self._loop_start_ns = 0
+        was_skipping, self._skipping = self._skipping, self._steps < self.options.first_step
+        if was_skipping and not self._skipping:
+            if self.facts["sampler"] in ("auto", "timer") and not self.sampler.running:
+                self._start_timer()
+            elif self.facts["sampler"] in other_samplers.BY_NAME and not self._other_sampler:
+                self._start_other_sampler()
 
     def _drive_window(self, action: Any) -> None:
         was_open = self.window.is_open
@@ -243,22 +246,19 @@ class Recorder:
                 # Placing host work on the device's critical path needs more samples than a few steps would get.
                 self.sampler.set_period(PERIOD_NS if was_open else _DEVICE_WINDOW_PERIOD_NS)
 
-    def _on_gc(self, phase: str, info: dict[str, Any]) -> None:
-        # Ticks that came due during the collection are handled on entering this function, while the marker stands.
-        if phase == "start":
-            self._marker_before_gc, self.sampler.marker = self.sampler.marker, "garbage collection"
-        else:
-            self.sampler.marker = self._marker_before_gc
-        self._usage.on_gc(phase, info)
+    def _on_sample(self, now: int) -> None:
+        if not self.busy and self.window.overdue(now):
+            self.close_window()
+        self._flush_if_due(now)
 
     def _flush_if_due(self, now: int) -> None:
         if now - self._flushed_ns > FLUSH_NS:
             self._flushed_ns = now
             self._flush()
 
-    def _flush(self) -> None:
+    def _flush(self, wait_seconds: float = 0) -> None:
         # The signal handler may land in the middle of a flush, and must not wait for it.
-        if not self._flushing.acquire(blocking=False):
+        if not self._flushing.acquire(timeout=wait_seconds):
             return
         try:
             # Samples first: whatever they refer to has been numbered by then.
@@ -270,10 +270,9 @@ class Recorder:
                 "launches": self.worker_launches,
             }
             record = {name: queue[:] for name, queue in queues.items() if queue}
-            if record:
-                self.spool.append(record)
-            for name, written in record.items():
-                del queues[name][: len(written)]
+            if record and (self.spool.append(record) or self.spool.broken):
+                for name, written in record.items():
+                    del queues[name][: len(written)]
             self.spool.replace_state(self._state())
         finally:
             self._flushing.release()
@@ -284,6 +283,7 @@ class Recorder:
             "flushed_ns": time.perf_counter_ns(),
             "cpu_ns": time.process_time_ns(),
             "open_segment": self.segments.row,
+            "skipping": self._skipping,
             "window_starts_ns": self.window.step_starts_ns if self.window.saved else [],
             "counters": dict(self._usage.totals),
             "thread_places": dict(self._usage.thread_places),
@@ -294,8 +294,6 @@ class Recorder:
     def _after_fork(self) -> None:
         if not self.stopped:
             self.sampler.abandon()
-            if self._pyinstrument:
-                self._pyinstrument.abandon()
-            if self._on_gc in gc.callbacks:
-                gc.callbacks.remove(self._on_gc)
+            if self._other_sampler:
+                self._other_sampler.abandon()
             self._reset()

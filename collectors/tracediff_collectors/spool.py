@@ -9,6 +9,20 @@ import sys
 import time
 from typing import Any
 
+from tracediff_collectors import faults
+
+_SAME_CLOCK_NS = 1_000_000_000
+
+
+def clock_zero_ns() -> int:
+    """The date on which this process's clock read zero."""
+    return time.time_ns() - time.perf_counter_ns()
+
+
+def same_clock(zero_ns: int, other_zero_ns: int) -> bool:
+    """False for two processes on different machines, as under `srun` with the spool on a shared disk."""
+    return abs(zero_ns - other_zero_ns) < _SAME_CLOCK_NS
+
 
 class Spool:
     """`NAME.jsonl` takes records that are appended; `NAME.state` holds what keeps changing, and is replaced."""
@@ -17,15 +31,15 @@ class Spool:
         self.folder = folder
         # Process ids are reused in a long job.
         self._stem = os.path.join(folder, f"{os.getpid()}-{time.perf_counter_ns():x}")
-        self._broken = False
+        self.broken = False
 
     def path(self, suffix: str) -> str:
         """A file of this process."""
         return f"{self._stem}.{suffix}"
 
-    def append(self, record: dict[str, Any]) -> None:
-        """Add one line."""
-        self._write(self.path("jsonl"), os.O_APPEND, record)
+    def append(self, record: dict[str, Any]) -> bool:
+        """Add one line, and return whether that worked."""
+        return self._write(self.path("jsonl"), os.O_APPEND, record)
 
     def replace_state(self, state: dict[str, Any]) -> None:
         """Replace the state file."""
@@ -36,7 +50,7 @@ class Spool:
                 self._give_up(error)
 
     def _write(self, path: str, mode: int, record: dict[str, Any]) -> bool:
-        if self._broken:
+        if self.broken:
             return False
         data = json.dumps(record, separators=(",", ":"), default=str).encode() + b"\n"
         try:
@@ -48,13 +62,16 @@ class Spool:
             finally:
                 os.close(descriptor)
         except OSError as error:
-            if error.errno is None:  # Such as a TimeoutError from the job's own alarm handler.
-                raise
             self._give_up(error)
-        return not self._broken
+            return False
+        return True
 
     def _give_up(self, error: OSError) -> None:
-        self._broken = True
+        if faults.belongs_to_job(error):  # Such as a TimeoutError from its alarm handler.
+            raise error
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            return  # The job has taken every descriptor, and may give some back.
+        self.broken = True
         # A missing folder only means that the capture has ended and this process outlived it.
         if error.errno != errno.ENOENT and sys.__stderr__:
             try:  # noqa: SIM105

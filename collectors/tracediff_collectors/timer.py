@@ -1,15 +1,21 @@
-"""A periodic signal aimed at the main thread, from a POSIX timer.
+"""What wakes the sampler: a signal aimed at the main thread, from a POSIX timer, or else a thread.
 
 setitimer would take the job's one alarm. A POSIX timer is our own, and goes away at fork and at exec. SIGURG is
 ignored by default, so a signal that is still pending then does no harm.
+
+The timer fires once, and the handler sets it again. So a native call is interrupted once at most: a repeating signal
+would keep a wait that restarts its timeout, or a large fork on an older kernel, from ever ending.
 """
 
 from __future__ import annotations
 
+import _thread
 import signal
 import sys
 import threading
 from typing import TYPE_CHECKING, Any, Callable
+
+from tracediff_collectors import faults
 
 if TYPE_CHECKING:
     from types import FrameType
@@ -19,7 +25,7 @@ _SIGEV_THREAD_ID = 4
 
 
 class SignalTimer:
-    """Calls `handler` on the main thread once a period. Raises OSError where that cannot be had."""
+    """Calls `handler` on the main thread. Raises OSError where that cannot be had."""
 
     def __init__(self, handler: Callable[[int, FrameType | None], None]) -> None:
         if not sys.platform.startswith("linux"):
@@ -27,7 +33,7 @@ class SignalTimer:
         if threading.current_thread() is not threading.main_thread():
             raise OSError("recording began off the main thread")
         current = signal.getsignal(signal.SIGURG)
-        if callable(current) and not getattr(current, "__module__", "").startswith(__package__):
+        if callable(current) and not faults.is_ours(current):
             raise OSError("the job handles SIGURG itself")
         wakeup = signal.set_wakeup_fd(-1)
         if wakeup != -1:
@@ -50,47 +56,48 @@ class SignalTimer:
         # PyDLL keeps the GIL, so that setting the timer never hands it to another thread.
         library = ctypes.PyDLL(None)
         self._library: Any = library if hasattr(library, "timer_create") else ctypes.PyDLL("librt.so.1")
-        self._interval = ctypes.c_long * 4
+        self._setting = (ctypes.c_long * 4)()
         self._id = ctypes.c_void_p()
         event = Event(None, signal.SIGURG, _SIGEV_THREAD_ID, threading.get_native_id())
         if self._library.timer_create(_CLOCK_MONOTONIC, ctypes.byref(event), ctypes.byref(self._id)):
             raise OSError("the system refused a timer")
-        self._handler = handler
+        self._handler, self._thread = handler, threading.get_ident()
         signal.signal(signal.SIGURG, handler)
         signal.siginterrupt(signal.SIGURG, False)
 
-    def set_period(self, period_ns: int) -> None:
-        """Fire every `period_ns` from now on."""
-        self._library.timer_settime(self._id, 0, self._interval(*divmod(period_ns, 10**9) * 2), None)
+    def fire_in(self, delay_ns: int) -> None:
+        """Fire once."""
+        self._setting[2], self._setting[3] = divmod(delay_ns, 1_000_000_000)
+        self._library.timer_settime(self._id, 0, self._setting, None)
 
     def stop(self) -> None:
         """Delete the timer."""
         self._library.timer_delete(self._id)
-        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGURG) == self._handler:
+        if threading.get_ident() == self._thread and signal.getsignal(signal.SIGURG) == self._handler:
             signal.signal(signal.SIGURG, signal.SIG_DFL)
 
 
 class ThreadTimer:
-    """The fallback. A thread runs only when the GIL is released, so it sees too little of pure Python."""
+    """Calls `handler` once a period. A thread runs only when the GIL is released, so it sees too little of pure Python.
 
-    def __init__(self, handler: Callable[[int, FrameType | None], None]) -> None:
-        self._handler = handler
-        self._period_seconds = 0.0
-        self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="tracediff-sampler", daemon=True)
+    `threading` does not know this thread, so a job that joins all of its threads does not wait for it.
+    """
 
-    def set_period(self, period_ns: int) -> None:
-        """Fire every `period_ns` from now on."""
-        self._period_seconds = period_ns / 1e9
-        if self._thread.ident is None:
-            self._thread.start()
+    def __init__(self, handler: Callable[[int, FrameType | None], None], period_ns: Callable[[], int]) -> None:
+        self._going, self._alive = _thread.allocate_lock(), _thread.allocate_lock()
+        self._going.acquire()
+        self._alive.acquire()
+        self._thread = _thread.start_new_thread(self._run, (handler, period_ns))
 
     def stop(self) -> None:
         """End the thread."""
-        self._stopped.set()
-        if self._thread is not threading.current_thread():
-            self._thread.join(1)
+        self._going.release()
+        if self._thread != threading.get_ident():
+            self._alive.acquire(timeout=1)
 
-    def _run(self) -> None:
-        while not self._stopped.wait(self._period_seconds):
-            self._handler(0, None)
+    def _run(self, handler: Callable[[int, FrameType | None], None], period_ns: Callable[[], int]) -> None:
+        try:
+            while not self._going.acquire(timeout=period_ns() / 1e9):
+                handler(0, None)
+        finally:
+            self._alive.release()

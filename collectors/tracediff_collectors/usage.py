@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import threading
 import time
-from typing import Any
 
 _MOST_THREADS = 64
 
@@ -18,27 +18,17 @@ class Usage:
         self.totals: dict[str, int] = {}
         self.thread_places: dict[str, str] = {}
         self._first: dict[str, int] | None = None
-        self._gc = {"gc.ns": 0, "gc.collections.0": 0, "gc.collections.1": 0, "gc.collections.2": 0}
-        self._gc_start_ns = 0
 
-    def on_gc(self, phase: str, info: dict[str, Any]) -> None:
-        """Time one collection."""
-        if phase == "start":
-            self._gc_start_ns = time.perf_counter_ns()
-        elif self._gc_start_ns:
-            self._gc["gc.ns"] += time.perf_counter_ns() - self._gc_start_ns
-            self._gc[f"gc.collections.{info['generation']}"] += 1
-
-    def snapshot(self, steps: int, own_ns: int) -> None:
-        """Bring the totals up to now."""
+    def snapshot(self, steps: int, clocks: dict[str, int]) -> None:
+        """Bring the totals up to now. `clocks` are others that run along."""
         now = {
             "span_ns": time.perf_counter_ns(),
             "span_steps": steps,
             "cpu_ns": time.process_time_ns(),
             "loop_cpu_ns": time.thread_time_ns(),
             "waiting_for_core_ns": _scheduler_times(threading.get_native_id())[1],
-            "sampler_ns": own_ns,
-            **self._gc,
+            **clocks,
+            **{f"gc.collections.{age}": stats["collections"] for age, stats in enumerate(gc.get_stats())},
             **self._other_threads(),
         }
         if self._first is None:

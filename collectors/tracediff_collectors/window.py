@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import sys
 import time
@@ -12,6 +11,7 @@ WARM_STEPS = 4
 STEPS = 3
 _SLOW_NS = 500_000_000
 """Steps as long as this get a shorter warm-up and a shorter window, since such runs have few of them."""
+_PATIENCE_NS = 5_000_000_000
 
 
 class Window:
@@ -27,18 +27,25 @@ class Window:
         self._span: Any = None
         self._steps_seen = 0
         self._last_step_ns = 0
+        self._longest_step_ns = 0
 
     @property
     def is_open(self) -> bool:
         """Whether the profiler is running."""
         return self._profiler is not None
 
+    def overdue(self, now: int) -> bool:
+        """Whether the steps have stopped coming while the profiler, which keeps all that it sees, is still running."""
+        return self.is_open and now - self._last_step_ns > _PATIENCE_NS + 4 * self._longest_step_ns
+
     def on_step(self) -> None:
         """A step has just ended."""
         if self.saved or self.declined or "torch" not in sys.modules:
             return
         now = time.perf_counter_ns()
-        slow = self._steps_seen > 0 and now - self._last_step_ns > _SLOW_NS
+        step_ns = now - self._last_step_ns if self._steps_seen else 0
+        self._longest_step_ns = max(self._longest_step_ns, step_ns)
+        slow = step_ns > _SLOW_NS
         self._steps_seen += 1
         self._last_step_ns = now
         if not self.is_open:
@@ -65,6 +72,8 @@ class Window:
             self.saved = True
 
     def _open(self) -> None:
+        import inspect  # torch has imported it by now. At start-up it would slow every process of the job.
+
         torch = sys.modules["torch"]
         if torch.autograd._profiler_enabled():
             self.declined = True

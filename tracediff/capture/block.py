@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from tracediff.capture.recording import Recording, spare
+from tracediff.capture.recording import Recording
 from tracediff.model.errors import TracediffError
 from tracediff_collectors import recorder
 from tracediff_collectors.options import Options
@@ -34,7 +34,7 @@ def record_block(path: Path, *, operators: bool = True) -> Iterator[None]:
     finally:
         recording.end(None, interrupted=failed)
         try:
-            recording.save(spare(path) if failed else path)
+            recording.save(path)
         except TracediffError as error:
             warnings.warn(str(error), RuntimeWarning, stacklevel=3)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from tracediff.capture import pyspy
-from tracediff.capture.recording import Recording, spare
+from tracediff.capture.recording import NoRoomError, Recording
 from tracediff.capture.signals import Relay
 from tracediff.model.errors import TracediffError
 from tracediff.model.run import Run
@@ -65,46 +65,61 @@ def capture(
         pyspy.executable()
     relay, environment = Relay(), {**os.environ, **(variables or {})}
     with relay.installed():
-        recording = Recording(output, command, options, keep_private)
-        with pyspy.accepting_invitations(recording.folder) if options.sampler == "py-spy" else contextlib.nullcontext():
-            try:
-                job = subprocess.Popen(
-                    command,
-                    env={**environment, **recording.variables(environment)},
-                    cwd=folder,
-                    close_fds=False,
-                    stdin=subprocess.DEVNULL if log else None,
-                    stdout=log,
-                    stderr=log,
-                )
-            except OSError as error:
+        try:
+            recording = Recording(output, command, options, keep_private)
+        except NoRoomError as error:
+            ended = _run(command, environment, folder, log, relay)
+            problem = f"{error} The command ran unrecorded."
+            return (
+                ended if isinstance(ended, Outcome) else Outcome(ended, problem=problem, stop_signal=relay.stop_signal)
+            )
+        spying = options.sampler == "py-spy"
+        with pyspy.accepting_invitations(recording.folder) if spying else contextlib.nullcontext():
+            status = _run(command, {**environment, **recording.variables(environment)}, folder, log, relay)
+            if isinstance(status, Outcome):
                 recording.discard()
-                return _not_started(command[0], error)
-            relay.start(job)
-            status = job.wait()
+                return status
             recording.end(status, interrupted=relay.stop_signal is not None)
             _wait_for_other_ranks(recording.folder)
-        path = spare(output) if status or relay.stop_signal else output
         try:
-            runs = recording.save(path)
+            path, runs = recording.save(output)
         except NoPythonError:
             problem = (
                 f"Nothing was recorded: `{command[0]}` started no Python that the collectors could enter. That takes "
-                "Python 3.8 or later, without -I, -E or -S, and with the environment that tracediff passes on."
+                "Python 3.8 or later, without -I, -E or -S, and with tracediff's PYTHONPATH: a script that sets it "
+                "must add to it, as in PYTHONPATH=$PYTHONPATH:src. With a container, run tracediff inside."
             )
             return Outcome(status, problem=problem, stop_signal=relay.stop_signal)
         except TracediffError as error:
             return Outcome(status, problem=str(error), stop_signal=relay.stop_signal)
-    moved = f"The command did not finish, so the earlier {output} was left as it is." if path != output else None
+    moved = f"The earlier {output} was left as it is, since this capture is incomplete." if path != output else None
     return Outcome(status, path, runs, moved, relay.stop_signal)
 
 
+def _run(
+    command: Sequence[str], environment: Mapping[str, str], folder: Path | None, log: IO[bytes] | None, relay: Relay
+) -> int | Outcome:
+    """The command's status, or why it did not start."""
+    try:
+        stdin = subprocess.DEVNULL if log else None
+        job = subprocess.Popen(
+            command, env=environment, cwd=folder, close_fds=False, stdin=stdin, stdout=log, stderr=log
+        )
+    except OSError as error:
+        return _not_started(command[0], error)
+    relay.start(job)
+    return job.wait()
+
+
 def _not_started(program: str, error: OSError) -> Outcome:
-    if isinstance(error, FileNotFoundError):
-        hint = " Give the command and its arguments unquoted, after `--`." if " " in program else ""
-        return Outcome(_NOT_FOUND, problem=f"The command `{program}` was not found.{hint}")
-    hint = f" For a script, run `python {program}`." if program.endswith(".py") else ""
-    return Outcome(_NOT_RUNNABLE, problem=f"Cannot run `{program}`: {error.strerror}.{hint}")
+    hint = f" For a script, run `python {program}`." if program.endswith(".py") and " " not in program else ""
+    if not isinstance(error, FileNotFoundError):
+        return Outcome(_NOT_RUNNABLE, problem=f"Cannot run `{program}`: {error.strerror}.{hint}")
+    if "=" in program.partition(" ")[0]:
+        hint = " Set variables before `tracediff`, or put `env` in front of them."
+    elif " " in program:
+        hint = " Give the command and its arguments unquoted, after `--`."
+    return Outcome(_NOT_FOUND, problem=f"The command `{program}` was not found.{hint}")
 
 
 def _wait_for_other_ranks(spool: Path) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tracediff.model.errors import TracediffError
 
+RATE = 100
 _POLL_SECONDS = 0.02
 _EXIT_SECONDS = 20
 
@@ -24,35 +25,70 @@ def executable() -> str:
     return found
 
 
-def record(pid: int, output: Path, *options: str) -> "subprocess.Popen[str]":
-    """Start py-spy. It pauses the job and counts waiting, since its other modes lose samples, and not at random."""
-    flags = ["--format", "chrometrace", "--idle", "--function", "--full-filenames", "--rate", "100"]
-    return subprocess.Popen(
-        [executable(), "record", "--pid", str(pid), "--output", str(output), *flags, *options],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        start_new_session=True,  # It must outlive a Ctrl-C, to write its file.
-    )
+class Spy:
+    """py-spy at work on one process. It pauses the job and counts waiting: its other modes lose samples unevenly."""
+
+    def __init__(self, pid: int, output: Path, most_seconds: int | None = None) -> None:
+        flags = ["--format", "chrometrace", "--idle", "--function", "--full-filenames", "--rate", str(RATE)]
+        flags += ["--duration", str(most_seconds)] if most_seconds else []
+        # A file and not a pipe, so that it can still finish if we are killed.
+        self._log = output.with_suffix(".log")
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [executable(), "record", "--pid", str(pid), "--output", str(output), *flags],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # It must outlive a Ctrl-C, to write its file.
+            )
+        self._dismissed = False
+
+    @property
+    def running(self) -> bool:
+        """Whether it has yet to exit."""
+        return self._process.poll() is None
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it got into the process."""
+        return "Sampling process" in self.said()
+
+    def said(self) -> str:
+        """Its output so far, on one line."""
+        return " ".join(self._log.read_text(errors="replace").partition("Stack backtrace")[0].split())
+
+    def dismiss(self) -> None:
+        """Ask it to let go and write its file."""
+        if not self._dismissed:
+            self._dismissed = True
+            self._process.send_signal(signal.SIGINT)
+
+    def finish(self) -> None:
+        """Dismiss it, and see it gone."""
+        self.dismiss()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        self._process.kill()
+        self._process.wait()
 
 
 @contextlib.contextmanager
 def accepting_invitations(spool: Path) -> Iterator[None]:
-    """Attach py-spy to each process that finds that it runs a loop, and asks for it."""
-    executable()
+    """Attach py-spy to each process that finds that it runs a loop and asks for it, until it has had enough."""
     done = threading.Event()
-    attached: list[tuple[subprocess.Popen[str], threading.Thread]] = []
+    spies: dict[Path, Spy] = {}
 
     def watch() -> None:
-        seen: set[Path] = set()
-        while not done.wait(_POLL_SECONDS * (10 if seen else 1)):
-            for invitation in set(spool.glob("*.invite")) - seen:
-                seen.add(invitation)
-                spy = record(int(invitation.name.partition("-")[0]), invitation.with_suffix(".py-spy"))
-                attached.append((spy, threading.Thread(target=_answer, args=(spy, invitation))))
-                attached[-1][1].start()
+        pause_seconds = _POLL_SECONDS
+        while not done.wait(pause_seconds):
+            invitations = list(spool.glob("*.invite"))
+            for invitation in invitations:
+                with contextlib.suppress(OSError):  # With no answer, the process goes on by itself.
+                    _answer(invitation, spies)
+            for invitation, spy in spies.items():
+                if invitation.with_suffix(".dismiss").exists():
+                    spy.dismiss()
+            pause_seconds = _POLL_SECONDS * (10 if spies and not invitations else 1)
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -61,23 +97,18 @@ def accepting_invitations(spool: Path) -> Iterator[None]:
     finally:
         done.set()
         watcher.join()
-        for spy, listener in attached:
-            spy.send_signal(signal.SIGINT)
-            listener.join(_EXIT_SECONDS)
-            spy.kill()
-            spy.wait()
+        for spy in spies.values():
+            spy.finish()
 
 
-def _answer(spy: "subprocess.Popen[str]", invitation: Path) -> None:
-    """Tell the waiting process that sampling has begun, or why it will not."""
-    lines = []
-    assert spy.stdout is not None
-    with spy.stdout as output, contextlib.suppress(OSError):
-        for line in output:
-            if invitation.exists():
-                lines.append(line.strip())
-                if "Sampling process" in line:
-                    invitation.unlink()
-        if invitation.exists():
-            invitation.with_suffix(".refused").write_text(next(filter(None, lines), "it exited at once"))
-            invitation.unlink()
+def _answer(invitation: Path, spies: dict[Path, Spy]) -> None:
+    """Start py-spy, and once it is known, tell the waiting process that sampling has begun, or why it will not."""
+    if invitation not in spies:
+        spies[invitation] = Spy(int(invitation.name.partition("-")[0]), invitation.with_suffix(".py-spy"))
+    spy = spies[invitation]
+    running = spy.running
+    if spy.has_begun:
+        invitation.unlink()
+    elif not running:
+        invitation.with_suffix(".refused").write_text(spy.said() or "it exited at once")
+        invitation.unlink()

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import json
 import os
 import shutil
@@ -18,8 +19,13 @@ from tracediff.model.redact import redact
 from tracediff.model.run import Run
 from tracediff.readers import spool
 from tracediff_collectors.options import VARIABLE, Options
+from tracediff_collectors.spool import clock_zero_ns
 
 _BOOT = Path(tracediff_collectors.__file__).resolve().parent / "boot"
+
+
+class NoRoomError(TracediffError):
+    """No disk has room for the spool."""
 
 
 class Recording:
@@ -29,13 +35,9 @@ class Recording:
         check_writable(output)
         self._keep_private = keep_private
         shown = self._cleaned(Run("capture", 0, command=tuple(map(_encodable, command)))).command
-        beside = output.absolute().parent if output.is_file() or not output.exists() else None
-        try:
-            self.folder = Path(tempfile.mkdtemp(prefix=output.name[:200] + spool.MARK, dir=beside))
-        except OSError as error:
-            raise TracediffError(f"Cannot write beside {output}: {error.strerror}.") from error
+        self.folder = _make_folder(output)
         self.options = options._replace(spool=str(self.folder))
-        self._launch = spool.Launch(os.getpid(), shown, time.perf_counter_ns(), options.first_step)
+        self._launch = spool.Launch(os.getpid(), shown, time.perf_counter_ns(), clock_zero_ns(), options.first_step)
         self._update()
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
@@ -47,11 +49,12 @@ class Recording:
         """The command is over."""
         self._update(end_ns=time.perf_counter_ns(), exit_status=exit_status, interrupted=interrupted)
 
-    def save(self, output: Path) -> tuple[Run, ...]:
+    def save(self, output: Path) -> tuple[Path, tuple[Run, ...]]:
         """Write the capture and remove the spool. If that fails, the spool stays, and can be opened as it is."""
         try:
             runs = tuple(map(self._cleaned, spool.merge(self.folder, self._launch)))
-            write_capture(output, runs)
+            path = destination(output, runs)
+            write_capture(path, runs)
         except spool.NoPythonError:
             self.discard()
             raise
@@ -59,7 +62,7 @@ class Recording:
             cause = error if isinstance(error, TracediffError) else f"Could not write {output} ({error!r})."
             raise TracediffError(f"{cause} What was recorded is kept in {self.folder}.") from error
         self.discard()
-        return runs
+        return path, runs
 
     def discard(self) -> None:
         """Remove the spool. It is renamed first, since a process that outlived the command may still write to it."""
@@ -77,8 +80,38 @@ class Recording:
             self._launch.write(self.folder)
 
 
-def spare(output: Path) -> Path:
-    """Where a failed capture goes: never over a file that holds something."""
+def _make_folder(output: Path) -> Path:
+    """Beside the output, or if that is a pipe or its disk is full, among the temporary files."""
+    if output.is_file() or not output.exists():
+        try:
+            return _started(output, output.absolute().parent)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise TracediffError(f"Cannot write beside {output}: {error.strerror}.") from error
+    try:
+        return _started(output, None)
+    except OSError as error:
+        raise NoRoomError(
+            f"There is no room to record {output}, neither beside it nor in a temporary folder."
+        ) from error
+
+
+def _started(output: Path, parent: Path | None) -> Path:
+    name = os.fsdecode(os.fsencode(output.name)[:200])
+    folder = Path(tempfile.mkdtemp(prefix=name + spool.MARK, dir=parent))
+    try:
+        # A full disk may still give a folder. The launcher's notes will replace this file.
+        (folder / "launch.next").write_bytes(b"\n")
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return folder
+
+
+def destination(output: Path, runs: Sequence[Run]) -> Path:
+    """Where a capture goes. An incomplete one never replaces a file that holds something."""
+    if all(run.complete for run in runs):
+        return output
     stem, dot, endings = output.name.partition(".")
     path, number = output, 0
     while path.is_file() and path.stat().st_size:

@@ -38,6 +38,8 @@ class Relay:
         """The last signal that asked the job to stop."""
         self._witness: subprocess.Popen[bytes] | None = None
         self._received: list[int] = []
+        self._missed: list[int] = []
+        self._asking = threading.Lock()
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -62,18 +64,30 @@ class Relay:
     def start(self, job: "subprocess.Popen[bytes]") -> None:
         """The job now exists. It missed whatever came before."""
         self.job = job
-        while self._received:
-            job.send_signal(self._received.pop())
+        while self._missed:
+            job.send_signal(self._missed.pop(0))
 
     def _on_signal(self, number: int, _frame: FrameType | None) -> None:
         if signal.Signals(number).name in _ASKS_TO_STOP:
             self.stop_signal = number
+        self._received.append(number)
+        # A second signal interrupts this handler, and must not take the answer that the first is waiting for.
+        while self._received and self._asking.acquire(blocking=False):
+            try:
+                self._pass_on(self._received.pop(0))
+            finally:
+                self._asking.release()
+
+    def _pass_on(self, number: int) -> None:
+        job = self.job
         sent_to_group = self._witnessed(number)
-        if self.job is None:
-            self._received.append(number)
-        elif not sent_to_group and self.job.returncode is None:
+        if job is None:
+            self._missed.append(number)
+        elif job.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self.job.pid, number)
+                # A command such as `timeout` moves to a group of its own.
+                if not sent_to_group or (os.name == "posix" and os.getpgid(job.pid) != os.getpgrp()):
+                    os.kill(job.pid, number)
 
     def _witnessed(self, number: int) -> bool:
         witness = self._witness

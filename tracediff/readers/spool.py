@@ -3,6 +3,7 @@
 import dataclasses
 import glob
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from tracediff.readers import spool_samplers, spool_workers
 from tracediff.readers.spool_process import Process, read_processes
 from tracediff.readers.spool_steps import Loop, find_loop
 from tracediff.readers.window import with_device
+from tracediff_collectors.spool import same_clock
 
 MARK = ".partial-"
 """In the name of the folder, after the name of the capture that it is for."""
@@ -35,6 +37,7 @@ class Launch:
     pid: int
     command: tuple[str, ...]
     start_ns: int
+    clock_zero_ns: int
     first_step: int = 0
     end_ns: int | None = None
     exit_status: int | None = None
@@ -47,9 +50,22 @@ class Launch:
 
 
 def left_behind(path: Path) -> Path | None:
-    """The spool of a capture that was killed before it wrote `path`, or `path` itself if it is one."""
+    """The spool of a capture that has not written `path`, or `path` itself if it is one."""
+    return _newest([path] if os.path.exists(path) else _beside(path))
+
+
+def overtaken_by(path: Path) -> Path | None:
+    """The spool of a later capture that was meant to replace the file `path`, and has not."""
+    spool = _newest(_beside(path)) if os.path.isfile(path) else None
+    return spool if spool and spool.stat().st_mtime > path.stat().st_mtime else None
+
+
+def _beside(path: Path) -> list[Path]:
+    return list(map(Path, glob.glob(f"{glob.escape(str(path))}{MARK}*")))
+
+
+def _newest(folders: Sequence[Path]) -> Path | None:
     try:
-        folders = [path] if path.exists() else list(path.parent.glob(f"{glob.escape(path.name)}{MARK}*"))
         spools = [folder for folder in folders if MARK in folder.name and (folder / _LAUNCH).is_file()]
         return max(spools, key=lambda folder: folder.stat().st_mtime, default=None)
     except OSError:
@@ -73,16 +89,18 @@ def merge(folder: Path, launch: Launch) -> tuple[Run, ...]:
     candidates = [(process, loop) for process, loop in candidates if process.role == "main"]
     if not candidates:
         raise NoPythonError(f"{folder} is an unfinished capture in which no Python process was recorded.")
-    by_rank: dict[int | None, list[tuple[Process, Loop | None]]] = {}
-    for candidate in sorted(candidates, key=_claim, reverse=True):
-        by_rank.setdefault(candidate[0].state.get("rank"), []).append(candidate)
-    # The launcher of a distributed job has no rank; nor has the only process of an ordinary one.
-    leading = next(iter(by_rank))
-    ranks = [None] if leading is None else sorted(rank for rank in by_rank if rank is not None)
-    return tuple(
-        _run(*by_rank[rank][0], processes, launch, other_loops=sum(bool(loop) for _, loop in by_rank[rank][1:]))
-        for rank in ranks
-    )
+    candidates.sort(key=_claim, reverse=True)
+    leader, leading_loop = candidates[0]
+    by_rank: dict[int | None, tuple[Process, Loop | None]] = {leader.state.get("rank"): candidates[0]}
+    for process, loop in candidates if None not in by_rank else ():
+        # A launcher has no rank, or on Kubernetes its node's. A rank that died before its first step has no times.
+        if process.state.get("world_size") == leader.state["world_size"] and bool(loop) == bool(leading_loop):
+            by_rank.setdefault(process.state["rank"], (process, loop))
+    if len(by_rank) > 1:
+        by_rank.pop(None, None)
+    other_loops = sum(bool(loop) for _, loop in candidates) - len(by_rank) if leading_loop else 0
+    ranks = sorted(by_rank, key=lambda rank: rank or 0)
+    return tuple(_run(*by_rank[rank], processes, launch, other_loops) for rank in ranks)
 
 
 def _claim(candidate: tuple[Process, Loop | None]) -> tuple[int, bool, int]:
@@ -93,10 +111,13 @@ def _claim(candidate: tuple[Process, Loop | None]) -> tuple[int, bool, int]:
 
 def _run(process: Process, loop: Loop | None, processes: Sequence[Process], launch: Launch, other_loops: int) -> Run:
     state, table = process.state, StackTable()
-    origin_ns = int(loop.steps.start_ns[0]) if loop and launch.first_step else min(launch.start_ns, process.begin_ns)
+    local = same_clock(launch.clock_zero_ns, process.clock_zero_ns)
+    origin_ns = min(launch.start_ns, process.begin_ns) if local else process.begin_ns
+    if loop and launch.first_step:
+        origin_ns = int(loop.steps.start_ns[0])
     finished = "end_ns" in state
     end_ns = process.last_seen_ns
-    if launch.end_ns and finished and not state["stopped_early"]:
+    if local and launch.end_ns and finished and not state["stopped_early"]:
         end_ns = max(end_ns, launch.end_ns)
     steps = Steps()
     if loop:
@@ -104,7 +125,7 @@ def _run(process: Process, loop: Loop | None, processes: Sequence[Process], laun
             loop.steps, start_ns=loop.steps.start_ns - origin_ns, end_ns=loop.steps.end_ns - origin_ns
         )
     sampled = spool_samplers.samples_of(process, table, origin_ns)
-    workers = spool_workers.workers_of(process, processes)
+    workers = [worker.within(origin_ns, end_ns) for worker in spool_workers.workers_of(process, processes)]
     samples = spool_workers.mark_startup(sampled.samples, process, workers, table, origin_ns)
     summary = spool_workers.summarise(process, workers, table)
     padding = Padding(**state["padding"]) if state.get("padding", {}).get("batches") else None
@@ -165,7 +186,7 @@ def _what_cut_it_short(process: Process, launch: Launch) -> str | None:
     if process.state.get("stopped_early"):
         return None
     if launch.end_ns is None:
-        return "tracediff itself was stopped"
+        return "tracediff itself was stopped, or the job is still running"
     if launch.exit_status:
         status = launch.exit_status
         return (
@@ -184,16 +205,23 @@ def _notices(
     state = process.state
     if ending:
         yield Notice("incomplete", f"The capture is incomplete: {ending}. It holds what was recorded until then.")
-    if loop is None:
+    if loop is None and launch.first_step:
+        yield Notice("no_steps", f"The job did not reach step {launch.first_step:,}, so no steps were recorded.")
+    elif loop is None:
         yield Notice(
             "no_steps",
             "No steps were found, so times are for the whole run, start-up included. To mark steps, call "
             "`tracediff_collectors.step()` at the start of each.",
         )
-    if launch.first_step or state.get("stopped_early"):
+    if state.get("stopped_early") and (seconds := state.get("sampler_limit_seconds")):
+        message = (
+            f"{state['sampler']} keeps every sample, so recording ended after {seconds} s. --duration changes that."
+        )
+        yield Notice("part_of_run", message)
+    elif (loop and launch.first_step) or state.get("stopped_early"):
         yield Notice("part_of_run", "Only part of the run was recorded, as asked.")
     if other_loops:
-        message = f"{other_loops + 1} processes ran a loop, and only the longest loop is counted."
+        message = f"Only the longest loop is counted. Other processes that ran one: {other_loops}."
         yield Notice("several_loops", message)
     if state.get("thread_changes", 0) > 2:
         message = "Several threads took turns calling the model. Steps and samples follow whichever called it last."

@@ -21,6 +21,7 @@ class Process:
     pid: int
     role: str
     begin_ns: int
+    clock_zero_ns: int
     state: dict[str, Any]
     tables: dict[str, list[Any]] = field(default_factory=dict)
 
@@ -36,8 +37,17 @@ class Process:
     @property
     def segments(self) -> list[list[int]]:
         """Finished segments, and the one that was running at the last flush."""
-        rows, running = self.tables.get("segments", []), self.state.get("open_segment")
-        return [*rows, running] if running and (not rows or running[0] > rows[-1][0]) else rows
+        rows: list[list[int]] = []
+        for row in (*self.tables.get("segments", []), self.state.get("open_segment")):
+            # The state may be older than the log, and a flush that an exception interrupted is written again.
+            if row and (not rows or row[0] > rows[-1][0]):
+                rows.append(row)
+        return [] if self.state.get("skipping") else rows
+
+    def within(self, start_ns: int, end_ns: int) -> "Process":
+        """The process with only the samples of this time."""
+        samples = [sample for sample in self.tables.get("samples", []) if start_ns < sample[0] <= end_ns]
+        return dataclasses.replace(self, tables={**self.tables, "samples": samples})
 
     def samples(self, table: StackTable, origin_ns: int) -> Samples:
         """Its samples, with their stacks entered in `table` and their times counted from `origin_ns`."""
@@ -52,7 +62,7 @@ class Process:
             stacks[number] = table.stack([*outward, table.frame(marker(mark))] if mark else outward)
         rows = [
             (max(0, time_ns - origin_ns), stacks[stack], weight_ns, blocked)
-            for time_ns, stack, weight_ns, blocked in self.tables.get("samples", [])
+            for time_ns, stack, weight_ns, blocked in dict.fromkeys(map(tuple, self.tables.get("samples", [])))
             if stack in stacks
         ]
         return Samples(*column(rows).reshape(-1, 4).T)
@@ -68,9 +78,10 @@ def read_processes(folder: Path) -> list[Process]:
     processes = []
     for log in folder.glob("*.jsonl"):
         records = _records(log)
-        if header := next(records, None):
+        if "pid" in (header := next(records, {})):
             state = next(_records(log.with_suffix(".state")), {})
-            process = Process(log, header["pid"], state.get("role", header["role"]), header["begin_ns"], state)
+            role = state.get("role", header["role"])
+            process = Process(log, header["pid"], role, header["begin_ns"], header["clock_zero_ns"], state)
             for record in records:
                 for name, rows in record.items():
                     process.tables.setdefault(name, []).extend(rows)

@@ -4,11 +4,16 @@ import dataclasses
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+import numpy as np
+
 from tracediff import readers
 from tracediff.model.builder import StackTable
 from tracediff.model.errors import TracediffError
 from tracediff.model.frames import Frame
-from tracediff.model.run import Notice, Samples, column
+from tracediff.model.run import Notice, Run, Samples, column
+from tracediff.readers import pyspy
+from tracediff.readers.events import read_spans
+from tracediff.readers.source import opened
 from tracediff.readers.spool_process import Process
 from tracediff_collectors.sampler import PERIOD_NS
 
@@ -24,9 +29,14 @@ _CAVEATS = {
         "the gap with them. The default sampler does not.",
     ),
 }
+_HIDDEN_WAIT = Notice(
+    "hidden_wait",
+    "This sampler cannot see DistributedDataParallel's wait for other ranks, which it counts as the backward pass. "
+    "The default sampler can.",
+)
 _OFF_MAIN_THREAD = Notice(
     "off_main_thread",
-    "The loop ran off the main thread, which the timer can sample only when it releases the GIL, so pure Python "
+    "The loop ran off the main thread, where it can be sampled only when it releases the GIL, so pure Python "
     "code is under-counted. The gap is unaffected; for its layers, try --sampler py-spy.",
 )
 
@@ -48,9 +58,9 @@ def samples_of(process: Process, table: StackTable, origin_ns: int) -> Sampled:
         return Sampled(notices=(Notice("no_samples", "No stacks were sampled, so the time cannot be divided."),))
     if sampler not in _CAVEATS:
         notices = (_OFF_MAIN_THREAD,) if process.state.get("off_main_thread") else ()
-        return Sampled(process.samples(table, origin_ns), sampler, PERIOD_NS, notices)
+        return Sampled(process.samples(table, origin_ns), sampler.replace("auto", "timer"), PERIOD_NS, notices)
     try:
-        (recording,) = readers.read(process.file(sampler))
+        recording = _read_py_spy(process) if sampler == "py-spy" else readers.read(process.file(sampler))[0]
     except TracediffError:
         return Sampled(notices=(Notice("no_samples", f"{sampler} left no samples, so the time cannot be divided."),))
     frames = [_tidied(frame, process) for frame in recording.frames]
@@ -62,7 +72,25 @@ def samples_of(process: Process, table: StackTable, origin_ns: int) -> Sampled:
     )
     own = recording.samples
     time_ns = (own.time_ns + process.state["sampler_start_ns"] - origin_ns).clip(0)
-    return Sampled(Samples(time_ns, stacks[own.stack], own.weight_ns), sampler, recording.tick_ns, (_CAVEATS[sampler],))
+    caveats = (_CAVEATS[sampler], *([_HIDDEN_WAIT] if process.state.get("world_size", 1) > 1 else []))
+    return Sampled(Samples(time_ns, stacks[own.stack], own.weight_ns), sampler, recording.tick_ns, caveats)
+
+
+def _read_py_spy(process: Process) -> Run:
+    """py-spy records every thread, and the collectors know which of them ran the loop."""
+    with opened(process.file("py-spy")) as source:
+        spans = read_spans(source)
+        loop = spans.where(lambda kind: kind.thread[1] == str(process.state["loop_thread"]))
+        if loop.any():
+            columns = {name: getattr(spans, name)[loop] for name in ("kind", "start_ns", "end_ns", "correlation")}
+            spans = dataclasses.replace(spans, **columns)
+        run = pyspy.read(source, spans)
+    # Like samples in a row come as one long span, which may reach over many steps.
+    own = run.samples
+    pieces = np.maximum(1, own.weight_ns // run.tick_ns)
+    weight_ns = np.repeat(own.weight_ns // pieces, pieces)
+    samples = Samples(np.cumsum(weight_ns) - weight_ns // 2, np.repeat(own.stack, pieces), weight_ns)
+    return dataclasses.replace(run, samples=samples)
 
 
 def _tidied(frame: Frame, process: Process) -> Frame | None:

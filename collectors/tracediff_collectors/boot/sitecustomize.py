@@ -1,4 +1,7 @@
-"""Starts the collectors in any interpreter that has this folder on PYTHONPATH, then runs the sitecustomize it hid."""
+"""Starts the collectors in any interpreter that has this folder on PYTHONPATH, then runs the sitecustomize it hid.
+
+The job may start any Python, so this file keeps to syntax that all of them know.
+"""
 
 import os
 import sys
@@ -6,7 +9,7 @@ import sys
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-def _start_collectors() -> None:
+def _start_collectors():  # type: () -> None
     import importlib.util
 
     # Loaded by location: putting its parent on the path would show the job a whole foreign site-packages.
@@ -16,23 +19,24 @@ def _start_collectors() -> None:
     if spec and spec.loader:
         sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(package)
-        importlib.import_module("tracediff_collectors.recorder").start_from_environment()
+        importlib.import_module("tracediff_collectors.startup").start()
 
 
-def _run_hidden_sitecustomize() -> None:
+def _run_hidden_sitecustomize():  # type: () -> None
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
     this = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")
     except ImportError as error:
-        if error.name != "sitecustomize":
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
             raise
     finally:
         sys.modules.setdefault("sitecustomize", this)
 
 
 try:
-    if sys.version_info[:2] >= (3, 8):  # noqa: UP036  The job may start an older Python too.
+    # In a capture within a capture, by another installation, the inner one has come first.
+    if sys.version_info[:2] >= (3, 8) and "tracediff_collectors.startup" not in sys.modules:
         _start_collectors()
 except Exception as error:
     sys.stderr.write("tracediff: the collectors did not start, and the job runs on: " + repr(error) + "\n")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, Callable
 
+from tracediff_collectors import faults
 from tracediff_collectors.probes.inputs import count_rows
 
 if TYPE_CHECKING:
@@ -35,11 +36,18 @@ def forward_probe(recorder: Recorder) -> Callable[[Function], Function]:
     def make(original: Function) -> Function:
         def probe(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if recorder.busy:
-                return original(module, *args, **kwargs)
+                try:
+                    return original(module, *args, **kwargs)
+                except BaseException as error:
+                    faults.step_out(error)
+                    raise
             try:
                 recorder.busy = True
                 begin_forward(recorder, module, args, kwargs)
                 return original(module, *args, **kwargs)
+            except BaseException as error:
+                faults.step_out(error)
+                raise
             finally:
                 recorder.busy = recorder.stopped
                 recorder.segments.touch()
@@ -69,6 +77,9 @@ def backward_probe(recorder: Recorder, before: Function | None = None) -> Callab
                 except Exception as error:
                     recorder.fault("Step detection", error)
                 return original(*args, **kwargs)
+            except BaseException as error:
+                faults.step_out(error)
+                raise
             finally:
                 recorder.busy = nested or recorder.stopped
                 recorder.sampler.marker = ""

@@ -53,7 +53,7 @@ class Inspection:
         self._forwards += 1
         if self._forwards in _LOOK_AT:
             self.wants_roots = True
-            self._read_process()
+            self.read_process()
             self._read("torch's settings", settings.of_torch)
             self._read("the model's settings", settings.of_model, root, args, kwargs)
             self._read("the trainer's settings", settings.of_callers, self._roles)
@@ -76,7 +76,7 @@ class Inspection:
         """The process is ending."""
         self.count_held_masks()
         if not self._forwards:
-            self._read_process()
+            self.read_process()
 
     def state(self) -> dict[str, Any]:
         """Everything, for the spool."""
@@ -88,7 +88,8 @@ class Inspection:
             "world_size": self.world_size,
         }
 
-    def _read_process(self) -> None:
+    def read_process(self) -> None:
+        """Read what needs no model: versions, variables and the rank."""
         self._read("the environment", environment.read)
         self._attempt("Reading the rank", self._read_rank)
 

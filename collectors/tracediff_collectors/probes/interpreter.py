@@ -5,6 +5,8 @@ from __future__ import annotations
 import signal
 from typing import TYPE_CHECKING, Any, Callable
 
+from tracediff_collectors import faults
+
 if TYPE_CHECKING:
     from tracediff_collectors.patching import Function
     from tracediff_collectors.recorder import Recorder
@@ -18,7 +20,11 @@ def attach(recorder: Recorder) -> None:
             def probe(*args: Any, **kwargs: Any) -> Any:
                 if applies(*args):
                     recorder.stop_using_signals(reason)
-                return original(*args, **kwargs)
+                try:
+                    return original(*args, **kwargs)
+                except BaseException as error:
+                    faults.step_out(error)
+                    raise
 
             return probe
 
@@ -26,12 +32,19 @@ def attach(recorder: Recorder) -> None:
 
     def handling(original: Function) -> Function:
         def probe(signalnum: Any, handler: Any) -> Any:
-            # Lightning saves every handler and puts each back, ours among them.
-            ours = signalnum == signal.SIGURG and handler == recorder.sampler.tick
-            if signalnum == signal.SIGURG and not ours:
+            faults.remember_handler(handler)
+            sampler = recorder.sampler
+            shared = signalnum == signal.SIGURG and sampler.uses_signals
+            # Lightning saves every handler and puts each back. Ours does nothing that ignoring the signal would not.
+            kept = shared and (handler in (signal.SIG_DFL, signal.SIG_IGN) or faults.is_ours(handler))
+            if shared and not kept:
                 recorder.stop_using_signals("the job handles SIGURG itself")
-            previous = original(signalnum, handler)
-            if ours:
+            try:
+                previous = original(signalnum, sampler.tick if kept else handler)
+            except BaseException as error:
+                faults.step_out(error)
+                raise
+            if kept:
                 signal.siginterrupt(signal.SIGURG, False)
             return previous
 
@@ -39,9 +52,12 @@ def attach(recorder: Recorder) -> None:
 
     def finishing(original: Function) -> Function:
         def bootstrap(*args: Any, **kwargs: Any) -> Any:
+            status = 1
             try:
-                return original(*args, **kwargs)
+                status = original(*args, **kwargs)
+                return status
             finally:
+                recorder.facts["crashed"] = bool(status)
                 recorder.finish()  # A forked process leaves by os._exit, and runs no atexit.
 
         return bootstrap
@@ -55,7 +71,7 @@ def attach(recorder: Recorder) -> None:
         conflicts: dict[str, tuple[str, Callable[..., bool]]] = {
             "set_wakeup_fd": (
                 "the job has a signal wake-up descriptor, which the timer would flood",
-                lambda descriptor=-1: descriptor != -1,
+                lambda *args: args[:1] != (-1,),
             ),
             "pause": ("the job calls signal.pause(), which the timer would end", lambda: True),
         }

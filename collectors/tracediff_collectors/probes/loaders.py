@@ -7,6 +7,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, Callable
 
+from tracediff_collectors import faults
 from tracediff_collectors.probes.inputs import count_rows
 
 if TYPE_CHECKING:
@@ -64,6 +65,9 @@ def _fetch_probe(recorder: Recorder, new_epoch: bool) -> Callable[[Function], Fu
                 result = original(owner)
             except StopIteration:
                 segments.exhausted()
+                raise
+            except BaseException as error:
+                faults.step_out(error)
                 raise
             finally:
                 recorder.busy = recorder.stopped

@@ -1,0 +1,30 @@
+"""Starting the collectors in a process that has inherited the launcher's environment."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import sys
+
+from tracediff_collectors.options import VARIABLE, Options
+
+
+def start() -> None:
+    """Do as the launcher asked."""
+    if VARIABLE not in os.environ:
+        return
+    options = Options(**json.loads(os.environ[VARIABLE]))
+    try:
+        files = os.listdir(options.spool)
+    except OSError:
+        return  # This process has outlived the capture, or is on a machine that does not see its folder.
+    from tracediff_collectors.recorder import MOST_SPOOL_FILES, Recorder
+
+    recorder = Recorder(options)
+    atexit.register(recorder.finish_at_exit)
+    # These stay idle until they turn out to run a loop or to be a worker: multiprocessing's helpers and children,
+    # and whatever comes late in a job that keeps starting Python.
+    helper = sys.argv[:1] == ["-c"] and any(name.startswith(f"{os.getppid()}-") for name in files)
+    if not helper and len(files) < MOST_SPOOL_FILES:
+        recorder.begin()
