@@ -8,6 +8,7 @@ from tracediff.diff.caveats import caveats
 from tracediff.diff.drift import estimate_drift
 from tracediff.diff.findings.case import Case
 from tracediff.diff.ledger import PADDED_LAYERS, open_ledger, padded_share, padded_shares
+from tracediff.diff.set_duration import reconsider
 from tracediff.diff.sides import Side
 from tracediff.diff.stats import Judge, Measured
 from tracediff.diff.summary import differences, operator_changes, summarise
@@ -37,7 +38,7 @@ def compare(baseline: Side, candidate: Side) -> Comparison:
     judge = Judge(measured[0], measured[1], drift)
     graph = call_graph(alignment)
     operators = operator_changes(before, after)
-    return Comparison(
+    result = Comparison(
         unit=basis.unit,
         baseline=summarise(baseline, before),
         candidate=summarise(candidate, after),
@@ -53,6 +54,7 @@ def compare(baseline: Side, candidate: Side) -> Comparison:
         differences=changed,
         warnings=(*basis.notices, *caveats(judge, changed)),
     )
+    return reconsider(result, baseline, candidate)
 
 
 def overview(side: Side) -> Overview:

@@ -32,6 +32,10 @@ class Notice:
     message: str
 
 
+SET_DURATION = "set_duration"
+"""The id of the notice on a recording that has no steps and was ended by the clock."""
+
+
 class StepFlag(enum.IntFlag):
     """What is special about a row of `Steps`."""
 

@@ -1,11 +1,12 @@
 """The sentences that every output shares, so that they all say the same."""
 
 from dataclasses import dataclass
+from pathlib import PurePath
 
-from tracediff.model.results import Comparison, Difference, Finding, Overview, RunSummary, Unit
+from tracediff.model.results import Comparison, Difference, Finding, LayerChange, Overview, RunSummary, Unit
 from tracediff.model.run import Notice
 from tracediff.model.units import duration
-from tracediff.report.text import command_line, counted, percent
+from tracediff.report.text import command_line, counted, percent, printable, setting
 
 Result = Comparison | Overview
 
@@ -16,6 +17,13 @@ _PAID = {
     "growing": "growing along the run",
 }
 _VERSIONS_FIRST = ("version.python", "version.torch")
+# Outputs with little room show the first caveats, so those that can undo the verdict lead.
+_CAVEAT_RANKS = {
+    **dict.fromkeys(("incomplete", "truncated", "salvaged", "no_time_unit"), -2),
+    **dict.fromkeys(("no_steps", "no_interval", "different_hardware", "different_recorders"), -1),
+    "padding_estimate": 1,
+}
+_NOTABLE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -24,29 +32,52 @@ class Side:
 
     label: str
     run: RunSummary
-
-    @property
-    def origin(self) -> str:
-        """The command, or the file where the command is unknown."""
-        return command_line(self.run.command) or self.run.name
+    origin: str
+    """The command, or the file where the command is unknown."""
 
 
 def sides(result: Result) -> tuple[Side, ...]:
     """Baseline and candidate, or the one run."""
     if isinstance(result, Overview):
-        return (Side("Run", result.run),)
-    return Side("Baseline", result.baseline), Side("Candidate", result.candidate)
+        return (Side("Run", result.run, _origin(result.run)),)
+    runs = {"Baseline": result.baseline, "Candidate": result.candidate}
+    alike = result.baseline.command == result.candidate.command
+    return tuple(Side(label, run, _origin(run, name_too=alike)) for label, run in runs.items())
+
+
+def _origin(run: RunSummary, *, name_too: bool = False) -> str:
+    if not run.command:
+        return run.name
+    return command_line(run.command) + (f"  # {PurePath(run.name).name}" if name_too else "")
 
 
 def findings(result: Result) -> tuple[Finding, ...]:
-    """The findings; one run by itself has none."""
-    return result.findings if isinstance(result, Comparison) else ()
+    """Those that explain the verdict, then one-time costs. One run by itself has none."""
+    found = result.findings if isinstance(result, Comparison) else ()
+    return tuple(sorted(found, key=lambda finding: stands_apart(finding, result.unit)))
+
+
+def stands_apart(finding: Finding, unit: Unit) -> bool:
+    """Whether a finding's cost lies outside the time per unit, and so outside the layers and calls."""
+    return finding.paid == "once" and unit != "run"
+
+
+def untested(result: Result) -> str:
+    """Said once when no advice was tried. Empty when some was, and each finding then carries its own `status`."""
+    found = findings(result)
+    return "cost measured, advice untested" if found and all(one.status == "untested" for one in found) else ""
+
+
+def status(finding: Finding, result: Result) -> str:
+    """A finding's mark, unless `untested` says it for all."""
+    return "" if untested(result) else finding.status
 
 
 def caveats(result: Result) -> tuple[Notice, ...]:
-    """The warnings, each message once."""
+    """The warnings, each message once and the gravest first."""
     warnings = result.warnings if isinstance(result, Comparison) else result.run.warnings
-    return tuple({notice.message: notice for notice in warnings}.values())
+    distinct = {notice.message: notice for notice in warnings}.values()
+    return tuple(sorted(distinct, key=lambda notice: _CAVEAT_RANKS.get(notice.id, 0)))
 
 
 def per(unit: Unit) -> str:
@@ -54,20 +85,40 @@ def per(unit: Unit) -> str:
     return "in all" if unit == "run" else f"per {unit}"
 
 
+def plainly_moved(result: Comparison, layer: LayerChange) -> bool:
+    """Whether a layer's change is worth a reader's attention by itself.
+
+    Among a dozen layers, one often leaves its 95% interval by chance. So it must be well clear, or have a finding.
+    """
+    if layer.low is None or layer.high is None or abs(layer.delta) < _NOTABLE_SHARE * result.baseline.seconds_per_unit:
+        return False
+    clearance = layer.low if layer.delta > 0 else -layer.high
+    named = any(one.layer == layer.id and not stands_apart(one, result.unit) for one in result.findings)
+    return clearance > (0 if named else abs(layer.delta) / 3)
+
+
+def _grown_layer(result: Comparison) -> LayerChange | None:
+    return next((layer for layer in result.layers if layer.delta > 0 and plainly_moved(result, layer)), None)
+
+
 def headline(result: Result) -> str:
     """The verdict in a few words."""
     if isinstance(result, Overview):
         return f"This run takes {duration(result.run.seconds_per_unit)} {per(result.unit)}"
     if result.verdict == "no_difference":
-        return f"No measurable difference in time {per(result.unit)}"
+        if grown := _grown_layer(result):
+            growth = f"{printable(grown.id, 24)} grew by {duration(grown.delta)} {per(result.unit)}"
+            return f"The total is within the noise, but {growth}"
+        return f"No measurable difference in {'total time' if result.unit == 'run' else f'time {per(result.unit)}'}"
+    verdict = f"The candidate {'looks' if result.gap.low is None else 'is'} {result.verdict}"
     baseline = result.baseline.seconds_per_unit
     if baseline <= 0:
-        return f"The candidate is {result.verdict}"
+        return verdict
     share = result.gap.delta / baseline
     if result.verdict == "faster":
-        return f"The candidate is faster: {percent(-share)} less time {per(result.unit)}"
+        return f"{verdict}: {percent(-share)} less time {per(result.unit)}"
     amount = f"{1 + share:,.1f}\N{MULTIPLICATION SIGN} the time" if share >= 0.995 else f"{percent(share)} more time"
-    return f"The candidate is slower: {amount} {per(result.unit)}"
+    return f"{verdict}: {amount} {per(result.unit)}"
 
 
 def measurement(result: Result) -> str:
@@ -138,7 +189,9 @@ def experiment(finding: Finding) -> str:
 
 def no_findings(result: Comparison) -> str:
     """What stands in the place of an empty list of findings."""
-    if result.verdict == "slower":
+    if result.verdict == "faster":
+        return "Findings explain added time. To see why the baseline is slower, swap the two runs."
+    if result.verdict == "slower" or _grown_layer(result):
         return "No single cause stands out from the noise. The layers show where the time went."
     return "Nothing in the candidate costs measurably more than in the baseline."
 
@@ -170,6 +223,17 @@ def differences(result: Result) -> list[Difference]:
     """Values that changed come before those that one side alone has, such as all of a Trainer's settings."""
     found = result.differences if isinstance(result, Comparison) else ()
     return sorted(found, key=lambda one: (None in (one.baseline, one.candidate), not one.key.startswith("version.")))
+
+
+def changed_settings(result: Result) -> list[Difference]:
+    """The differences that have a value on both sides."""
+    return [one for one in differences(result) if None not in (one.baseline, one.candidate)]
+
+
+def values(difference: Difference) -> list[str]:
+    """A setting on each side. A version is only recorded for a package that the job imported."""
+    absent = "not loaded" if difference.key.startswith("version.") else "not set"
+    return [absent if value is None else setting(value) for value in (difference.baseline, difference.candidate)]
 
 
 def shared_settings(result: Result) -> dict[str, str | int | float | bool]:
