@@ -1,0 +1,88 @@
+"""A whole `tracediff compare` of two large torch.profiler traces, beside `json.load` and at ten times the size.
+
+usage: python benchmarks/read_traces.py BASELINE.json CANDIDATE.json [--rounds N] [--tenfold FOLDER]
+With --tenfold, each trace's events are written ten times over into FOLDER, where a later run finds them again.
+"""
+
+import argparse
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+COMPARE = "import sys; from tracediff.cli import main; sys.exit(main())"
+LOAD = "import json, sys\nfor name in sys.argv[1:]: json.load(open(name))"
+START = re.compile(rb'(?<="ts": )(\d+)')
+
+
+def measure(command: list[object]) -> tuple[float, float]:
+    """The seconds and peak megabytes of a fresh process, imports and all."""
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"This failed: {command}")
+    return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def compare(traces: list[Path], folder: str) -> list[object]:
+    return [sys.executable, "-c", COMPARE, "compare", *traces, "-o", Path(folder) / "report.html"]
+
+
+def race(commands: dict[str, list[object]], rounds: int) -> None:
+    """Run two commands in turn, and print the first one's time over the second's."""
+    results = [[measure(command) for command in commands.values()] for _ in range(rounds)]
+    for name, runs in zip(commands, zip(*results, strict=True), strict=True):
+        seconds, megabytes = zip(*runs, strict=True)
+        print(f"{name}: {statistics.median(seconds):.2f} s, {max(megabytes):.0f} MB")
+    ratios = [first[0] / second[0] for first, second in results]
+    print(f"ratio: {statistics.median(ratios):.2f} (median of {rounds}; {min(ratios):.2f} to {max(ratios):.2f})")
+
+
+def write_tenfold(trace: Path, target: Path) -> None:
+    """The same events ten times, each copy later than the one before."""
+    data = trace.read_bytes()
+    first, last = re.search(rb'"traceEvents":\s*\[', data).end(), data.rindex(b"}", 0, data.rindex(b"]")) + 1
+    parts = START.split(data[first:last])
+    starts_us = [int(part) for part in parts[1::2]]
+    period_us = max(starts_us) - min(starts_us) + 1
+    with target.open("wb") as file:
+        file.write(data[:first])
+        for copy in range(10):
+            parts[1::2] = [b"%d" % (start_us + copy * period_us) for start_us in starts_us]
+            file.write(b"," * bool(copy))
+            file.writelines(parts)
+        file.write(data[last:])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("traces", nargs=2, type=Path)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--tenfold", type=Path, metavar="FOLDER")
+    arguments = parser.parse_args()
+    traces = arguments.traces
+    print(f"{sum(trace.stat().st_size for trace in traces) / 1e6:.0f} MB of traces")
+    with tempfile.TemporaryDirectory() as folder:
+        if not arguments.tenfold:
+            race(
+                {"compare": compare(traces, folder), "json.load": [sys.executable, "-c", LOAD, *traces]},
+                arguments.rounds,
+            )
+            return
+        larger = [arguments.tenfold / f"tenfold_{side}_{trace.name}" for side, trace in zip("ab", traces, strict=True)]
+        for trace, target in zip(traces, larger, strict=True):
+            if not target.exists():
+                # In a process of its own, since a child's peak memory starts at that of its parent.
+                with ProcessPoolExecutor(1) as pool:
+                    pool.submit(write_tenfold, trace, target).result()
+        race({"tenfold": compare(larger, folder), "as recorded": compare(traces, folder)}, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()
