@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from tracediff.diff.ledger import Ledger
-from tracediff.diff.stats import Judge
+from tracediff.diff.drift import waiting_share
+from tracediff.diff.stats import Judge, Measured
 from tracediff.model.results import Difference
 from tracediff.model.run import Notice
 
@@ -26,8 +26,8 @@ def caveats(judge: Judge, differences: Sequence[Difference]) -> Iterator[Notice]
             f"The baseline was recorded with {tools[0]} and the candidate with {tools[1]}. They slow a job by "
             "different amounts and see different frames, so part of the gap may be theirs.",
         )
-    for name, ledger in sides.items():
-        yield from _about_the_machine(name, ledger)
+    yield from _about_the_machine("baseline", judge.baseline)
+    yield from _about_the_machine("candidate", judge.candidate)
     if any("padding" in ledger.layers for ledger in sides.values()):
         message = "Padding is an estimate: forward and backward time is taken to be in proportion to token positions."
         yield Notice("padding_estimate", message)
@@ -49,24 +49,34 @@ def _about_the_verdict(judge: Judge) -> Iterator[Notice]:
             "only says whether the gap reaches 5%. `tracediff run` repeats both commands.",
         )
         return
+    if judge.repeated and not judge.paired:
+        yield Notice(
+            "not_interleaved",
+            "These repeats are not whole rounds of one `tracediff run`. If one side was recorded after the other, a "
+            "change in the machine between them counts as part of the gap.",
+        )
     ratio = judge.drift.ratio
-    if not judge.repeated and max(ratio, 1 / ratio) > _NOTABLE_DRIFT:
+    if not judge.repeated and judge.drift.measured and max(ratio, 1 / ratio) > _NOTABLE_DRIFT:
         yield Notice(
             "drift",
-            f"Identical operators took {ratio:.2f} times as long in the candidate. That may be the machine or a side "
-            "effect of the program, and the intervals allow for both.",
+            f"Identical operators took {judge.drift.observed:.2f} times as long in the candidate. That may be the "
+            "machine or a side effect of the program, and the intervals allow for both.",
         )
     if not judge.repeated and judge.verdict() == "no_difference" and judge.gap().delta:
         message = "One run a side cannot tell a gap of this size from noise. `tracediff run` interleaves repeats."
         yield Notice("undecided", message)
 
 
-def _about_the_machine(name: str, ledger: Ledger) -> Iterator[Notice]:
-    run = ledger.profile.run
-    span_ns = run.counters.get("span_ns", 0)
-    if span_ns > 1e8 and (share := run.counters.get("waiting_for_core_ns", 0) / span_ns) > _BUSY_SHARE:
+def _about_the_machine(name: str, side: Measured) -> Iterator[Notice]:
+    settings = [ledger.profile.run.settings for ledger in side.runs]
+    if len({tuple(sorted(item for item in own.items() if item[0].startswith("hardware."))) for own in settings}) > 1:
+        yield Notice("different_hardware", f"The {name}'s repeats did not all have the same hardware.")
+    if shares := [share for share in map(waiting_share, side.runs) if share > _BUSY_SHARE]:
+        amount = f"{shares[0]:.0%} of its time"
+        if len(side.runs) > 1:
+            amount = f"up to {max(shares):.0%} of its time, in {len(shares)} of {len(side.runs)} runs,"
         yield Notice(
             "busy_machine",
-            f"The {name}'s loop spent {share:.0%} of its time waiting for a free core, behind other programs or the "
-            "job's own threads and workers.",
+            f"The {name}'s loop spent {amount} waiting for a free core, behind other programs or the job's own "
+            "threads and workers.",
         )

@@ -10,31 +10,45 @@ from tracediff.diff.ledger import Ledger
 from tracediff.layers.classify import within
 from tracediff.model.results import Difference
 
-PRIOR_DEVIATION = 0.10
+PRIOR_DEVIATION = 0.12
 """Of the log ratio of two identical runs, when nothing in them measures it."""
-RESIDUAL_DEVIATION = 0.03
-"""Drift that the control does not share with the rest of the step."""
+RESIDUAL_DEVIATION = 0.05
+"""Of the log ratio of other work, once the control's has been taken out."""
+UNEVENNESS = 0.2
+"""The part of a drift that other work may not share: a neighbour slows Python and matrix products unequally."""
+_MOST_DRIFT = 2.5
+"""Beyond this and the time spent waiting for a core, slower operators are the program's doing, as with denormals."""
 _OUTLIER_Z = 3.5
-_AFFECTS_OPERATORS = ("torch.", "env.", "hardware.", "model.", "input.", "python.", "version.torch", "version.cuda")
+_AFFECTS_OPERATORS = ("torch.", "env.", "hardware.", "model.", "input.", "python.")
+_LIBRARIES = ("version.torch", "version.cuda")
 
 
 @dataclass(frozen=True)
 class Drift:
-    """The candidate's machine time over the baseline's, and the variance of its logarithm."""
+    """The candidate's machine time over the baseline's."""
 
     ratio: float = 1.0
     variance: float = PRIOR_DEVIATION**2
+    """Of the logarithm of `ratio`, as a stand-in for the drift of the whole step."""
+    layer_variance: float = PRIOR_DEVIATION**2
+    """The same, for work outside the control."""
     measured: bool = False
+    observed: float = 1.0
+    """How the control's time changed, before `ratio` was limited to what a machine could explain."""
 
 
 def estimate_drift(
     baseline: Ledger, candidate: Ledger, alignment: Alignment, same_operators: bool, differences: Sequence[Difference]
 ) -> Drift:
     """The control group is library compute, given the same operators, shapes, types, threads and versions."""
-    if not same_operators or any(difference.key.startswith(_AFFECTS_OPERATORS) for difference in differences):
-        return Drift()
+    crowding = (1 - _kept_waiting(baseline)) / (1 - _kept_waiting(candidate))
+    assumed = Drift(crowding)
+    if not same_operators or any(
+        row.key.startswith(_AFFECTS_OPERATORS) or row.key in _LIBRARIES for row in differences
+    ):
+        return assumed
     if abs(background_share(candidate) - background_share(baseline)) > 0.15:
-        return Drift()  # The job's own threads slow identical work too.
+        return assumed  # The job's own threads slow identical work too.
     groups: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for path in alignment.paths:
         if within(path.layer, "compute", "padding") and path.nodes:
@@ -44,13 +58,31 @@ def estimate_drift(
                 groups[leaf][0] += path.baseline
                 groups[leaf][1] += path.candidate
     before, after = _agreeing(list(groups.values()), baseline.tick, candidate.tick)
-    if min(before / baseline.total, after / candidate.total) <= 0 or before < 0.1 * baseline.total:
-        return Drift()
-    variance = RESIDUAL_DEVIATION**2 + sum(
-        ledger.tick / seconds * max(0.0, 1 - seconds / ledger.total)
-        for ledger, seconds in ((baseline, before), (candidate, after))
-    )
-    return Drift(after / before, variance, measured=True) if variance < 4 * PRIOR_DEVIATION**2 else Drift()
+    if after <= 0 or before < 0.1 * baseline.total:
+        return assumed
+    sides = ((baseline, before), (candidate, after))
+    ratio = min(max(after / before, crowding / _MOST_DRIFT), crowding * _MOST_DRIFT)
+    unshared = RESIDUAL_DEVIATION**2 + (UNEVENNESS * math.log(ratio)) ** 2
+    outside = max(0.0, 1 - max(seconds / ledger.total for ledger, seconds in sides))
+    sampling = sum(ledger.tick / seconds * max(0.0, 1 - seconds / ledger.total) for ledger, seconds in sides)
+    if sampling > 4 * PRIOR_DEVIATION**2:
+        return assumed
+    counting = sum(ledger.tick / seconds for ledger, seconds in sides)
+    return Drift(ratio, sampling + outside**2 * unshared, counting + unshared, measured=True, observed=after / before)
+
+
+def waiting_share(ledger: Ledger) -> float:
+    """The share of the loop's time that it was ready to run and had no core; 0 when too little was measured."""
+    counters = ledger.profile.run.counters
+    span_ns = counters.get("span_ns", 0)
+    return counters.get("waiting_for_core_ns", 0) / span_ns if span_ns > 1e8 else 0.0
+
+
+def _kept_waiting(ledger: Ledger) -> float:
+    """The part of that share which the process's own threads cannot account for."""
+    counters = ledger.profile.run.counters
+    own = (counters.get("cpu_ns", 0) - counters.get("loop_cpu_ns", 0)) / (counters.get("span_ns") or math.inf)
+    return min(max(0.0, waiting_share(ledger) - max(0.0, own)), 0.9)
 
 
 def background_share(ledger: Ledger) -> float:

@@ -1,14 +1,14 @@
 """95% intervals for the gap and for each layer. docs/statistics.md gives the reasoning."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from scipy.special import stdtrit
-
+from tracediff.diff import repeats
 from tracediff.diff.drift import PRIOR_DEVIATION, Drift
 from tracediff.diff.ledger import Ledger
+from tracediff.diff.repeats import Spread, combined
 from tracediff.model.results import Gap, Precision, Verdict
 
 ROUND_COUNTER = "round"
@@ -16,7 +16,12 @@ ROUND_COUNTER = "round"
 _VERDICT_WITHOUT_INTERVAL = 0.05
 _PLAIN_Z = 3.0
 """Findings are picked from many functions, so they need more than the 1.96 of a single test."""
-_POWER_Z = 0.84
+_PLAIN_DRIFT_Z = 2.2
+"""Drift is one draw for the whole run, and not one for each function."""
+_NO_DRIFT_CONFIDENCE = 0.8
+"""That none of the control's change was the machine is the far end of the possibilities, so its tails count less."""
+_UNSHARED_NOISE = 0.25
+"""The part of the variance between blocks of steps that the control does not share, such as stalls in one layer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +40,17 @@ class Judge:
     candidate: Measured
     drift: Drift
 
-    @property
+    @functools.cached_property
     def repeated(self) -> bool:
-        """Whether whole runs can be compared with each other."""
-        return min(len(self.baseline.runs), len(self.candidate.runs)) > 1
+        """Whether whole runs can be compared with each other. Copies of one file are no repeats."""
+        sides = (self.baseline.runs, self.candidate.runs)
+        return min(map(len, sides)) > 1 and any(len({run.total for run in runs}) > 1 for runs in sides)
+
+    @functools.cached_property
+    def paired(self) -> bool:
+        """Whether each run has a partner from the same round."""
+        before, after = (sorted(map(_round, side.runs)) for side in (self.baseline, self.candidate))
+        return before == after and all(before) and len(set(before)) == len(before)
 
     @property
     def can_estimate(self) -> bool:
@@ -52,16 +64,18 @@ class Judge:
         delta = after - before
         if not self.can_estimate:
             return Gap(delta, None, None)
+        if self.repeated and layer is None:
+            factor = math.exp(self._between_totals.margin())
+            return Gap(delta, after / factor - before, after * factor - before)
         if self.repeated:
-            margin = _margin(self._between_runs(layer))
+            spread = repeats.of_difference(*self._levels(layer), self.paired)
+            # Runs that each happened to get the same few samples show no spread.
+            one_sample = self.baseline.mean.tick**2 + self.candidate.mean.tick**2
+            margin = Spread(max(spread.variance, one_sample), spread.freedom).margin()
             return Gap(delta, delta - margin, delta + margin)
         # Whether the control's change was the machine or the program is not known, so the interval spans both.
-        corrected = self._corrected(before, after)
-        parts = [self._within_run(ledger, layer) for ledger in (self.baseline.mean, self.candidate.mean)]
-        margin = _margin(
-            [*parts, (before * after * self.drift.variance + (delta * PRIOR_DEVIATION) ** 2 / 4, math.inf)]
-        )
-        return Gap(delta, min(delta, corrected) - margin, max(delta, corrected) + margin)
+        lows, highs = zip(self._if_drift(layer), self._if_no_drift(layer), strict=True)
+        return Gap(delta, min(lows), max(highs))
 
     def verdict(self) -> Verdict:
         """What the interval of the total says."""
@@ -75,65 +89,87 @@ class Judge:
     def plainly_grew(self, before: float, after: float) -> bool:
         """Whether some group of stacks grew by more than sampling and drift could explain."""
         baseline, candidate = self.baseline.mean, self.candidate.mean
-        drift_variance = self.drift.variance
+
+        def beyond(ratio: float, drift_margin: float) -> bool:
+            scaled = after / ratio
+            sampling = baseline.tick * (before + baseline.tick) + candidate.tick / ratio * scaled
+            return scaled - before > math.sqrt(_PLAIN_Z**2 * sampling + before * scaled * drift_margin**2)
+
+        # Repeats measure the drift, so with them even the control itself can be shown to have grown.
+        if self.repeated and beyond(1.0, self._between_totals.margin(0.99 if self.drift.measured else 0.95)):
+            return True
         if self.repeated and not self.drift.measured:
-            drift_variance = sum(
-                float(np.var([run.total for run in side.runs], ddof=1)) / len(side.runs) / (side.mean.total or 1) ** 2
-                for side in (self.baseline, self.candidate)
-            )
-        sampling = baseline.tick * (before + baseline.tick) + candidate.tick * after
-        # A finding names a cause, so the drift test need not be as strict as that for the luck of sampling.
-        needed = math.sqrt(_PLAIN_Z**2 * sampling + 2.2**2 * before * after * drift_variance)
-        return min(after - before, self._corrected(before, after)) > needed
+            return False
+        ratio = self.drift.ratio if self.drift.measured else max(1.0, self.drift.ratio)
+        return after > before and beyond(ratio, _PLAIN_DRIFT_Z * math.sqrt(self.drift.layer_variance))
 
     def precision(self) -> Precision:
         """The method, and what it could have shown."""
         if not self.can_estimate:
             return Precision("One measurement a side, which allows no interval.")
-        gap, base = self.gap(), self.baseline.mean.total
-        margin = max(gap.delta - (gap.low or 0), (gap.high or 0) - gap.delta)
-        detectable = margin * (1 + _POWER_Z / 1.96) / base if base else None
+        before, after = self.baseline.mean.total, self.candidate.mean.total
         if not self.repeated:
             drift = "measured on identical work" if self.drift.measured else "assumed, for lack of identical work"
+            low, high = self._if_drift(None)
+            # A slowdown must also stand out in the raw times, which a machine that sped up would hide.
+            hidden = 0.84 * PRIOR_DEVIATION * before + after - before - self._if_no_drift(None)[0]
+            detectable = max((high - low) / 2 * (1 + 0.84 / 1.96), hidden) / before
             return Precision(f"One run a side: spread between blocks of steps, plus machine drift {drift}.", detectable)
-        rounds = min(len(self.baseline.runs), len(self.candidate.runs))
-        more = None
-        if self.verdict() == "no_difference" and gap.delta:
-            spread = sum(variance for variance, _ in self._between_runs(None)) * rounds
-            more = max(1, math.ceil(spread * ((1.96 + _POWER_Z) / gap.delta) ** 2) + 1 - rounds)
-        counts = f"{len(self.baseline.runs)} and {len(self.candidate.runs)}"
-        return Precision(f"Spread between whole runs ({counts}), by Welch's t.", detectable, more)
+        spread, counts = self._between_totals, (len(self.baseline.runs), len(self.candidate.runs))
+        detectable = math.expm1(spread.margin() + spread.margin(2 * repeats.POWER - 1))
+        needed = None
+        if self.verdict() == "no_difference":
+            needed = repeats.rounds_to_show(math.log(after / before), spread, min(counts))
+        method = f"Spread between whole runs, paired within {counts[0]} interleaved rounds."
+        if not self.paired:
+            method = f"Spread between whole runs ({counts[0]} and {counts[1]}), taken to be independent."
+        return Precision(method, detectable, needed and needed - min(counts))
 
-    def _corrected(self, before: float, after: float) -> float:
-        """The change, had the machine been at one speed midway between the two."""
-        root = math.sqrt(self.drift.ratio)
-        return after / root - before * root
+    @functools.cached_property
+    def _between_totals(self) -> Spread:
+        return repeats.of_log_ratio(*self._levels(None), self.paired)
 
-    def _between_runs(self, layer: str | None) -> list[tuple[float, float]]:
-        parts = []
-        for side in (self.baseline, self.candidate):
-            variance = float(np.var([_level(run, layer) for run in side.runs], ddof=1)) / len(side.runs)
-            parts.append((max(variance, side.mean.tick**2 if layer else 0.0), len(side.runs) - 1.0))
-        return parts
+    def _levels(self, layer: str | None) -> tuple[list[float], list[float]]:
+        before, after = (sorted(side.runs, key=_round) for side in (self.baseline, self.candidate))
+        return [_level(run, layer) for run in before], [_level(run, layer) for run in after]
 
-    def _within_run(self, ledger: Ledger, layer: str | None) -> tuple[float, float]:
-        freedom = ledger.profile.totals.freedom
-        if layer is None:
-            return ledger.total_variance, freedom
-        # A layer with a handful of samples can look steady by luck.
-        level = _level(ledger, layer)
-        sampling = ledger.tick * (level * (1 - level / (ledger.total or 1)) + ledger.tick)
-        return max(ledger.variance.get(layer, 0.0), sampling), freedom
+    def _if_drift(self, layer: str | None) -> tuple[float, float]:
+        """The interval, had the candidate run on the machine as the baseline found it."""
+        baseline, candidate, drift = self.baseline.mean, self.candidate.mean, self.drift
+        before, after = _level(baseline, layer), _level(candidate, layer) / drift.ratio
+        weight = _UNSHARED_NOISE if drift.measured else 1.0
+        parts = _within_run(baseline, layer, weight), _within_run(candidate, layer, weight, drift.ratio)
+        variance = drift.variance if layer is None else drift.layer_variance
+        # A wrong drift ratio misplaces the time that both sides have, and only rescales the time that one side has.
+        scale = math.exp(Spread(drift.layer_variance).margin())
+        margin = combined(*parts, Spread(min(before, after) * before * variance)).margin()
+        delta = after - before
+        below, above = (1 - 1 / scale, scale - 1) if delta > 0 else (0.0, 0.0)
+        return delta - math.hypot(margin, delta * below), delta + math.hypot(margin, delta * above)
+
+    def _if_no_drift(self, layer: str | None) -> tuple[float, float]:
+        """The interval, if the machine stayed as it was."""
+        sides = (self.baseline.mean, self.candidate.mean)
+        delta = _level(sides[1], layer) - _level(sides[0], layer)
+        margin = combined(*(_within_run(ledger, layer) for ledger in sides)).margin(_NO_DRIFT_CONFIDENCE)
+        return delta - margin, delta + margin
+
+
+def _round(ledger: Ledger) -> int:
+    return ledger.profile.run.counters.get(ROUND_COUNTER, 0)
 
 
 def _level(ledger: Ledger, layer: str | None) -> float:
     return ledger.total if layer is None else ledger.layers.get(layer, 0.0)
 
 
-def _margin(parts: Sequence[tuple[float, float]]) -> float:
-    """Half the interval for a sum of independent parts, each a variance with its degrees of freedom."""
-    variance = sum(part for part, _ in parts)
-    if not variance:
-        return 0.0
-    inverse_freedom = sum((part / variance) ** 2 / freedom for part, freedom in parts)
-    return float(stdtrit(1 / max(inverse_freedom, 1e-6), 0.975)) * math.sqrt(variance)
+def _within_run(ledger: Ledger, layer: str | None, weight: float = 1.0, ratio: float = 1.0) -> Spread:
+    """From the spread between blocks of steps, of which `weight` counts. The times are divided by `ratio`."""
+    if layer is None:
+        return Spread(weight * ledger.total_variance / ratio**2, ledger.profile.totals.freedom)
+    # A layer with a handful of samples can look steady by luck.
+    level = _level(ledger, layer)
+    sampling = ledger.tick * (level * (1 - level / (ledger.total or 1)) + ledger.tick)
+    excess = max(0.0, ledger.variance.get(layer, 0.0) - sampling)
+    variance = (sampling + weight * excess) / ratio**2
+    return Spread(variance, ledger.profile.totals.freedom if excess > sampling else math.inf)
