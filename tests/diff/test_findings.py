@@ -64,6 +64,18 @@ def test_a_cost_that_grows_with_the_step():
     assert finding.paid == "growing"
 
 
+def test_a_rise_on_a_crowded_machine_is_not_called_growth():
+    crowded = {"span_ns": 100, "waiting_for_core_ns": 47}
+    (finding,) = found(scripted(lambda step: {**PLAIN, (MAIN, "train.py:smooth"): 5 * step}, counters=crowded))
+    assert finding.paid == "per_step"
+
+
+def test_anomaly_modes_stack_traces_in_a_framework_are_no_second_cause():
+    tracing = {(MAIN, *FIT, "!traceback.py:format_stack"): 400}
+    candidate = scripted({**slowed(3), **tracing}, settings={"torch.anomaly_mode": True})
+    assert [(each.id, each.seconds) for each in found(candidate)] == [("anomaly_mode", pytest.approx(2000e-6))]
+
+
 def test_a_cost_at_each_epoch():
     starts = dict.fromkeys(range(0, 200, 20), StepFlag.EPOCH_START)
     shuffling = (MAIN, *FETCH, "train.py:Sampler.__iter__")

@@ -20,6 +20,8 @@ from tracediff.model.units import duration
 _LEAST_SHARE = 0.02
 """Of the baseline's time. A smaller cost is not worth a maintainer's attention."""
 _LEAST_SHARE_OF_GAP = 0.03
+_CROWDED = 0.15
+"""The share of its time that a loop on a busy machine waits for a core."""
 _HICCUP_SECONDS = 0.25
 """One sample up to this long may be the machine pausing the job."""
 
@@ -126,6 +128,12 @@ class Case:
             return "once"
         if totals.steps >= 2 * totals.epochs and self.part(group, Part.EPOCH_START) > 0.6 * group.candidate:
             return "per_epoch"
+        return "growing" if self._grows(group) else "per_step"
+
+    def _grows(self, group: Group) -> bool:
+        counters = self.candidate.profile.run.counters
+        if counters.get("waiting_for_core_ns", 0) > _CROWDED * counters.get("span_ns", 0):
+            return False  # Other programs come and go.
         early, late = self.part(group, Part.EARLY), self.part(group, Part.LATE)
         # Measured against the rest of the step, since a machine that slows down makes everything grow.
         whole_early, whole_late = self.alignment.candidate[:, [Part.EARLY, Part.LATE]].sum(axis=0).tolist()
@@ -136,7 +144,7 @@ class Case:
         expected = early * max(1.0, rest_late / rest_early if rest_early > 0.1 * early else 1.0)
         noise = (3 * self.candidate.tick * (early + late)) ** 0.5
         steady_rise = early < group.candidate < late and late < 2.5 * group.candidate
-        return "growing" if steady_rise and late > 1.8 * expected and late - expected > 3 * noise else "per_step"
+        return steady_rise and late > 1.8 * expected and late - expected > 3 * noise
 
     def per_unit(self, seconds: float) -> str:
         """Such as `1.20 ms per step`."""
