@@ -17,7 +17,7 @@ expect.set_options(timeout=30_000)
 MISPLACED_LABELS = """() => {
   const found = [];
   if (document.documentElement.scrollWidth > innerWidth) found.push("the page scrolls sideways");
-  for (const area of document.querySelectorAll("nav, header, #waterfall, .once, #timeline, #ranks .plot")) {
+  for (const area of document.querySelectorAll("nav, header, #waterfall, .once, .heading, #timeline, #ranks .plot")) {
     const labels = [...area.querySelectorAll("a, b, small, text, h1, dt, dd")]
       .filter((label) => label.textContent.trim() && label.getBoundingClientRect().width);
     const outer = area.getBoundingClientRect();
@@ -78,7 +78,9 @@ def frames(page):
 
 
 def calls(page):
-    return page.locator("#graph button .label").evaluate_all("labels => labels.map(one => one.firstChild.data)")
+    return page.locator("#graph button .label").evaluate_all(
+        "labels => labels.map(one => [...one.querySelectorAll('span')].map(part => part.textContent).join(''))"
+    )
 
 
 def test_layers_and_findings_focus_both_graphs(opened):
@@ -109,7 +111,7 @@ def test_layers_and_findings_focus_both_graphs(opened):
 def test_the_flame_graph_zooms_searches_and_shows_what_vanished(opened):
     page = opened(comparison())
     full = page.locator("#flame").bounding_box()["width"]
-    assert page.locator(".frame.removed").bounding_box()["width"] == pytest.approx(full * 100 / 2600, abs=1)
+    assert page.locator(".frame.removed").bounding_box()["width"] == pytest.approx(full * 100 / 1710, abs=1)
 
     page.click(".frame[aria-label=forward]")
     assert frames(page) == ["All layers", "compute.forward", "forward", "linear"]
@@ -175,7 +177,9 @@ def test_every_section_is_drawn_with_no_label_misplaced(opened, width, scheme):
     page = opened(with_everything(), width, scheme)
     draw_everything(page)
     expect(page.locator("#waterfall .errorbar path")).to_have_count(6)
-    expect(page.locator("#timeline")).to_contain_text(re.compile("epoch start.*Operator window"))
+    expect(page.locator("#steps .legend > span:visible")).to_have_text(
+        ["Baseline", "Candidate", "epoch start", "operator window"]
+    )
     expect(page.locator("#ranks .bars .point")).to_have_count(12)
     expect(page.locator("#padding")).to_contain_text("78% is padding")
     expect(page.locator(".badge")).to_have_text(["refuted", "verified", "untested"])

@@ -74,3 +74,11 @@ def test_a_stack_deeper_than_pythons_own_limit():
     deep = comparison([path([f"f{depth}" for depth in range(3000)], 0, "user", 1, 2)])
     assert [stop.label for stop in stops_of(deep)] == ["2999 nested calls", "f2999"]
     assert len(Charts(deep).data()["flame"]) == 3001
+
+
+def test_a_model_lines_up_however_deeply_it_is_nested():
+    flat = path(["call", "Sequential", "call", "Linear"], 0, "compute", 400, 0)
+    nested = path(["call", "Sequential", "call", "Sequential", "call", "Linear"], 0, "compute", 0, 410)
+    assert [branch.key for branch in heaviest(flame_tree([flat, nested]), 9)[1:]] == ["call", "Sequential", "Linear"]
+    (linear,) = stops_of(comparison([flat, nested]))[-1].calls
+    assert (linear.baseline, linear.candidate) == pytest.approx((400 * US, 410 * US))

@@ -35,8 +35,8 @@ def drawn(page, result):
 
 
 def test_the_graph_leads_to_the_finding(page):
-    assert drawn(page, comparison()) == ["main", "5 inserted wrappers", "audit"]
-    assert drawn(page, overview()) == ["main", "4 nested calls", "backward"]
+    assert drawn(page, comparison()) == ["main", "5 inserted wrappers, down to on_batch_end", "audit"]
+    assert drawn(page, overview()) == ["main", "4 nested calls, down to closure", "backward"]
 
 
 @pytest.mark.parametrize(

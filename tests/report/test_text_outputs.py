@@ -40,6 +40,53 @@ def test_headline(candidate_us, verdict, headline):
     assert wording.headline(comparison([path(["f"], 0, "user", 1000, candidate_us)], verdict=verdict)) == headline
 
 
+def test_a_verdict_with_no_interval_is_hedged():
+    assert wording.headline(comparison(gap=Gap(600 * US, None, None))).startswith("The candidate looks slower")
+
+
+@pytest.mark.parametrize("render", TEXT_OUTPUTS)
+def test_a_layer_that_grew_inside_a_noisy_total_is_in_the_headline(render):
+    text = render(comparison(verdict="no_difference", findings=()))
+    assert "The total is within the noise, but hooks.callback grew by 450 µs per step" in text
+    assert "Nothing in the candidate" not in text
+
+
+def test_a_layer_that_barely_left_its_interval_needs_a_finding_to_reach_the_headline():
+    result = comparison([path(["f"], 0, "hooks.callback", 1000, 1035)], verdict="no_difference")
+    assert "hooks.callback grew" in wording.headline(result)
+    assert wording.headline(replace(result, findings=())) == "No measurable difference in time per step"
+
+
+@pytest.mark.parametrize("render", TEXT_OUTPUTS)
+def test_what_explains_the_verdict_comes_first_and_untested_is_said_once(render):
+    text = render(comparison(findings=(finding(paid="once", seconds=9.0, title="Imports"), finding())))
+    assert text.index("A callback runs") < text.index("Imports")
+    assert text.count("untested") == 1
+
+
+def test_an_incomplete_capture_is_the_first_caveat():
+    result = comparison(warnings=(Notice("padding_estimate", "a"), Notice("drift", "b"), Notice("incomplete", "c")))
+    assert [notice.id for notice in wording.caveats(result)] == ["incomplete", "drift", "padding_estimate"]
+
+
+def test_two_runs_of_one_command_are_told_apart_by_their_files():
+    result = comparison()
+    result = replace(result, candidate=replace(result.baseline, name="runs/new.json"))
+    origins = [side.origin for side in wording.sides(result)]
+    assert origins == ["python train.py plain  # plain.json", "python train.py plain  # new.json"]
+
+
+@pytest.mark.parametrize("render", TEXT_OUTPUTS)
+def test_whole_runs_leave_no_cost_out(render):
+    assert "not counted above" not in render(comparison(unit="run"))
+
+
+def test_a_certain_change_is_not_folded_away_behind_noise():
+    result = comparison([path(["f"], 0, f"framework.p{n}", 100, 100 + 10 * n) for n in range(5, 17)])
+    layers = (*(replace(layer, low=-1.0, high=1.0) for layer in result.layers[:-1]), result.layers[-1])
+    assert waterfall.layer_rows(replace(result, layers=layers))[-2].label == "framework.p5"
+
+
 @pytest.mark.parametrize("render", TEXT_OUTPUTS)
 def test_every_output_gives_the_interval_the_state_of_findings_and_caveats(render):
     text = render(replace(with_everything(), warnings=(Notice("x", "The machine was busy."),)))

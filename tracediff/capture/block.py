@@ -19,7 +19,7 @@ def record_block(path: Path, *, operators: bool = True) -> Iterator[None]:
     if recorder.active is not None:
         raise TracediffError(f"Cannot record {path}: this process is already being captured.")
     path = path.absolute()
-    recording = Recording(path, [Path(sys.executable).name, *sys.orig_argv[1:]], Options("", operators=operators))
+    recording = Recording(path, _command(), Options("", operators=operators))
     failed = True
     try:
         # Workers that are spawned, and not forked, start the collectors from the environment.
@@ -37,6 +37,12 @@ def record_block(path: Path, *, operators: bool = True) -> Iterator[None]:
             recording.save(path)
         except TracediffError as error:
             warnings.warn(str(error), RuntimeWarning, stacklevel=3)
+
+
+def _command() -> list[str]:
+    """What would run this again. A notebook kernel's command line would not."""
+    in_kernel = "ipykernel.kernelapp" in sys.modules and sys.modules["ipykernel.kernelapp"].IPKernelApp.initialized()
+    return [] if in_kernel else [Path(sys.executable).name, *sys.orig_argv[1:]]
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tracediff.model.results import CallPath, Comparison, Node, Overview
-from tracediff.report.calltree import Branch
+from tracediff.report.calltree import Branch, once_each
 
 
 @dataclass(frozen=True)
@@ -78,16 +78,16 @@ class AlignedCalls:
 
     def _add(self, path: CallPath) -> None:
         if path.anchor >= len(path.nodes):
-            self._root.add(path.nodes, path).own += path.baseline + path.candidate
+            self._root.add(once_each(path.nodes), path).own += path.baseline + path.candidate
             return
-        caller = self._root.add(path.nodes[: path.anchor], path)
+        caller = self._root.add(once_each(path.nodes[: path.anchor]), path)
         key = path.nodes[path.anchor]
         anchor = self._shared.get(key)
         if anchor:
             self._routes[anchor].setdefault(caller, Branch(key)).add((), path)
         else:
             anchor = caller.children.setdefault(key, Branch(key, caller))
-        anchor.add(path.nodes[path.anchor + 1 :], path).own += path.baseline + path.candidate
+        anchor.add(once_each(path.nodes[path.anchor :])[1:], path).own += path.baseline + path.candidate
 
     def _heaviest_of(self, keys: Collection[str]) -> list[Branch]:
         best: dict[str, Branch] = {}

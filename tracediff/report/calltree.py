@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tracediff.model.results import CallPath
@@ -45,11 +45,20 @@ def in_layer(layer: str, focus: str) -> bool:
     return not focus or layer == focus or layer.startswith(f"{focus}.")
 
 
+def once_each(keys: Sequence[str]) -> list[str]:
+    """A stack without its recursion, still ending in the function that ran.
+
+    Every module call passes through the same few frames. Without them, a model lines up however deeply it is nested.
+    """
+    kept = list(dict.fromkeys(keys))
+    return kept if not keys or kept[-1] == keys[-1] else [*kept, keys[-1]]
+
+
 def flame_tree(paths: Iterable[CallPath]) -> Branch:
     """Layers, then each one's frames from its anchor, which line up across the runs whatever wraps them."""
     root = Branch("")
     for path in paths:
-        root.add((path.layer, *path.nodes[path.anchor :]), path)
+        root.add((path.layer, *once_each(path.nodes[path.anchor :])), path)
     return root
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracediff.model.results import Node, RunSummary, Timeline
+from tracediff.model.results import Finding, Node, RunSummary, Timeline
 from tracediff.report import tables, waterfall, wording
 from tracediff.report.callgraph import AlignedCalls, Stop, nodes_of
 from tracediff.report.calltree import flame_tree, heaviest, in_layer
@@ -24,8 +24,12 @@ _NAME_CHARACTERS = 160
 def focuses(result: Result) -> list[str]:
     """The layers and families that have stacks to show, and so can be clicked."""
     sampled = {path.layer for path in result.paths if path.nodes}
-    wanted = [finding.layer for finding in wording.findings(result)] + [one.id for one in waterfall.changes(result)]
+    wanted = [finding.layer for finding in _in_the_calls(result)] + [one.id for one in waterfall.changes(result)]
     return [layer for layer in dict.fromkeys(wanted) if any(in_layer(one, layer) for one in sampled)][:_FOCUSES]
+
+
+def _in_the_calls(result: Result) -> list[Finding]:
+    return [finding for finding in wording.findings(result) if not wording.stands_apart(finding, result.unit)]
 
 
 class Charts:
@@ -65,7 +69,7 @@ class Charts:
 
     def _graph(self, focus: str) -> list[Stop]:
         paths = [path for path in self._result.paths if in_layer(path.layer, focus)]
-        found = wording.findings(self._result)
+        found = _in_the_calls(self._result)
         named = [finding.node for finding in found if finding.node and in_layer(finding.layer, focus)]
         return AlignedCalls(paths, self._nodes, named[:5]).stops(_GRAPH_STOPS)[: 4 * _GRAPH_STOPS]
 

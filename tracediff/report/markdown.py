@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 
-from tracediff.model.results import Comparison, Finding, Overview, Unit
+from tracediff.model.results import Comparison, Difference, Finding, Overview
 from tracediff.model.units import duration
 from tracediff.report import mermaid, waterfall, wording
-from tracediff.report.text import percent, printable, setting, spans
+from tracediff.report.text import percent, printable, spans
 from tracediff.report.wording import Result
 
 MAX_CHARACTERS = 60_000
 _BAR_CELLS = 12
+_CHANGED_SETTINGS = 3
 # GitHub links mentions, issue numbers, commits and addresses after it has undone backslashes. Only code is safe.
 _ACTIVE = re.compile(r"[\\`*_\[\]<>&|~@#$]|://|www\.|(?i:gh-\d)|:[\w+-]+:|\b[0-9a-f]{7,40}\b")
 _PUNCTUATED = re.compile(r"(\(?)(.+?)([.,;:]?)")
@@ -39,7 +40,7 @@ class _Body:
 
     def _verdict(self) -> Iterator[str]:
         result = self._result
-        yield f"## {wording.headline(result)}"
+        yield f"## {self._prose(wording.headline(result))}"
         context = self._prose(f"{wording.work(result)} {wording.sensitivity(result)}")
         yield f"**{wording.measurement(result)}** {context}"
 
@@ -52,9 +53,12 @@ class _Body:
         else:
             gap = result.gap
             totals = [duration(side.run.seconds_per_unit) for side in wording.sides(result)]
-            total = [f"Total {wording.per(result.unit)}", *totals, duration(gap.delta, signed=True)]
+            total = ["Total", *totals, duration(gap.delta, signed=True)]
             cells.append([*(f"**{cell}**" for cell in total), wording.interval(gap.low, gap.high), ""])
-            yield _table(["Layer", "Baseline", "Candidate", "Change", "95% interval", ""], "lrrrrl", cells)
+            header = [f"Time {wording.per(result.unit)}", "Baseline", "Candidate", "Change", "95% interval", ""]
+            if gap.low is None:
+                header, *cells = ([*row[:4], row[5]] for row in (header, *cells))
+            yield _table(header, "l" + "r" * (len(header) - 2) + "l", cells)
         notes = ["≈ and ░ mark a change within the noise."] if any(row.tone == "noise" for row in rows) else []
         if notes := [*notes, *filter(None, [waterfall.one_time_sentence(result)])]:
             yield " ".join(notes)
@@ -73,15 +77,21 @@ class _Body:
         result = self._result
         if not isinstance(result, Comparison):
             return
-        yield "### Findings"
+        untested = wording.untested(result)
+        yield f"### Findings <sub>({untested})</sub>" if untested else "### Findings"
         if not result.findings:
             yield wording.no_findings(result)
-        for number, finding in enumerate(result.findings[: self._items], 1):
-            yield "\n".join(self._finding(number, finding, result.unit))
+        for number, finding in enumerate(wording.findings(result)[: self._items], 1):
+            yield "\n".join(self._finding(number, finding))
         yield from self._rest(result.findings, "findings")
+        if changed := wording.changed_settings(result)[:_CHANGED_SETTINGS]:
+            listed = (f"{self._code(one.key)} {' → '.join(self._values(one))}" for one in changed)
+            rest = ", and more below" if len(wording.changed_settings(result)) > len(changed) else ""
+            yield f"**Settings that changed:** {', '.join(listed)}{rest}."
 
-    def _finding(self, number: int, finding: Finding, unit: Unit) -> Iterator[str]:
-        yield f"**{number}. {self._prose(finding.title)} ({wording.cost(finding, unit)})** · {finding.status}"
+    def _finding(self, number: int, finding: Finding) -> Iterator[str]:
+        title = f"**{number}. {self._prose(finding.title)} ({wording.cost(finding, self._result.unit)})**"
+        yield " · ".join(filter(None, (title, wording.status(finding, self._result))))
         yield f"- Evidence: {self._prose(finding.evidence)}"
         if finding.where:
             yield f"- Where: {self._code(finding.where)}"
@@ -91,7 +101,8 @@ class _Body:
 
     def _caveats(self) -> Iterator[str]:
         notices = wording.caveats(self._result)
-        yield from (f"> **Caveat:** {self._prose(notice.message)}" for notice in notices[: self._items])
+        if notices:
+            yield "\n>\n".join(f"> **Caveat:** {self._prose(notice.message)}" for notice in notices[: self._items])
         yield from self._rest(notices, "caveats")
 
     def _path(self) -> Iterator[str]:
@@ -117,16 +128,14 @@ class _Body:
 
     def _differences(self, result: Comparison) -> Iterator[str]:
         differences = wording.differences(result)
-        cells = [
-            [self._code(one.key), *(self._value(value) for value in (one.baseline, one.candidate))]
-            for one in differences[: self._items]
-        ]
+        cells = [[self._code(one.key), *self._values(one)] for one in differences[: self._items]]
         if cells:
             yield _table(["Setting", "Baseline", "Candidate"], "lll", cells)
         yield from self._rest(differences, "differences")
 
-    def _value(self, value: str | float | None) -> str:
-        return setting(value) if value is None else self._code(setting(value))
+    def _values(self, difference: Difference) -> list[str]:
+        pairs = zip((difference.baseline, difference.candidate), wording.values(difference), strict=True)
+        return [text if value is None else self._code(text) for value, text in pairs]
 
     def _rest(self, items: Sequence[object], noun: str) -> Iterator[str]:
         if len(items) > self._items:

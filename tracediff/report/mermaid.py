@@ -46,7 +46,8 @@ def flowchart(result: Result, layer: str) -> str:
 
 def _label(stop: Stop, compared: bool) -> str:
     """One line: given any tag, even a line break, Mermaid decodes the entities early and then acts on them."""
-    name = _SPECIAL.sub(lambda found: f"#{ord(found[0])};", printable(stop.label, 48))
+    label = f"{stop.label}, down to {stop.calls[-1].node.name}" if len(stop.calls) > 1 else stop.label
+    name = _SPECIAL.sub(lambda found: f"#{ord(found[0])};", printable(label, 72))
     call = stop.calls[0]
     if not compared:
         return f"{name} · {duration(call.candidate)}"

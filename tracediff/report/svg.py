@@ -23,15 +23,18 @@ def render(result: Result, *, notes: bool = True) -> str:
         return round(_PLOT_LEFT_PX + _PLOT_WIDTH_PX * (seconds - low) / (high - low), 1)
 
     above = _wrapped(wording.measurement(result), f"{wording.work(result)} {wording.sensitivity(result)}")
-    below = _wrapped(waterfall.one_time_sentence(result), *([*_findings(result), *_caveats(result)] if notes else []))
+    blocks = [[waterfall.one_time_sentence(result)], *([_findings(result), _caveats(result)] if notes else [])]
+    below = [line for block in blocks if (lines := _wrapped(*block)) for line in ("", *lines)][1:]
     return fill("waterfall.svg", result, rows=rows, ticks=waterfall.ticks(low, high), x=x, above=above, below=below)
 
 
 def _findings(result: Result) -> list[str]:
-    return [
-        f"Finding {number} ({finding.status}): {finding.title}, {wording.cost(finding, result.unit)}."
-        for number, finding in enumerate(wording.findings(result)[:_FINDINGS], 1)
-    ]
+    lines = []
+    for number, finding in enumerate(wording.findings(result)[:_FINDINGS], 1):
+        status = wording.status(finding, result)
+        lines.append(f"{number}. {finding.title}: {wording.cost(finding, result.unit)}" + (status and f" ({status})"))
+    untested = wording.untested(result)
+    return [f"Findings ({untested})" if untested else "Findings", *lines] if lines else []
 
 
 def _caveats(result: Result) -> list[str]:

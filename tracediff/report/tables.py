@@ -85,10 +85,8 @@ def tables(result: Result, limit: int) -> dict[str, Any]:
 
     layers = waterfall.changes(result)
     nodes = sorted(result.graph.nodes, key=lambda one: (-abs(one.candidate_self - one.baseline_self), -one.candidate))
-    operators = sorted(
-        result.operators,
-        key=lambda one: -abs(one.candidate - one.baseline) - abs(one.candidate_device - one.baseline_device),
-    )
+    captured = all(side.run.source == "capture" for side in wording.sides(result))
+    operators = sorted(result.operators, key=lambda one: -_operator_weight(one, captured))
     device = _ON_DEVICE if any(one.baseline_device or one.candidate_device for one in operators) else []
     return {
         "layers": table(_LAYERS, layers, math.fsum(one.delta for one in layers[limit:])),
@@ -97,6 +95,14 @@ def tables(result: Result, limit: int) -> dict[str, Any]:
             _OPERATORS + device, operators, math.fsum(o.candidate - o.baseline for o in operators[limit:])
         ),
     }
+
+
+def _operator_weight(operator: OperatorChange, captured: bool) -> float:
+    """In a capture's few steps, a change of host time in the same calls is mostly noise, so it does not lead."""
+    on_host = abs(operator.candidate - operator.baseline)
+    if captured and operator.baseline_count == operator.candidate_count:
+        on_host = 0.01 * min(operator.baseline, operator.candidate)
+    return on_host + abs(operator.candidate_device - operator.baseline_device)
 
 
 def _cell(value: str | float | None) -> str | float | None:

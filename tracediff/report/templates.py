@@ -1,6 +1,7 @@
 """Filling the templates in assets/. Whatever a template prints is made printable, then escaped."""
 
 import functools
+import re
 from importlib.metadata import version
 
 import jinja2
@@ -34,8 +35,13 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         duration=duration, percent=text.percent, setting=text.setting, cut=text.printable, counted=text.counted
     )
-    environment.filters["prose"] = _prose
+    environment.filters.update(prose=_prose, breakable=_breakable)
     return environment
+
+
+def _breakable(name: str) -> Markup:
+    """A name or path that wraps between its parts, and not in the middle of a word."""
+    return Markup("<wbr>").join(re.split(r"(?<=[A-Za-z0-9][/_.])(?=\w{3})", text.printable(name)))
 
 
 def _prose(sentences: str) -> Markup:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tracediff.model.results import Comparison, Finding, Overview
 from tracediff.model.units import duration
 from tracediff.report import waterfall, wording
-from tracediff.report.text import percent, printable, setting
+from tracediff.report.text import percent, printable
 from tracediff.report.wording import Result
 
 # Yellow and blue, which need no telling of red from green.
@@ -58,22 +58,22 @@ class _Page:
         yield from self._wrapped(waterfall.one_time_sentence(result))
 
     def findings(self, result: Comparison) -> Iterator[str]:
-        yield self._paint("Findings", "bold")
+        untested = wording.untested(result)
+        yield self._paint("Findings", "bold") + (self._paint(f": {untested}", "noise") if untested else "")
         if not result.findings:
             yield from self._wrapped(wording.no_findings(result), "  ")
-        for number, finding in enumerate(result.findings, 1):
-            title = f"{finding.title}: {wording.cost(finding, result.unit)} [{finding.status}]"
+        for number, finding in enumerate(wording.findings(result), 1):
+            status = wording.status(finding, result)
+            title = f"{finding.title}: {wording.cost(finding, result.unit)}" + (f" [{status}]" if status else "")
             style = "bold" if finding.status == "untested" else finding.status
             yield from self._wrapped(title, f"{number:>2}. ", style)
             yield from self._finding_body(finding, in_full=number <= _FINDINGS_IN_FULL)
 
     def differences(self, result: Comparison) -> Iterator[str]:
-        # What one side alone has, such as all of a Trainer's settings, says less than a value that changed.
-        changed = [one for one in result.differences if one.baseline is not None and one.candidate is not None]
-        if changed:
+        if changed := wording.changed_settings(result):
             yield self._paint("Settings that changed", "bold")
         for one in changed[:_LISTED]:
-            before, after = (printable(setting(value), 60) for value in (one.baseline, one.candidate))
+            before, after = (printable(value, 60) for value in wording.values(one))
             yield from self._wrapped(f"{one.key}: {before} → {after}", "  ")
         if len(changed) > _LISTED:
             yield f"  and {len(changed) - _LISTED} more in the report"

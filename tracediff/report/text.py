@@ -37,8 +37,8 @@ def command_line(words: Sequence[str]) -> str:
 
 
 def setting(value: Setting) -> str:
-    """A setting's value, or that it has none."""
-    return "not set" if value is None else str(value) or '""'
+    """A setting's value, visible even when it is empty."""
+    return str(value) or '""'
 
 
 def counted(count: int, noun: str) -> str:

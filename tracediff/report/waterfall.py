@@ -7,7 +7,7 @@ from typing import Literal
 
 from tracediff.model.results import LayerChange, Overview
 from tracediff.model.units import duration
-from tracediff.report.wording import Result, sides
+from tracediff.report.wording import Result, plainly_moved, sides
 
 Tone = Literal["slower", "faster", "noise", "total", "plain"]
 
@@ -103,19 +103,19 @@ def tone(result: Result, change: LayerChange) -> Tone:
 def layer_rows(result: Result, limit: int = 8) -> list[Row]:
     """At most `limit` rows that add up to the gap. The last holds whatever layers did not fit."""
     layers = changes(result)
-    shown = layers if len(layers) <= limit else layers[: limit - 1]
+    # A small change that is certain says more than a larger one that is noise.
+    ranked = layers if isinstance(result, Overview) else sorted(layers, key=lambda one: not plainly_moved(result, one))
+    shown = [layer for layer in layers if len(layers) <= limit or layer in ranked[: limit - 1]]
     position = 0.0 if isinstance(result, Overview) else result.baseline.seconds_per_unit
     found = []
     for layer in shown:
         end = position + layer.delta
         found.append(Row(layer.id, meaning(layer.id), tone(result, layer), position, end, layer, is_layer=True))
         position = end
-    if rest := layers[len(shown) :]:
+    if rest := [layer for layer in layers if layer not in shown]:
         before, after = math.fsum(one.baseline for one in rest), math.fsum(one.candidate for one in rest)
         together = LayerChange(f"{len(rest)} other layers", before, after, after - before, None, None)
-        found.append(
-            Row(together.id, "smaller, taken together", "plain", position, position + together.delta, together)
-        )
+        found.append(Row(together.id, "taken together", "plain", position, position + together.delta, together))
     return found
 
 
@@ -139,8 +139,17 @@ def ticks(low: float, high: float) -> dict[float, str]:
     return {value: re.sub(r"\.0+ |(\.\d)0 ", r"\1 ", duration(value)) for value in values}
 
 
+def legend(bars: list[Row]) -> dict[str, str]:
+    """The marks that these bars use, with what each means."""
+    used = {"whisker" for bar in bars if bar.whisker} | {bar.tone for bar in bars}
+    marks = {"slower": "slower", "faster": "faster", "noise": "within the noise", "whisker": "95% interval"}
+    return {mark: label for mark, label in marks.items() if mark in used}
+
+
 def one_time(result: Result) -> list[OneTime]:
-    """Costs that the time per unit leaves out."""
+    """Costs that the time per unit leaves out. The time of a whole run leaves out nothing."""
+    if result.unit == "run":
+        return []
     runs = [side.run for side in sides(result)]
     costs = [
         OneTime("Start-up", "before the first step", tuple(run.startup_seconds for run in runs)),

@@ -42,7 +42,9 @@ function callRow(call, className, label, status) {
 function functionRow(call, named) {
   const [index, baseline, candidate] = call;
   const { name, location, status } = functions[index];
-  const label = element("span", "label", name, element("small", "", location.split("/").at(-1)));
+  const [owner, method] = splitName(name);
+  const file = element("small", "", location.split("/").at(-1));
+  const label = element("span", "label", element("span", "owner", owner), element("span", "", method), file);
   const row = callRow(call, index === named ? "named" : "", label, status);
   explainOnHover(row, functions[index], baseline, candidate);
   row.onclick = () => searchFlame(name);
@@ -51,7 +53,10 @@ function functionRow(call, named) {
 
 function foldRow(stop, index, redraw) {
   const left = stop.open && stop.size > stop.calls.length ? `, the first ${stop.calls.length} shown` : "";
-  const label = element("span", "label", `${stop.open ? "▾" : "▸"} ${stop.fold}${left}`);
+  const label = element("span", "label", element("span", "", `${stop.open ? "▾" : "▸"} ${stop.fold}${left}`));
+  if (!stop.open && stop.size === stop.calls.length) {
+    label.append(element("small", "", `down to ${functions[stop.calls.at(-1)[0]].name}`));
+  }
   const row = callRow(stop.calls[0], "fold", label, stop.status);
   row.ariaExpanded = Boolean(stop.open);
   row.dataset.stop = index;

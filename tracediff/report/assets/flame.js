@@ -1,6 +1,8 @@
-// The differential flame graph. By default a frame is as wide as its time in both runs, so what vanished still shows.
+// The differential flame graph. By default each stack is as wide as in the run where it took longer, so what
+// vanished shows as well as what appeared.
 
 const FRAME_ROW_PX = 22;
+const CHARACTER_PX = 6;
 const flame = { layers: [], root: null, zoomed: null, named: null };
 
 const frames = [];
@@ -10,12 +12,17 @@ for (const [parent, key, baseline, candidate] of data.flame) {
   (frame.parent?.children ?? flame.layers).push(frame);
   frames.push(frame);
 }
+const sumOf = (children, side) => children.reduce((sum, frame) => sum + frame[side], 0);
+for (const frame of frames.toReversed()) {
+  const own = ["baseline", "candidate"].map((side) => frame[side] - sumOf(frame.children, side));
+  frame.longer = Math.max(...own, 0) + sumOf(frame.children, "longer");
+}
 
 function focusFlame(layer, named) {
   const children = flame.layers.filter(({ key }) => !layer || key === layer || key.startsWith(`${layer}.`));
-  const total = (side) => children.reduce((sum, frame) => sum + frame[side], 0);
   const about = { name: layer || "All layers", location: "", status: "matched" };
-  const together = { about, children, baseline: total("baseline"), candidate: total("candidate") };
+  const together = { about, children };
+  for (const side of ["baseline", "candidate", "longer"]) together[side] = sumOf(children, side);
   for (const child of children) child.parent = children.length > 1 ? together : undefined;
   flame.root = flame.zoomed = children.length === 1 ? children[0] : together;
   flame.named = named;
@@ -35,15 +42,13 @@ function outermost(frame, matches) {
 
 function reportMatches(query, matches) {
   const found = query ? outermost(flame.root, matches) : [];
-  const total = (side) => found.reduce((sum, frame) => sum + frame[side], 0);
-  const times = describeTimes(total("baseline"), total("candidate"));
+  const times = describeTimes(sumOf(found, "baseline"), sumOf(found, "candidate"));
   find("#flame-matches").textContent = !query ? "" : found.length ? `Matching frames: ${times}.` : "No frame matches.";
 }
 
 function drawFlame() {
   const target = find("#flame");
-  const side = find("#flame-width")?.value ?? "both";
-  const weight = (frame) => (side === "both" ? frame.baseline + frame.candidate : frame[side]);
+  const side = find("#flame-width")?.value ?? "candidate";
   const query = find("#flame-search").value.trim().toLowerCase();
   const matches = ({ about }) => query && `${about.name} ${about.location}`.toLowerCase().includes(query);
   const widthPx = target.clientWidth;
@@ -52,8 +57,9 @@ function drawFlame() {
 
   const place = (frame, depth, left, width, above) => {
     const { name, status } = frame.about;
-    const labelled = width * widthPx > 44;
-    const box = element("button", `frame ${status}`, labelled ? `${SIGNS[status] ?? ""} ${name}`.trim() : "");
+    const labelled = width * widthPx > 36;
+    const short = name.length * CHARACTER_PX + 16 > width * widthPx ? splitName(name)[1] : name;
+    const box = element("button", `frame ${status}`, labelled ? `${SIGNS[status] ?? ""} ${short}`.trim() : "");
     box.classList.toggle("layer", typeof frame.key !== "number");
     box.classList.toggle("above", above);
     box.classList.toggle("found", Boolean(matches(frame)));
@@ -75,7 +81,7 @@ function drawFlame() {
   const descend = (frame, depth, left, width) => {
     place(frame, depth, left, width, false);
     for (const child of frame.children) {
-      const share = weight(child) / weight(flame.zoomed) || 0;
+      const share = child[side] / flame.zoomed[side] || 0;
       if (share * widthPx >= 1.5) descend(child, depth + 1, left, Math.min(share, 1 - left));
       left += share;
     }

@@ -16,6 +16,9 @@ function element(tag, className, ...children) {
   return made;
 }
 
+// A class and its method. Where room is short, the method says more.
+const splitName = (name) => name.match(/^([\w<>.]+\.)([\w<>]+)$/)?.slice(1) ?? ["", name];
+
 function unitOf(seconds) {
   const units = [["s", 1], ["ms", 1e-3], ["µs", 1e-6], ["ns", 1e-9]];
   return units.find(([, scale]) => seconds >= scale) ?? units.at(-1);

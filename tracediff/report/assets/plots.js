@@ -101,19 +101,21 @@ function hasStalls() {
 }
 
 function timelineTraces({ label, timeline }, colour, scale, unit) {
-  const { step, mean, max, epochs, epochsPerMark } = timeline;
-  const shared = { type: "scatter", legendgroup: label, hovertemplate: `step %{x:,}: %{y:,.3~r} ${unit}<extra></extra>` };
+  const { step, mean, max, epochs } = timeline;
+  const shared = { type: "scatter", hovertemplate: `${label}, step %{x:,}: %{y:,.3~r} ${unit}<extra></extra>` };
   const scaled = (values) => values.map((seconds) => (seconds ? seconds / scale : null));
   const mode = step.length < 40 ? "lines+markers" : "lines";
-  const traces = [{ ...shared, name: label, mode, x: step, y: scaled(mean), line: { color: colour, width: 1.5 } }];
+  const traces = [{ ...shared, mode, x: step, y: scaled(mean), line: { color: colour, width: 1.5 } }];
   if (max.some((seconds, point) => seconds > mean[point])) {
-    const name = `${label}: slowest step in each point`;
-    traces.unshift({ ...shared, name, mode: "lines", x: step, y: scaled(max), opacity: 0.3, line: { color: colour, width: 1 } });
+    find("#key-slowest").hidden = false;
+    traces.unshift({ ...shared, mode: "lines", x: step, y: scaled(max), opacity: 0.3, line: { color: colour, width: 1 } });
   }
   if (epochs.length) {
+    const thinned = data.sides.some((side) => side.timeline.epochsPerMark > 1);
+    find("#key-epochs").hidden = false;
+    find("#key-epochs span").textContent = thinned ? "epoch start (not all are shown)" : "epoch start";
     traces.push({
       ...shared,
-      name: `${label}: ${epochsPerMark > 1 ? `start of 1 epoch in ${epochsPerMark}` : "epoch start"}`,
       mode: "markers",
       x: epochs,
       y: epochs.map(() => label),
@@ -125,13 +127,27 @@ function timelineTraces({ label, timeline }, colour, scale, unit) {
   return traces;
 }
 
+// Plotly's own ticks on a log axis run into each other and lose their unit.
+function logTicks(scale) {
+  const times = data.sides.flatMap(({ timeline }) => [...timeline.mean, ...timeline.max]).filter(Boolean);
+  const [low, high] = [Math.min(...times), Math.max(...times)].map(Math.log10);
+  const factors = high - low > 3.5 ? [1] : high - low > 2 ? [1, 3] : high - low > 0.7 ? [1, 2, 5] : [1, 1.5, 2, 3, 5, 7];
+  const seconds = [];
+  for (let power = Math.floor(low); power <= high; power++) seconds.push(...factors.map((one) => one * 10 ** power));
+  return {
+    type: "log",
+    tickvals: seconds.map((one) => one / scale),
+    ticktext: seconds.map((one) => duration(one).replace(/\.?0+ /, (zeros) => (zeros[0] === "." ? " " : zeros))),
+  };
+}
+
 function drawTimeline() {
   const times = stepTimes();
   const [unit, scale] = unitOf(times[Math.floor(times.length * 0.9)] ?? 1);
-  const colours = compared ? [styled("total"), styled("accent")] : [styled("accent")];
+  const colours = compared ? [styled("plain"), styled("accent")] : [styled("accent")];
   const traces = data.sides.flatMap((side, index) => timelineTraces(side, colours[index], scale, unit));
   const windows = data.sides.flatMap((side) => side.timeline.untimed);
-  const shapes = windows.map(([first, end], index) => ({
+  const shapes = windows.map(([first, end]) => ({
     type: "rect",
     layer: "below",
     x0: first - 0.5,
@@ -141,27 +157,26 @@ function drawTimeline() {
     y1: 1,
     fillcolor: styled("noise"),
     line: { color: styled("noise"), width: 3 },
-    name: "Operator window",
-    showlegend: index === 0,
   }));
-  const log = find("#log-scale").checked;
+  find("#key-window").hidden = !windows.length;
+  const linear = { type: "linear", rangemode: "tozero", ticksuffix: ` ${unit}`, tickformat: ",~g", nticks: 7 };
   const marked = traces.some((trace) => trace.yaxis);
-  const target = find("#timeline");
-  // On a phone each entry of the legend takes a line.
-  target.style.height = `${300 + (target.clientWidth < 600 ? 20 * traces.length : 20)}px`;
-  return plot(target, traces, {
+  const last = Math.max(...data.sides.flatMap((side) => side.timeline.step));
+  return plot(find("#timeline"), traces, {
     shapes,
-    showlegend: true,
+    showlegend: false,
     hovermode: "closest",
-    xaxis: axis({ title: { text: "Step" }, automargin: true, showgrid: false, anchor: marked ? "y2" : "y" }),
-    yaxis: axis({
-      type: log ? "log" : "linear",
-      rangemode: "tozero",
-      ticksuffix: ` ${unit}`,
-      tickformat: ",~g",
-      minorloglabels: "complete",
-      nticks: 7,
+    xaxis: axis({
+      title: { text: "Step" },
       automargin: true,
+      showgrid: false,
+      anchor: marked ? "y2" : "y",
+      ...(last < 8 && { dtick: 1 }),
+    }),
+    yaxis: axis({
+      ...(find("#log-scale").checked ? logTicks(scale) : linear),
+      automargin: true,
+      ticklabelstandoff: 6,
       domain: [marked ? 0.1 : 0, 1],
     }),
     yaxis2: { domain: [0, 0.08], type: "category", visible: false, fixedrange: true },

@@ -2,8 +2,11 @@
 
 const FIRST_ROWS = 8;
 
+// Names and paths wrap between their parts, and not in the middle of a word.
+const breakable = (text) => text.split(/(?<=[A-Za-z0-9\]][/_.,])(?=\w{3}|\[)/).flatMap((part) => [part, element("wbr")]);
+
 function tableCell(kind, value, detail) {
-  if (kind === "name") return element("td", kind, value, element("small", "", detail));
+  if (kind === "name") return element("td", kind, ...breakable(value), element("small", "", ...breakable(detail)));
   if (kind === "text" || value === null) return element("td", kind, value ?? "");
   if (kind === "count") return element("td", kind, value.toLocaleString("en", { maximumSignificantDigits: 3 }));
   return element("td", kind, duration(value, kind === "change"));
@@ -20,8 +23,9 @@ function setUpTable(section, { columns, rows, rest }) {
     const query = filter.value.trim().toLowerCase();
     const matching = rows.filter((row) => row.some((cell) => cell?.toLowerCase?.().includes(query)));
     const cells = (row) => shown.map(({ kind, index }) => tableCell(kind, row[index], row[index + 1]));
-    body.replaceChildren(...matching.slice(0, all ? Infinity : FIRST_ROWS).map((row) => element("tr", "", ...cells(row))));
-    more.hidden = matching.length <= FIRST_ROWS;
+    more.hidden = matching.length <= FIRST_ROWS + 2;
+    const listed = all || more.hidden ? matching : matching.slice(0, FIRST_ROWS);
+    body.replaceChildren(...listed.map((row) => element("tr", "", ...cells(row))));
     more.textContent = all ? "Show fewer" : `Show all ${matching.length}`;
   };
   const headers = shown.map(({ label, kind, index }) => {
