@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tracediff import readers
 from tracediff.capture import pyspy
-from tracediff.capture.launch import Outcome
+from tracediff.capture.launch import Outcome, spared
 from tracediff.capture.recording import destination
 from tracediff.model.builder import StackTable
 from tracediff.model.capture_file import write_capture
@@ -60,7 +60,7 @@ def attach(pid: int, seconds: float, output: Path, *, keep_private: bool = False
     runs = (run if keep_private else redact(run),)
     path = destination(output, runs)
     write_capture(path, runs)
-    return Outcome(0, path, runs)
+    return Outcome(0, path, runs, spared(output, path))
 
 
 def _run(sampled: Run, command: tuple[str, ...], ending: str | None) -> Run:

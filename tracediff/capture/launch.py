@@ -92,8 +92,12 @@ def capture(
             return Outcome(status, problem=problem, stop_signal=relay.stop_signal)
         except TracediffError as error:
             return Outcome(status, problem=str(error), stop_signal=relay.stop_signal)
-    moved = f"The earlier {output} was left as it is, since this capture is incomplete." if path != output else None
-    return Outcome(status, path, runs, moved, relay.stop_signal)
+    return Outcome(status, path, runs, spared(output, path), relay.stop_signal)
+
+
+def spared(output: Path, path: Path) -> str | None:
+    """Why a capture went to `path`, if that is not where it was asked for."""
+    return f"The earlier {output} was left as it is, since this capture is incomplete." if path != output else None
 
 
 def _run(

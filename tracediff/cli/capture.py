@@ -2,9 +2,10 @@
 
 import argparse
 
+from tracediff.capture.attach import attach
 from tracediff.capture.launch import Outcome, capture, output_path
 from tracediff.capture.signals import leave_like
-from tracediff.cli.console import say
+from tracediff.cli.console import progress, say
 from tracediff.model.errors import TracediffError
 from tracediff.model.units import duration
 from tracediff_collectors.options import Options
@@ -13,6 +14,8 @@ from tracediff_collectors.options import Options
 def main(arguments: argparse.Namespace) -> int:
     """Exit as the command did."""
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if arguments.pid is not None:
+        return _attach(arguments, command)
     if not command:
         raise TracediffError("Give a command to record, as in `tracediff capture -o a.json -- python train.py`.")
     outcome = capture(
@@ -20,6 +23,20 @@ def main(arguments: argparse.Namespace) -> int:
     )
     _report(outcome)
     return leave_like(outcome.status)
+
+
+def _attach(arguments: argparse.Namespace, command: list[str]) -> int:
+    if command:
+        raise TracediffError("Give either --pid or a command, and not both.")
+    if arguments.duration is None:
+        raise TracediffError("--pid needs --duration SECONDS.")
+    if arguments.sampler not in ("auto", "py-spy") or arguments.steps != (0, None):
+        raise TracediffError("--pid samples with py-spy and sees no steps, so it takes no other --sampler or --steps.")
+    with progress(f"Recording process {arguments.pid}"):
+        output = output_path(arguments.output)
+        outcome = attach(arguments.pid, arguments.duration, output, keep_private=arguments.keep_private)
+    _report(outcome)
+    return 0
 
 
 def options_of(arguments: argparse.Namespace) -> Options:

@@ -3,10 +3,11 @@
 import contextlib
 import multiprocessing
 import os
+import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from typing import TypeVar
 
 from tracediff.model.errors import TracediffError
@@ -43,17 +44,18 @@ def map_in_order(
 
 @contextlib.contextmanager
 def _processes() -> Iterator[tuple[Executor, int]]:
-    width = min(_MOST_PROCESSES, os.cpu_count() or 1)
+    width = min(_MOST_PROCESSES, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
     # Other start methods run the caller's script again, which one without a __main__ guard does not survive.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
-    with ProcessPoolExecutor(width, context) as executor:
+    # Ctrl-C is for this process to act on.
+    with ProcessPoolExecutor(width, context, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as executor:
         yield executor, width
 
 
 @contextlib.contextmanager
 def _cluster(address: str) -> Iterator[tuple[Executor, int]]:
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
     except ImportError as error:
         raise TracediffError("--scheduler needs Dask. Install tracediff with its `dask` extra.") from error
     try:
@@ -65,4 +67,11 @@ def _cluster(address: str) -> Iterator[tuple[Executor, int]]:
             client.wait_for_workers(1, timeout=6 * _CONNECT_SECONDS)
         except TimeoutError as error:
             raise TracediffError(f"The Dask scheduler at {address} has no workers.") from error
-        yield client.get_executor(pure=False), sum(client.nthreads().values())
+        try:
+            client.run(exec, "import tracediff.diff.sides", {})
+        except ImportError as error:
+            raise TracediffError(f"A Dask worker at {address} lacks tracediff. Install it there. ({error})") from error
+        try:
+            yield client.get_executor(pure=False), sum(client.nthreads().values())
+        except (KilledWorker, CancelledError, OSError) as error:
+            raise TracediffError(f"The Dask cluster at {address} failed while reading the files: {error}") from error

@@ -38,7 +38,8 @@ def side_of(name: str, repeats: Sequence[Profile], notices: Sequence[Notice] = (
     mean = Mean()
     for profile in repeats:
         mean.add(profile)
-    if len({profile.run.command for profile in repeats}) > 1:
+    # The nodes of one job have commands of their own, and any of them may have come first.
+    if len({profile.run.command for profile in repeats if profile.run.rank == 0}) > 1:
         notices = [*notices, Notice("mixed_commands", "Its runs had different commands, and were taken as repeats.")]
     result = mean.result()
     run = dataclasses.replace(result.run, notices=(*result.run.notices, *notices))
@@ -49,6 +50,9 @@ def read_runs(path: Path, keep_private: bool = False) -> tuple[Run, ...]:
     """The ranks in a file, or in what a capture left behind when it was killed."""
     left = spool.left_behind(path)
     runs = spool.read(left) if left else readers.read(path)
+    if later := spool.overtaken_by(path):
+        message = f"A later capture that was meant to replace {path.name} has not finished. It is in {later.name}."
+        runs = tuple(dataclasses.replace(run, notices=(*run.notices, Notice("overtaken", message))) for run in runs)
     return runs if keep_private else tuple(map(redact, runs))
 
 
@@ -90,12 +94,13 @@ def _files(path: Path) -> list[Path]:
         return [path]
     try:
         entries = [entry for entry in sorted(path.iterdir()) if not entry.name.startswith(".")]
+        files = [entry for entry in entries if entry.is_file() and entry.suffix not in _NOT_TRACES]
+        files += [entry for entry in entries if entry.is_dir() and spool.left_behind(entry)]
+        # Repeats of a job on several machines are a folder each.
+        folders = [] if files else [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
+        folders = [folder for folder in folders if any(folder.iterdir())]
     except OSError as error:
-        raise TracediffError(f"Cannot read {path}: {error.strerror}.") from error
-    files = [entry for entry in entries if entry.is_file() and entry.suffix not in _NOT_TRACES]
-    files += [entry for entry in entries if entry.is_dir() and spool.left_behind(entry)]
-    # Repeats of a job on several machines are a folder each.
-    folders = [entry for entry in entries if entry.is_dir() and not entry.is_symlink() and any(entry.iterdir())]
+        raise TracediffError(f"Cannot read {error.filename}: {error.strerror}.") from error
     files = files or [file for folder in folders for file in _files(folder)]
     if not files:
         raise TracediffError(f"The folder {path} holds no captures or traces.")

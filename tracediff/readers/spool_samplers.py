@@ -17,7 +17,7 @@ from tracediff.readers.source import opened
 from tracediff.readers.spool_process import Process
 from tracediff_collectors.sampler import PERIOD_NS
 
-_CAVEATS = {
+CAVEATS = {
     "py-spy": Notice(
         "py_spy",
         "py-spy pauses the job for each sample, which slows deep stacks such as a framework's the most, and so can "
@@ -56,24 +56,18 @@ def samples_of(process: Process, table: StackTable, origin_ns: int) -> Sampled:
     sampler = process.state.get("sampler", "timer")
     if sampler == "none":
         return Sampled(notices=(Notice("no_samples", "No stacks were sampled, so the time cannot be divided."),))
-    if sampler not in _CAVEATS:
+    if sampler not in CAVEATS:
         notices = (_OFF_MAIN_THREAD,) if process.state.get("off_main_thread") else ()
         return Sampled(process.samples(table, origin_ns), sampler.replace("auto", "timer"), PERIOD_NS, notices)
     try:
         recording = _read_py_spy(process) if sampler == "py-spy" else readers.read(process.file(sampler))[0]
     except TracediffError:
         return Sampled(notices=(Notice("no_samples", f"{sampler} left no samples, so the time cannot be divided."),))
-    frames = [_tidied(frame, process) for frame in recording.frames]
-    stacks = column(
-        [
-            table.stack(table.frame(frame) for index in stack if (frame := frames[index]) is not None)
-            for stack in recording.stacks
-        ]
-    )
-    own = recording.samples
+    frames = tuple(map(process.with_role, recording.frames))
+    own = entered(dataclasses.replace(recording, frames=frames), table)
     time_ns = (own.time_ns + process.state["sampler_start_ns"] - origin_ns).clip(0)
-    caveats = (_CAVEATS[sampler], *([_HIDDEN_WAIT] if process.state.get("world_size", 1) > 1 else []))
-    return Sampled(Samples(time_ns, stacks[own.stack], own.weight_ns), sampler, recording.tick_ns, caveats)
+    caveats = (CAVEATS[sampler], *([_HIDDEN_WAIT] if process.state.get("world_size", 1) > 1 else []))
+    return Sampled(dataclasses.replace(own, time_ns=time_ns), sampler, recording.tick_ns, caveats)
 
 
 def _read_py_spy(process: Process) -> Run:
@@ -84,8 +78,11 @@ def _read_py_spy(process: Process) -> Run:
         if loop.any():
             columns = {name: getattr(spans, name)[loop] for name in ("kind", "start_ns", "end_ns", "correlation")}
             spans = dataclasses.replace(spans, **columns)
-        run = pyspy.read(source, spans)
-    # Like samples in a row come as one long span, which may reach over many steps.
+        return in_ticks(pyspy.read(source, spans))
+
+
+def in_ticks(run: Run) -> Run:
+    """py-spy gives like samples in a row as one long span, which may reach over many steps. Cut those up."""
     own = run.samples
     pieces = np.maximum(1, own.weight_ns // run.tick_ns)
     weight_ns = np.repeat(own.weight_ns // pieces, pieces)
@@ -93,10 +90,20 @@ def _read_py_spy(process: Process) -> Run:
     return dataclasses.replace(run, samples=samples)
 
 
-def _tidied(frame: Frame, process: Process) -> Frame | None:
+def entered(recording: Run, table: StackTable) -> Samples:
+    """Another sampler's samples, with their stacks entered in `table`."""
+    frames = [_tidied(frame) for frame in recording.frames]
+    stacks = [
+        table.stack(table.frame(frame) for index in stack if (frame := frames[index]) is not None)
+        for stack in recording.stacks
+    ]
+    return dataclasses.replace(recording.samples, stack=column(stacks)[recording.samples.stack])
+
+
+def _tidied(frame: Frame) -> Frame | None:
     """The frame as the timer would have recorded it, or None for one of the collectors' own."""
     if "tracediff_collectors/" in frame.file:
         return None
     if frame.origin == "script" and frame.file.startswith("/"):
-        frame = dataclasses.replace(frame, file=PurePosixPath(frame.file).name)
-    return process.with_role(frame)
+        return dataclasses.replace(frame, file=PurePosixPath(frame.file).name)
+    return frame

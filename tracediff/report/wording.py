@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from tracediff.model.results import Comparison, Difference, Finding, LayerChange, Overview, RunSummary, Unit
-from tracediff.model.run import Notice
+from tracediff.model.run import SET_DURATION, Notice
 from tracediff.model.units import duration
 from tracediff.report.text import command_line, counted, percent, printable, setting
 
@@ -105,6 +105,8 @@ def headline(result: Result) -> str:
     """The verdict in a few words."""
     if isinstance(result, Overview):
         return f"This run takes {duration(result.run.seconds_per_unit)} {per(result.unit)}"
+    if _lasted_a_set_time(result):
+        return "Which run is faster is unknown: both were recorded for a set time"
     if result.verdict == "no_difference":
         if grown := _grown_layer(result):
             growth = f"{printable(grown.id, 24)} grew by {duration(grown.delta)} {per(result.unit)}"
@@ -119,6 +121,10 @@ def headline(result: Result) -> str:
         return f"{verdict}: {percent(-share)} less time {per(result.unit)}"
     amount = f"{1 + share:,.1f}\N{MULTIPLICATION SIGN} the time" if share >= 0.995 else f"{percent(share)} more time"
     return f"{verdict}: {amount} {per(result.unit)}"
+
+
+def _lasted_a_set_time(result: Comparison) -> bool:
+    return any(notice.id == SET_DURATION for notice in result.warnings)
 
 
 def measurement(result: Result) -> str:
@@ -189,6 +195,8 @@ def experiment(finding: Finding) -> str:
 
 def no_findings(result: Comparison) -> str:
     """What stands in the place of an empty list of findings."""
+    if _lasted_a_set_time(result):
+        return "No cause can be named without knowing the work that was done."
     if result.verdict == "faster":
         return "Findings explain added time. To see why the baseline is slower, swap the two runs."
     if result.verdict == "slower" or _grown_layer(result):

@@ -10,6 +10,9 @@ from tracediff.layers.classify import within
 from tracediff.model.frames import Frame
 from tracediff.model.results import Finding
 
+_LEAST_SHARE_OF_WAIT = 0.25
+"""A function that explains less is not named as the cause."""
+
 
 def straggler(case: Case) -> Iterator[Finding]:
     """The rank that waits least is the one that arrives last. What it does more than the others is the cause."""
@@ -26,24 +29,35 @@ def straggler(case: Case) -> Iterator[Finding]:
     key = max(own, key=lambda key: own[key][0] - usual.get(key, (0.0,))[0])
     seconds, frame = own[key]
     extra = (seconds - usual.get(key, (0.0,))[0]) * to_others / case.candidate.per_step
+    wait, rank = (after - before) * to_others, last.run.rank
+    evidence = f"They wait {case.per_unit(after * to_others)} for rank {rank}"
+    fields = {"layer": "communication.wait", "title": f"The other ranks wait for rank {rank}"}
+    if extra < _LEAST_SHARE_OF_WAIT * wait:
+        yield case.explain(
+            "straggler",
+            waiting,
+            None,
+            seconds=min(wait, waiting.delta),
+            evidence=f"{evidence}, and no one function of that rank accounts for it.",
+            advice=f"Check the machine of rank {rank} for other load, fewer cores or a slower device.",
+            **fields,
+        )
+        return
     node = next((node for node, known in case.alignment.frames.items() if (known.file, known.name) == key[:2]), None)
     paths = case.alignment.paths
     # The late rank's share of the mean is the same delay, and needs no finding of its own.
     cause = [row for row in case.layers(key[2]).rows if node in paths[row].nodes]
-    group = case.group((*waiting.rows, *(cause if extra > 0.5 * (after - before) * to_others else ())))
-    rank = last.run.rank
+    group = case.group((*waiting.rows, *(cause if extra > 0.5 * wait else ())))
     yield case.explain(
         "straggler",
         group,
         node,
         where=frame.where,
-        layer="communication.wait",
-        seconds=min((after - before) * to_others, max(group.delta, waiting.delta)),
-        title=f"The other ranks wait for rank {rank}",
-        evidence=f"They wait {case.per_unit(after * to_others)} for rank {rank}, which spends "
-        f"{case.per_unit(extra)} more than they do in `{frame.name}`.",
+        seconds=min(wait, max(group.delta, waiting.delta)),
+        evidence=f"{evidence}, which spends {case.per_unit(extra)} more than they do in `{frame.name}`.",
         advice=f"Find what makes `{frame.name}` slower on rank {rank}: its share of the data, work that only this "
         "rank does, or its machine.",
+        **fields,
     )
 
 
