@@ -73,7 +73,7 @@ def _span(name: str, category: str, start_ns: int, end_ns: int) -> dict[str, Any
 
 
 def _step_spans(run: Run) -> Iterator[dict[str, Any]]:
-    """Trace tools take each `ProfilerStep` for one typical step, so only those get that name."""
+    """Trace tools take each `ProfilerStep` for one typical step, so only those get that name and category."""
     steps, number = run.steps, 0
     all_single = bool((steps.count == 1).all())
     columns = (steps.start_ns, steps.end_ns, steps.count, steps.rows, steps.flags)
@@ -84,7 +84,8 @@ def _step_spans(run: Run) -> Iterator[dict[str, Any]]:
         elif all_single:
             name = f"ProfilerStep#{number}"
         args = {"rows": rows, "epoch_start": bool(flags & StepFlag.EPOCH_START)}
-        yield {**_span(name, "user_annotation", start_ns, end_ns), "args": args}
+        category = "user_annotation" if name.startswith("ProfilerStep") else "steps"
+        yield {**_span(name, category, start_ns, end_ns), "args": args}
         number += count
 
 
