@@ -1,6 +1,7 @@
 """How much faster or slower the machine itself was, judged from work that is identical in both runs."""
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from tracediff.diff.ledger import Ledger
 from tracediff.layers.classify import within
 from tracediff.model.results import Difference
 
-PRIOR_DEVIATION = 0.12
+PRIOR_DEVIATION = 0.15
 """Of the log ratio of two identical runs, when nothing in them measures it."""
 RESIDUAL_DEVIATION = 0.05
 """Of the log ratio of other work, once the control's has been taken out."""
@@ -18,6 +19,7 @@ UNEVENNESS = 0.2
 """The part of a drift that other work may not share: a neighbour slows Python and matrix products unequally."""
 _MOST_DRIFT = 2.5
 """Beyond this and the time spent waiting for a core, slower operators are the program's doing, as with denormals."""
+_MOST_SAMPLING_DEVIATION = 0.2
 _OUTLIER_Z = 3.5
 _AFFECTS_OPERATORS = ("torch.", "env.", "hardware.", "model.", "input.", "python.")
 _LIBRARIES = ("version.torch", "version.cuda")
@@ -38,37 +40,52 @@ class Drift:
 
 
 def estimate_drift(
-    baseline: Ledger, candidate: Ledger, alignment: Alignment, same_operators: bool, differences: Sequence[Difference]
+    baseline: Ledger,
+    candidate: Ledger,
+    alignment: Alignment,
+    same_operators: bool | None,
+    differences: Sequence[Difference],
 ) -> Drift:
     """The control group is library compute, given the same operators, shapes, types, threads and versions."""
     crowding = (1 - _kept_waiting(baseline)) / (1 - _kept_waiting(candidate))
-    assumed = Drift(crowding)
-    if not same_operators or any(
-        row.key.startswith(_AFFECTS_OPERATORS) or row.key in _LIBRARIES for row in differences
-    ):
-        return assumed
-    if abs(background_share(candidate) - background_share(baseline)) > 0.15:
-        return assumed  # The job's own threads slow identical work too.
-    groups: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for path in alignment.paths:
-        if within(path.layer, "compute", "padding") and path.nodes:
-            leaf = path.nodes[-1]
-            # The script's own Python may have changed without any change in its operators.
-            if alignment.status[leaf] == "matched" and alignment.frames[leaf].origin not in ("script", "annotation"):
-                groups[leaf][0] += path.baseline
-                groups[leaf][1] += path.candidate
-    before, after = _agreeing(list(groups.values()), baseline.tick, candidate.tick)
+    changed = any(row.key.startswith(_AFFECTS_OPERATORS) or row.key in _LIBRARIES for row in differences)
+    # The job's own threads slow identical work too.
+    if changed or same_operators is False or abs(background_share(candidate) - background_share(baseline)) > 0.15:
+        return Drift(crowding)
+    control, rest = _shared_work(alignment)
+    before, after = _agreeing(control, baseline.tick, candidate.tick)
     if after <= 0 or before < 0.1 * baseline.total:
-        return assumed
+        return Drift(crowding)
     sides = ((baseline, before), (candidate, after))
+    sampling = sum(ledger.tick / seconds * max(0.0, 1 - seconds / ledger.total) for ledger, seconds in sides)
+    if sampling > _MOST_SAMPLING_DEVIATION**2:
+        return Drift(crowding)
     ratio = min(max(after / before, crowding / _MOST_DRIFT), crowding * _MOST_DRIFT)
+    if same_operators is None:
+        # The model may have changed unseen. Only as much as the rest of the step moved with it can be the machine.
+        others = _agreeing(rest, baseline.tick, candidate.tick)
+        if min(others) <= 0 or not math.isclose(baseline.per_step, candidate.per_step, rel_tol=0.1):
+            return Drift(crowding)
+        return Drift(statistics.median((crowding, ratio, others[1] / others[0])))
     unshared = RESIDUAL_DEVIATION**2 + (UNEVENNESS * math.log(ratio)) ** 2
     outside = max(0.0, 1 - max(seconds / ledger.total for ledger, seconds in sides))
-    sampling = sum(ledger.tick / seconds * max(0.0, 1 - seconds / ledger.total) for ledger, seconds in sides)
-    if sampling > 4 * PRIOR_DEVIATION**2:
-        return assumed
     counting = sum(ledger.tick / seconds for ledger, seconds in sides)
     return Drift(ratio, sampling + outside**2 * unshared, counting + unshared, measured=True, observed=after / before)
+
+
+def _shared_work(alignment: Alignment) -> tuple[list[list[float]], list[list[float]]]:
+    """Both sides' time in each function that both have: in library compute, and in all else."""
+    groups: list[defaultdict[str, list[float]]] = [defaultdict(lambda: [0.0, 0.0]) for _ in range(2)]
+    for path in alignment.paths:
+        if path.nodes and alignment.status[leaf := path.nodes[-1]] == "matched":
+            # The script's own Python may have changed without any change in its operators.
+            library = alignment.frames[leaf].origin not in ("script", "annotation")
+            computes = within(path.layer, "compute", "padding")
+            if library or not computes:
+                times = groups[not computes][leaf]
+                times[0] += path.baseline
+                times[1] += path.candidate
+    return list(groups[0].values()), list(groups[1].values())
 
 
 def waiting_share(ledger: Ledger) -> float:

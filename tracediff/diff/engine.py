@@ -34,7 +34,7 @@ def compare(baseline: Side, candidate: Side) -> Comparison:
     before, after = measured[0].mean, measured[1].mean
     alignment = align(before, after)
     changed = differences(baseline.mean.run, candidate.mean.run)
-    drift = estimate_drift(before, after, alignment, bool(basis.same_operators), changed)
+    drift = estimate_drift(before, after, alignment, basis.same_operators, changed)
     judge = Judge(measured[0], measured[1], drift)
     graph = call_graph(alignment)
     operators = operator_changes(before, after)

@@ -138,14 +138,18 @@ class Judge:
         baseline, candidate, drift = self.baseline.mean, self.candidate.mean, self.drift
         before, after = _level(baseline, layer), _level(candidate, layer) / drift.ratio
         weight = _UNSHARED_NOISE if drift.measured else 1.0
-        parts = _within_run(baseline, layer, weight), _within_run(candidate, layer, weight, drift.ratio)
-        variance = drift.variance if layer is None else drift.layer_variance
-        # A wrong drift ratio misplaces the time that both sides have, and only rescales the time that one side has.
-        scale = math.exp(Spread(drift.layer_variance).margin())
-        margin = combined(*parts, Spread(min(before, after) * before * variance)).margin()
-        delta = after - before
-        below, above = (1 - 1 / scale, scale - 1) if delta > 0 else (0.0, 0.0)
-        return delta - math.hypot(margin, delta * below), delta + math.hypot(margin, delta * above)
+        noise = combined(_within_run(baseline, layer, weight), _within_run(candidate, layer, weight, drift.ratio))
+        # A wrong ratio rescales the candidate's time. What it has beyond the baseline's lies outside the control.
+        shared, extra = min(before, after), max(0.0, after - before)
+        widths = [Spread(drift.layer_variance if layer else drift.variance), Spread(drift.layer_variance)]
+        below, above = (
+            math.hypot(
+                noise.margin(),
+                shared * math.expm1(sign * widths[0].margin()) + extra * math.expm1(sign * widths[1].margin()),
+            )
+            for sign in (-1, 1)
+        )
+        return after - before - below, after - before + above
 
     def _if_no_drift(self, layer: str | None) -> tuple[float, float]:
         """The interval, if the machine stayed as it was."""
