@@ -106,12 +106,16 @@ def test_more_operators():
     operators = (Operator("aten::mm", "[[32,8],[8,8]]", "float,float", 9, 7_200_000, 7_200_000),)
     (finding,) = found(scripted(slowed(3), operators=operators))
     assert finding.id == "more_work"
-    assert "`aten::mm` is called 3 times per step, against 1" in finding.evidence
+    assert "Calls of `aten::mm` per step went from 1 to 3" in finding.evidence
 
 
 def test_lost_batching():
     (finding,) = [each for each in found(scripted(PLAIN, rows=4)) if each.id == "batching"]
     assert "batch_size=32" in finding.advice
+
+
+def test_the_loaders_cost_for_each_call_is_part_of_lost_batching():
+    assert [each.id for each in found(scripted(PLAIN, rows=4))].count("slow_dataset") == 0
 
 
 def test_a_slower_machine_is_no_finding():

@@ -56,9 +56,9 @@ def choose_basis(baseline: Profile, candidate: Profile) -> Basis:
     if worlds[0] != worlds[1]:
         how = "Times are per sample over all ranks" if rows_known else "Batch sizes are unknown, so times are per step"
         notices.append(Notice("world_size", f"The runs had {worlds[0]} and {worlds[1]} ranks. {how}."))
-    counts = f"{after.steps:,.0f} steps"
+    counts = f"{after.steps:,.0f} step{'' if round(after.steps) == 1 else 's'}"
     if round(before.steps) != round(after.steps):
-        counts = f"{before.steps:,.0f} steps against {after.steps:,.0f}"
+        counts = f"{before.steps:,.0f} and {after.steps:,.0f} steps"
     if rows_known and (worlds[0] != worlds[1] or not _same_rows(baseline, candidate)):
         rows = [
             f"{totals.rows / totals.steps * (world if worlds[0] != worlds[1] else 1):,.4g}"

@@ -21,7 +21,9 @@ class Placement(NamedTuple):
     callees: str
 
 
+IMPORTS = "user.imports"
 _OUTSIDE = Placement("unattributed", 0, 0, "user")
+_IMPORTING = Placement(IMPORTS, 0, 0, "user")
 
 
 def within(layer: str, *prefixes: str) -> bool:
@@ -43,10 +45,13 @@ def classify(frames: Sequence[Frame], stacks: Sequence[Stack], table: Table) -> 
     """Place each stack. `frames` must be canonical."""
     rules: dict[int, list[Rule]] = {}
     steps: dict[tuple[str, int, str, int], Placement | None] = {}
+    modules = {index for index, frame in enumerate(frames) if frame.package and frame.name == "<module>"}
     placements = []
     for stack in stacks:
         placed = _OUTSIDE
         for depth, index in enumerate(stack):
+            if index in modules and placed.layer != IMPORTS and frames[stack[depth - 1]].file.startswith("importlib/"):
+                placed = _IMPORTING._replace(anchor=depth)
             key = (placed.layer, placed.firmness, placed.callees, index)
             if key not in steps:
                 if index not in rules:
@@ -62,6 +67,8 @@ def _enter(caller: Placement, frame: Frame, rules: Sequence[Rule], table: Table)
     """The placement inside `frame`, or None if it is the caller's."""
     if caller.layer == "compile" and frame.origin != "marker":
         return None  # Tracing runs the model's code, hooks and all, without computing anything.
+    if caller.layer == IMPORTS and frame.origin not in ("marker", "script"):
+        return None  # Importing a library of metrics computes none.
     if frame.role and is_layer(frame.role):
         return _begin(frame.role)
     rule = next((rule for rule in rules if not rule.inside or within(caller.layer, rule.inside)), None)

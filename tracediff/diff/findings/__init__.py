@@ -7,6 +7,7 @@ from tracediff.model.results import Finding
 _FINDERS = (
     straggler.straggler,
     data.worker_startup,
+    once.imports,
     hooks.hooks,
     reporting.logger,
     reporting.progress_bar,
@@ -24,6 +25,7 @@ _FINDERS = (
     hotspots.in_frameworks,
     overhead.fixed_overhead,
     hotspots.elsewhere,
+    hotspots.without_stacks,
     once.startup,
     once.first_steps,
 )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tracediff.diff.findings.case import Case, Group, spell
 from tracediff.diff.profile import Part
-from tracediff.model.results import Finding
+from tracediff.model.results import CallPath, Finding
 from tracediff.model.run import Setting
 from tracediff.model.units import duration
 
@@ -19,7 +19,8 @@ def worker_startup(case: Case) -> Iterator[Finding]:
         return
     node = case.leader(group, case.entry)
     if node and case.alignment.frames[node].origin == "marker":
-        node = case.leader(group, lambda path: path.nodes[path.anchor - 1])
+        frames = case.alignment.frames
+        node = case.leader(group, lambda path: next((up for up in reversed(path.nodes) if frames[up].package), None))
     evidence = f"Starting and stopping workers takes {case.times(group)}."
     advice = "Pass `DataLoader(persistent_workers=True)`, so that workers start once."
     override: dict[str, Setting] = {}
@@ -71,11 +72,17 @@ def slow_dataset(case: Case) -> Iterator[Finding]:
     waiting = case.layers("data.wait")
     evidence = f"Getting batches takes {case.times(group)}."
     title = "Producing batches"
+    node = case.leader(group, lambda path: dataset_function(case, path))
     # With workers, the loop's own thread only asks for batches and unpacks them.
-    if waiting.delta <= group.delta / 2 and not (case.candidate.profile.run.workers and _in_loader_itself(case, group)):
-        node = case.leader(group, lambda path: case.innermost(path, "script", "library"))
-        evidence += f" They are made on the loop's own thread, mostly in {case.name(node)}.{case.blocked(group)}"
-        advice = f"Make {case.name(node)} cheaper or cache its result, or overlap it with `DataLoader(num_workers=2)`."
+    if waiting.delta <= group.delta / 2 and (node or not case.candidate.profile.run.workers):
+        own = case.split(group, lambda path: dataset_function(case, path)).get(node or "")
+        if own and own.delta > 0.2 * group.delta:
+            evidence += f" They are made on the loop's own thread, above all in {case.name(node)}.{case.blocked(group)}"
+            advice = f"Make {case.name(node)} cheaper or cache it, or overlap it with `DataLoader(num_workers=2)`."
+        else:
+            node = case.leader(group, case.entry)
+            evidence += " That is the loader's own work of fetching items one by one and joining them."
+            advice = "Use larger batches, or slice whole batches from tensors, as with a dataset's `__getitems__`."
     elif _workers_explain(case, waiting):
         node, seconds = _busiest_in_workers(case)
         evidence += f" The loop waits for its workers, which spend {case.per_unit(seconds)} more in {case.name(node)}."
@@ -89,14 +96,19 @@ def slow_dataset(case: Case) -> Iterator[Finding]:
         else:
             evidence += " What the loader did meanwhile was not recorded."
             advice = "Give the loader more workers, or time the dataset by itself."
-    if changed := case.changed("dataloader.num_workers", "dataloader.class", "dataloader.prefetch", "dataloader.pin"):
+    changed = case.changed("dataloader.num_workers", "dataloader.class", "dataloader.prefetch", "dataloader.pin")
+    if changed := [row for row in changed if None not in (row.baseline, row.candidate)]:
         evidence += f" {spell(changed)}."
     yield case.explain("slow_dataset", group, node, title=title, evidence=evidence, advice=advice)
 
 
-def _in_loader_itself(case: Case, group: Group) -> bool:
-    node = case.leader(group, lambda path: case.innermost(path, "script", "library"))
-    return node is None or case.alignment.frames[node].package == "torch"
+def dataset_function(case: Case, path: CallPath) -> str | None:
+    """The script's or a dataset library's function that makes the batch; None for torch's own machinery."""
+    frames = case.alignment.frames
+    node = case.innermost(path, "script")
+    if node and frames[node].origin in ("script", "operator", "annotation"):
+        return node
+    return next((node for node in path.nodes[path.anchor :] if frames[node].package not in ("", "torch")), None)
 
 
 def _workers_explain(case: Case, waiting: Group) -> bool:

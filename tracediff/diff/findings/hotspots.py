@@ -25,6 +25,37 @@ def elsewhere(case: Case) -> Iterator[Finding]:
             yield from _hotspots(case, group, 0.15 * group.delta)
 
 
+def without_stacks(case: Case) -> Iterator[Finding]:
+    """In a trace of spans alone, time outside any operator: under a span that has a name, and under none."""
+    sides = (case.baseline, case.candidate)
+    if not all(any(notice.id == "no_python_stacks" for notice in side.profile.run.notices) for side in sides):
+        return
+    if not case.grew(group := case.layers("unattributed")):
+        return
+    frames = case.alignment.frames
+
+    def span(path: CallPath) -> str:
+        return next((node for node in reversed(path.nodes[path.anchor :]) if frames[node].origin == "annotation"), "")
+
+    spans = case.split(group, span)
+    # A span that only the candidate has may merely give a name to time that the baseline spends as well.
+    left = group.delta
+    for node, own in list(spans.items())[:_MOST]:
+        if left < 0.15 * group.delta or not case.grew(own):
+            continue
+        seconds, left = min(left, own.delta), left - own.delta
+        yield case.explain(
+            "hotspot",
+            own,
+            node or None,
+            seconds=seconds,
+            title=f"More time in the span {case.name(node)}" if node else "More time between operators",
+            evidence=f"It is {case.times(own)}. No operator runs then, and the trace has no Python stacks to say "
+            "what does.",
+            advice="Record both runs with `tracediff capture`, or with torch.profiler's `with_stack=True`.",
+        )
+
+
 def _hotspots(case: Case, group: Group, least: float) -> Iterator[Finding]:
     if group.delta <= 0:
         return

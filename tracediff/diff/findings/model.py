@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tracediff.diff.findings.case import Case, Group, spell
+from tracediff.diff.findings.data import dataset_function
 from tracediff.diff.findings.modes import suspects
+from tracediff.diff.ledger import PADDED_LAYERS
 from tracediff.layers.classify import within
 from tracediff.model.results import Finding
 from tracediff.model.run import Setting
@@ -41,7 +43,8 @@ def padding(case: Case) -> Iterator[Finding]:
         if real / width > 0.95 * before.real / max(1, before.positions):
             return
         evidence += f"; the baseline's are {before.positions / before.rows:.0f} wide"
-    saving = group.candidate * (width - longest) / (width - real)
+    # The padding that would be left costs as much for each position as the real tokens do.
+    saving = group.candidate - case.layers(*PADDED_LAYERS).candidate * (longest - real) / real
     evidence += f". By estimate it takes {case.times(group)}."
     override: dict[str, Setting] = {}
     advice = "Batch rows of similar length together, by sorting or with `group_by_length=True`."
@@ -90,7 +93,9 @@ def batching(case: Case) -> Iterator[Finding]:
     """Fewer samples for each call of the model, or for each update of its weights."""
     before, after = (ledger.profile.totals.usual_rows for ledger in (case.baseline, case.candidate))
     if case.basis.unit == "sample" and after < 0.8 * before:
-        model_time, per_call = _model_time(case), case.layers(*_PER_CALL_LAYERS)
+        paths = case.alignment.paths
+        asking = (row for row in case.layers("data.fetch").rows if not dataset_function(case, paths[row]))
+        model_time, per_call = _model_time(case), case.group((*case.layers(*_PER_CALL_LAYERS).rows, *asking))
         group = case.group((*model_time.rows, *per_call.rows))
         if case.grew(group):
             size = round(before)
@@ -213,7 +218,7 @@ def _largest_operator_changes(case: Case) -> tuple[str, float]:
         before, after = sum(row.baseline_count for row in rows), sum(row.candidate_count for row in rows)
         largest = max(rows, key=lambda row: row.baseline).shapes, max(rows, key=lambda row: row.candidate).shapes
         if abs(after - before) > 0.1 * before:
-            parts.append(f"`{name}` is called {after:.3g} times per {case.basis.unit}, against {before:.3g}")
+            parts.append(f"Calls of `{name}` per {case.basis.unit} went from {before:.3g} to {after:.3g}")
         elif largest[0] != largest[1]:
-            parts.append(f"`{name}` has inputs of {largest[1][:60]}, against {largest[0][:60]}")
-    return ("; ".join(parts) + "." if parts else "The table of operators shows which calls differ."), added
+            parts.append(f"The inputs of `{name}` went from {largest[0][:60]} to {largest[1][:60]}")
+    return (". ".join(parts) + "." if parts else "The table of operators shows which calls differ."), added

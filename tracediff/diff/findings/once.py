@@ -5,19 +5,41 @@ from collections.abc import Callable, Iterator
 
 from tracediff.diff.findings.case import Case, Group
 from tracediff.diff.profile import Part
+from tracediff.layers.classify import IMPORTS
 from tracediff.model.results import CallPath, Finding
 from tracediff.model.units import duration
 
 _LEAST_SECONDS = 0.5
 _LEAST_RATIO = 1.4
 """Start-up is measured once a run, and depends on what the disk has cached."""
+_LEAST_CONTROL_SECONDS = 0.1
 _NO_ROWS = Group((), 0, 0)
+
+
+def imports(case: Case) -> Iterator[Finding]:
+    """Libraries that are imported in a run with no steps, or inside the loop."""
+    group = case.layers(IMPORTS)
+    if case.grew(group):
+        node = case.leader(group, case.entry)
+        package = case.alignment.frames[node].package if node else ""
+        yield case.explain(
+            "startup",
+            group,
+            node,
+            seconds=group.delta * case.candidate.units,
+            paid="once",
+            title="Importing libraries",
+            evidence=f"Imports take {case.times(group)}. `{package}` grew the most.",
+            advice="It matters only for short runs. Import only what the run uses.",
+        )
 
 
 def startup(case: Case) -> Iterator[Finding]:
     """Time before the first step, imports above all."""
     before, after = (ledger.profile.totals.startup_seconds for ledger in (case.baseline, case.candidate))
-    if case.basis.unit == "run" or case.candidate.profile.run.source != "capture" or not _longer(case, before, after):
+    if case.basis.unit == "run" or case.candidate.profile.run.source != "capture":
+        return
+    if not _longer(before * _slowing_of_shared_imports(case), after):
         return
     frames = case.alignment.frames
 
@@ -53,7 +75,7 @@ def startup(case: Case) -> Iterator[Finding]:
 def first_steps(case: Case) -> Iterator[Finding]:
     """First or last steps that take far longer than the rest."""
     before, after = (ledger.profile.totals.once_seconds for ledger in (case.baseline, case.candidate))
-    if case.basis.unit == "run" or not _longer(case, before, after):
+    if case.basis.unit == "run" or not _longer(before * max(1.0, case.judge.drift.ratio), after):
         return
     layer, _ = _largest(case, Part.ONCE, lambda path: path.layer)
     node, _ = _largest(case, Part.ONCE, lambda path: case.entry(path) if path.layer == layer else None)
@@ -88,8 +110,24 @@ def first_steps(case: Case) -> Iterator[Finding]:
     )
 
 
-def _longer(case: Case, before: float, after: float) -> bool:
-    return after - before > _LEAST_SECONDS and after > _LEAST_RATIO * max(1.0, case.judge.drift.ratio) * before
+def _slowing_of_shared_imports(case: Case) -> float:
+    """The same modules of the same versions took this many times as long, so that much is the machine or its disk."""
+    if any(None not in (row.baseline, row.candidate) for row in case.changed("version.")):
+        return 1.0
+    before, after = (table[:, Part.STARTUP] for table in (case.alignment.baseline, case.alignment.candidate))
+    by_package: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for row, path in enumerate(case.alignment.paths):
+        if path.layer == IMPORTS:
+            frames = (case.alignment.frames[node] for node in reversed(path.nodes))
+            package = next(frame.package for frame in frames if frame.package and frame.name == "<module>")
+            by_package[package][0] += before[row]
+            by_package[package][1] += after[row]
+    ratios = sorted(times[1] / times[0] for times in by_package.values() if min(times) > _LEAST_CONTROL_SECONDS)
+    return max(1.0, ratios[(len(ratios) - 1) // 2]) if ratios else 1.0
+
+
+def _longer(before: float, after: float) -> bool:
+    return after - before > _LEAST_SECONDS and after > _LEAST_RATIO * before
 
 
 def _largest(case: Case, part: Part, key: Callable[[CallPath], str | None]) -> tuple[str | None, float]:
