@@ -82,3 +82,14 @@ def test_a_model_lines_up_however_deeply_it_is_nested():
     assert [branch.key for branch in heaviest(flame_tree([flat, nested]), 9)[1:]] == ["call", "Sequential", "Linear"]
     (linear,) = stops_of(comparison([flat, nested]))[-1].calls
     assert (linear.baseline, linear.candidate) == pytest.approx((400 * US, 410 * US))
+
+
+def test_a_layer_inside_a_shared_call_is_not_drawn_as_new():
+    paths = [
+        path([caller, *stack], len(stack), layer, *times)
+        for caller, times in (("loop", (100, 0)), ("trainer", (0, 100)))
+        for stack, layer in ((["next"], "data.fetch"), (["next", "fetch", "collate"], "data.collate"))
+    ]
+    shared = [call for stop in stops_of(comparison(paths)) for call in stop.calls if call.node.status == "matched"]
+    assert [call.node.id for call in shared] == ["next", "fetch", "collate"]
+    assert all(call.baseline == call.candidate for call in shared)

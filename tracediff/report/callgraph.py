@@ -66,7 +66,7 @@ class AlignedCalls:
         self._routes: dict[Branch, dict[Branch, Branch]] = defaultdict(dict)
         """For each shared anchor, its callers with the time that comes through each."""
         for path in paths:
-            self._add(path)
+            self._add(replace(path, anchor=self._outer_anchor(path)))
         self._named = self._heaviest_of(named)
 
     def stops(self, limit: int) -> list[Stop]:
@@ -75,6 +75,16 @@ class AlignedCalls:
         while len(found := self._stops_above(share * self._root.weight)) > limit and share < 1:
             share *= 1.3
         return found
+
+    def _outer_anchor(self, path: CallPath) -> int:
+        """Collating has an anchor of its own inside fetching. Where the runs have met already, they stay together."""
+        anchor = path.anchor
+        for depth in reversed(range(min(path.anchor, len(path.nodes)))):
+            if self._nodes[path.nodes[depth]].status != "matched":
+                break
+            if path.nodes[depth] in self._shared:
+                anchor = depth
+        return anchor
 
     def _add(self, path: CallPath) -> None:
         if path.anchor >= len(path.nodes):

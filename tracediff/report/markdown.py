@@ -59,7 +59,7 @@ class _Body:
             if gap.low is None:
                 header, *cells = ([*row[:4], row[5]] for row in (header, *cells))
             yield _table(header, "l" + "r" * (len(header) - 2) + "l", cells)
-        notes = ["≈ and ░ mark a change within the noise."] if any(row.tone == "noise" for row in rows) else []
+        notes = ["≈ marks a change within the noise."] if any(row.tone == "noise" for row in rows) else []
         if notes := [*notes, *filter(None, [waterfall.one_time_sentence(result)])]:
             yield " ".join(notes)
 

@@ -65,8 +65,8 @@ _OPERATORS: list[_Column[OperatorChange]] = [
     _Column("Candidate calls", "count", lambda operator: operator.candidate_count, "Calls"),
 ]
 _ON_DEVICE: list[_Column[OperatorChange]] = [
-    _Column("Candidate device", "time", lambda operator: operator.candidate_device, "Device"),
     _Column("Device change", "change", lambda operator: operator.candidate_device - operator.baseline_device, None),
+    _Column("Candidate device", "time", lambda operator: operator.candidate_device, "Device"),
 ]
 
 
@@ -92,7 +92,9 @@ def tables(result: Result, limit: int) -> dict[str, Any]:
         "layers": table(_LAYERS, layers, math.fsum(one.delta for one in layers[limit:])),
         "functions": table(_FUNCTIONS, nodes, math.fsum(n.candidate_self - n.baseline_self for n in nodes[limit:])),
         "operators": table(
-            _OPERATORS + device, operators, math.fsum(o.candidate - o.baseline for o in operators[limit:])
+            [*_OPERATORS[:2], *device, *_OPERATORS[2:]],
+            operators,
+            math.fsum(o.candidate - o.baseline for o in operators[limit:]),
         ),
     }
 

@@ -14,7 +14,7 @@ from tracediff.report.wording import Result
 _STYLES = {"bold": "1", "slower": "33", "faster": "94", "noise": "2", "verified": "1;94", "refuted": "1;33"}
 _FINDINGS_IN_FULL = 3
 _LISTED = 5
-_BEFORE_UNIT = re.compile(r"(?<=\d) (?=[nµm]?s\b)")
+_UNBROKEN = re.compile(r"(?<=\d) (?=[nµm]?s\b)| (?=→ \d)|(?<=→) (?=\d)")
 
 
 def render(result: Result, *, width: int, colour: bool) -> str:
@@ -104,7 +104,7 @@ class _Page:
             self._width, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
         )
         # `printable` leaves no NUL, which is thus free to hold a number and its unit together.
-        for line in wrapper.wrap(_BEFORE_UNIT.sub("\0", printable(text))):
+        for line in wrapper.wrap(_UNBROKEN.sub("\0", printable(text))):
             yield self._paint(line.replace("\0", " "), style)
 
     def _paint(self, text: str, style: str) -> str:

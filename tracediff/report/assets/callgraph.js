@@ -2,6 +2,7 @@
 
 const CALL_ROW_PX = 26;
 const LANE_PX = 13;
+const DEEP_LANE = 7; // Further in, indenting would crowd out the names.
 
 function svgElement(tag, attributes) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -9,14 +10,18 @@ function svgElement(tag, attributes) {
   return made;
 }
 
-// A stop keeps its lane until its last callee, which may then take the lane over.
+// A stop keeps its lane until its last callee. An only callee takes the lane over, as does one where branches meet.
 function assignLanes(stops) {
   const lastCallee = stops.map((_, index) => index);
   stops.forEach((stop, index) => stop.callers.forEach((caller) => (lastCallee[caller] = index)));
+  const callees = stops.map(() => 0);
+  for (const stop of stops) for (const caller of stop.callers) callees[caller] += 1;
   const lanes = [];
   const busyUntil = [];
   return stops.map((stop, index) => {
-    const ending = stop.callers.filter((caller) => lastCallee[caller] === index).map((caller) => lanes[caller]);
+    const handsOver = (caller) =>
+      lastCallee[caller] === index && (callees[caller] === 1 || stop.callers.length > 1 || lanes[caller] >= DEEP_LANE);
+    const ending = stop.callers.filter(handsOver).map((caller) => lanes[caller]);
     let lane = Math.min(...ending);
     if (!ending.length) {
       lane = Math.min(...stop.callers.map((caller) => lanes[caller] + 1), stop.callers.length ? Infinity : 0);

@@ -16,8 +16,8 @@ function element(tag, className, ...children) {
   return made;
 }
 
-// A class and its method. Where room is short, the method says more.
-const splitName = (name) => name.match(/^([\w<>.]+\.)([\w<>]+)$/)?.slice(1) ?? ["", name];
+// A name's start that can go where room is short, and the rest. A class says more than a method that every class has.
+const splitName = (name) => name.match(/^([\w<>.]+\.)(?!forward$|__)([\w<>]+)$/)?.slice(1) ?? ["", name];
 
 function unitOf(seconds) {
   const units = [["s", 1], ["ms", 1e-3], ["µs", 1e-6], ["ns", 1e-9]];

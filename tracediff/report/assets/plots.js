@@ -144,7 +144,7 @@ function logTicks(scale) {
 function drawTimeline() {
   const times = stepTimes();
   const [unit, scale] = unitOf(times[Math.floor(times.length * 0.9)] ?? 1);
-  const colours = compared ? [styled("plain"), styled("accent")] : [styled("accent")];
+  const colours = compared ? [styled("before"), styled("accent")] : [styled("accent")];
   const traces = data.sides.flatMap((side, index) => timelineTraces(side, colours[index], scale, unit));
   const windows = data.sides.flatMap((side) => side.timeline.untimed);
   const shapes = windows.map(([first, end]) => ({

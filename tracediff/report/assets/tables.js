@@ -3,7 +3,8 @@
 const FIRST_ROWS = 8;
 
 // Names and paths wrap between their parts, and not in the middle of a word.
-const breakable = (text) => text.split(/(?<=[A-Za-z0-9\]][/_.,])(?=\w{3}|\[)/).flatMap((part) => [part, element("wbr")]);
+const breakable = (text) =>
+  text.split(/(?<=[A-Za-z0-9\]][/_.,])(?=\w{3}|\[)/).flatMap((part) => [element("wbr"), part]).slice(1);
 
 function tableCell(kind, value, detail) {
   if (kind === "name") return element("td", kind, ...breakable(value), element("small", "", ...breakable(detail)));
