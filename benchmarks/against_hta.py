@@ -17,8 +17,8 @@ import sys
 from hta.trace_diff import LabeledTrace, TraceDiff
 
 control, test = (LabeledTrace(label=label, trace_dir=folder) for label, folder in zip("ab", sys.argv[1:]))
-table = TraceDiff.compare_traces(control, test, control_iteration=control.iterations(), test_iteration=test.iterations())
-assert len(table)
+steps = {"control_iteration": control.iterations(), "test_iteration": test.iterations()}
+assert len(TraceDiff.compare_traces(control, test, **steps))
 """
 
 

@@ -43,7 +43,7 @@ def reduce(run: Run, table: Table) -> Profile:
     keeps_stacks = bool(run.device and run.device.syncs)
     facts = dataclasses.replace(
         run,
-        frames=run.frames if keeps_stacks else (),
+        frames=frames if keeps_stacks else (),
         stacks=run.stacks if keeps_stacks else (),
         samples=Samples(),
         steps=Steps(),

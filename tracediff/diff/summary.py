@@ -145,6 +145,8 @@ def _bound(ledger: Ledger) -> Literal["host", "device", "data", "communication"]
     data, communication = share("data"), share("communication")
     if max(data, communication) >= 0.4:
         return "data" if data > communication else "communication"
+    if any(notice.id == "device_unseen" for notice in run.notices):
+        return None
     if run.device:
         busy = run.device.busy_ns / 1e9 / (totals.wall_seconds or 1)
         if run.operator_steps and totals.step_seconds:

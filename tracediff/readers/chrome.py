@@ -13,7 +13,7 @@ from tracediff.readers.events import Kind, Spans, Thread, read_spans
 from tracediff.readers.names import labelled_frame, stable
 from tracediff.readers.operators import operator_totals
 from tracediff.readers.source import Source
-from tracediff.readers.threads import NO_STEPS, ThreadSamples, loop_thread, per_call_notice
+from tracediff.readers.threads import NO_DEVICE, NO_STEPS, ThreadSamples, loop_thread, per_call_notice
 from tracediff.readers.timeline import IDLE, Stacks, Timeline, nest
 
 _Writer = Literal["viztracer", "mxnet", "tensorflow", "chrome"]
@@ -139,6 +139,7 @@ def _notices(spans: Spans, writer: _Writer) -> Iterator[Notice]:
         )
     if writer == "viztracer":
         yield per_call_notice("VizTracer")
+        yield NO_DEVICE
         metadata = spans.header.get("viztracer_metadata")
         if isinstance(metadata, dict) and metadata.get("overflow"):
             yield Notice("truncated", "VizTracer's buffer overflowed, so the start of the run is missing.")

@@ -11,7 +11,7 @@ from tracediff.model.run import Notice, Run, column
 from tracediff.readers import pyspy
 from tracediff.readers.names import labelled_frame, printable
 from tracediff.readers.source import MAX_VALUE_BYTES, Source
-from tracediff.readers.threads import COUNT_NS, NO_RATE, ThreadSamples, loop_run, nanoseconds
+from tracediff.readers.threads import COUNT_NS, NO_RATE, ThreadSamples, loop_run, nanoseconds, started_by_threading
 from tracediff.readers.timeline import Stacks
 
 _COUNT = re.compile(r"[0-9]{1,18}(?:\.[0-9]+)?")
@@ -21,8 +21,11 @@ _ROOTS = re.compile(r'(?:process \d+:".*?"(?:;|$))*(?:thread \(\w+\)[^;]*(?:;|$)
 _PROCESS_OR_THREAD = re.compile(r"process \d+|thread \(.*")
 _ANNOTATION = re.compile(r"_\[[kwij]\]$")
 _PYTHON = re.compile(r"\.py:\d+\)")
+_OTHER_THREADS = "thread (all but the main one)"
 _MERGED = Notice(
-    "threads_merged", "The file does not tell threads apart. If several were sampled, their times are added together."
+    "threads_merged",
+    "The file does not name threads. Those that Python started are kept apart from the main one, and any others "
+    "are added to it.",
 )
 
 
@@ -39,6 +42,7 @@ def read(source: Source) -> Run:
     """Add up the counts of each stack on each thread."""
     stacks = Stacks()
     frame = functools.cache(lambda label: stacks.frame(labelled_frame(_ANNOTATION.sub("", label))))
+    on_other_thread = functools.cache(lambda root: started_by_threading(labelled_frame(root)))
     counts: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     lines = skipped = two_counts = 0
     from_pyspy = False
@@ -53,7 +57,10 @@ def read(source: Source) -> Run:
         two_counts += bool(_parsed(text))
         from_pyspy = from_pyspy or bool(_PYTHON.search(text))
         roots = found[0] if (found := _ROOTS.match(text)) else ""
-        counts[roots][stacks.stack(frame(label) for label in text[len(roots) :].split(";") if label)] += count
+        labels = [label for label in text[len(roots) :].split(";") if label]
+        if labels and "thread (" not in roots and on_other_thread(labels[0]):
+            roots += _OTHER_THREADS
+        counts[roots][stacks.stack(map(frame, labels))] += count
     if two_counts == lines - skipped > 1:
         raise source.error("has two counts a line, so it is already a difference. Give the two profiles it came from.")
 
@@ -62,7 +69,7 @@ def read(source: Source) -> Run:
         for roots, weights in counts.items()
     ]
     notices = [NO_RATE]
-    if not any("thread (" in roots for roots in counts):
+    if not any("thread (" in roots.removesuffix(_OTHER_THREADS) for roots in counts):
         notices.append(_MERGED)
     if from_pyspy:
         notices.append(pyspy.CAVEAT)
@@ -105,4 +112,4 @@ def _parsed(line: str) -> tuple[str, float] | None:
 def _thread_name(roots: str) -> str:
     """The innermost process and the thread, without command lines."""
     names = _PROCESS_OR_THREAD.findall(roots.rstrip(";"))
-    return printable(" ".join(names[-2:] if "thread (" in roots else names[-1:])) or "the unnamed one"
+    return printable(" ".join(names[-2:] if "thread (" in roots else names[-1:])) or "the main one"

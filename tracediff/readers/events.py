@@ -217,12 +217,14 @@ def _pair(kinds: tuple[Kind, ...], kind: Column, start_ns: Column, end_ns: Colum
     rows = np.flatnonzero(phase)
     rows = rows[np.argsort(start_ns[rows], kind="stable")]
     opened: dict[Thread, list[int]] = defaultdict(list)
+    # py-spy keeps one stack for each thread id, which forked processes share.
+    threads = [("", entry.thread[1]) if entry.category == "py-spy" else entry.thread for entry in kinds]
     begins, ends = array("q"), array("q")
     for row, kind_id in zip(rows.data, kind[rows].data, strict=True):
-        entry = kinds[kind_id]
-        if entry.phase == "B":
-            opened[entry.thread].append(row)
-        elif stack := opened[entry.thread]:
+        stack = opened[threads[kind_id]]
+        if kinds[kind_id].phase == "B":
+            stack.append(row)
+        elif stack:
             begins.append(stack.pop())
             ends.append(row)
     if len(rows):

@@ -13,11 +13,16 @@ from tracediff.readers.kineto_device import DeviceWork
 from tracediff.readers.kineto_host import Host, read_host
 from tracediff.readers.names import printable
 from tracediff.readers.operators import operator_totals
-from tracediff.readers.threads import NO_STEPS, per_call_notice
+from tracediff.readers.threads import NO_DEVICE, NO_STEPS, per_call_notice
 from tracediff.readers.timeline import Timeline
 
 _STUB_SHARE = 0.1
 _NOTABLE_SHARE = 0.05
+_EXPORTED = Notice(
+    "exported",
+    "This is an export for viewing. It holds one rank's stacks and steps, and has lost the operators, settings, "
+    "sampling error and caveats. Compare the original instead.",
+)
 _VERSIONS = {
     "version.cuda": "cuda_runtime_version",
     "version.cuda_driver": "cuda_driver_version",
@@ -84,6 +89,7 @@ def analyse(spans: Spans) -> Trace:
 
 def read(spans: Spans) -> Run:
     """Follow the critical path: the device's work while it is busy, and the host's while it is idle."""
+    _end_at_the_stop(spans)
     trace = analyse(spans)
     host, steps = trace.host, trace.steps
     samples = trace.work.timeline.over(host.loop).samples(trace.start_ns, trace.end_ns)
@@ -111,6 +117,15 @@ def read(spans: Spans) -> Run:
         settings=_settings(spans, device),
         notices=(*spans.notices, *_notices(trace, device)),
     )
+
+
+def _end_at_the_stop(spans: Spans) -> None:
+    """A span that is open when the profiler stops is closed after its long processing, which is not the job's time."""
+    recording = spans.where(lambda kind: kind.category == "Trace")
+    open_ended = spans.where(lambda kind: kineto_names.meaning(kind) in ("annotation", "python"))
+    if recording.any():
+        stop_ns = max(spans.end_ns.max(where=~open_ended, initial=0), spans.start_ns.max())
+        np.minimum(spans.end_ns, stop_ns, out=spans.end_ns)  # In place, since a large trace's columns fill the memory.
 
 
 def _whole_steps(host: Host, length_ns: Column) -> Column:
@@ -165,7 +180,10 @@ def _settings(spans: Spans, device: Device | None) -> dict[str, Setting]:
 def _notices(trace: Trace, device: Device | None) -> Iterator[Notice]:
     host = trace.host
     with_python = "python" in host.meanings
-    yield per_call_notice("torch.profiler with `with_stack=True`" if with_python else "torch.profiler")
+    if {"loop", "steps"} <= set(host.spans.row_names.values()):
+        yield _EXPORTED
+    else:
+        yield per_call_notice("torch.profiler with `with_stack=True`" if with_python else "torch.profiler")
     if not with_python:
         yield Notice(
             "no_python_stacks",
@@ -179,11 +197,11 @@ def _notices(trace: Trace, device: Device | None) -> Iterator[Notice]:
     if host.spans.cut_off and "runtime" in host.meanings:
         yield Notice("truncated_device", "Device work is written last, so this cut-off file may lack much of it.")
     if not device:
+        if host.spans.header.get("deviceProperties") or "runtime" in host.meanings:
+            yield replace(NO_DEVICE, message=f"{NO_DEVICE.message} Record with `ProfilerActivity.CUDA` to see it.")
         return
     if not len(trace.work.rows):
-        yield Notice(
-            "no_kernel_times", "The CUPTI range profiler times no kernels, so all time is shown as the host's."
-        )
+        yield Notice(NO_DEVICE.id, "The CUPTI range profiler times no kernels, so all time is shown as the host's.")
     if trace.steps and device.unlaunched_ns:
         yield Notice(
             "queued_before_recording",

@@ -57,13 +57,19 @@ def read_device(host: Host) -> DeviceWork:
     if linked.any():
         stack[linked] = map_pairs(host.stack_at(launch[linked]), spans.kind[rows[linked]], charged)
     # Where streams overlap, a collective or a copy costs only what computing does not hide.
-    urgency = column([0 if kineto_names.is_collective(k) else 1 + kineto_names.is_kernel(k) for k in spans.kinds])
+    urgency = column(
+        [_urgency(k) if what == "device" else 0 for k, what in zip(spans.kinds, host.meanings, strict=True)]
+    )
     holder = Timeline(column(), column())
     for level in range(3):
         chosen = np.flatnonzero(urgency[spans.kind[rows]] == level)
         if len(chosen):
             holder = Timeline.of(spans.start_ns[rows[chosen]], spans.end_ns[rows[chosen]], chosen + 1).over(holder)
     return DeviceWork(rows, launch, stack, holder)
+
+
+def _urgency(kind: Kind) -> int:
+    return 0 if kineto_names.is_collective(kind) else 1 + kineto_names.is_kernel(kind)
 
 
 def without_runtime_calls(frames: list[Frame]) -> list[Frame]:

@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Literal
 
-from tracediff.model.frames import Frame
+from tracediff.model.frames import Frame, marker
 from tracediff.readers.events import Kind
 from tracediff.readers.names import source_frame, stable
 
@@ -40,6 +40,8 @@ OPTIMIZER_STEP = "Optimizer.step#"
 _STEP = re.compile(r"ProfilerStep#\d+")
 _OLD_ANNOTATION = re.compile(r".*#|\[pl\]|nccl:|gloo:")
 _PYTHON = re.compile(r"(.*)\((\d{1,9})\): (.*)")
+_MARKER = re.compile(r"<([a-z][a-z ]{,60})>")
+"""Our own frames, such as garbage collection, in a run that was exported."""
 _COUNTER = re.compile(r"(?<=#)\d+$|(?<=^nn\.Module: )(\w+?)_\d+$")
 _LAUNCH = re.compile(r"^(?:cuda|cu|hip)(?:Ext)?(?:Module)?LaunchKernel\w*")
 _COLLECTIVE = re.compile(
@@ -68,6 +70,8 @@ def host_frame(name: str, what: Meaning) -> Frame:
         return source_frame(found[3], found[1], int(found[2]))
     if what == "python" and name.startswith("<built-in"):
         return Frame(stable(name), origin="builtin")
+    if found := _MARKER.fullmatch(name):
+        return marker(found[1])
     return Frame(_COUNTER.sub(r"\1", stable(name)), origin="annotation")
 
 
@@ -83,12 +87,21 @@ def is_kernel(kind: Kind) -> bool:
 
 def kernel_name(kind: Kind) -> str:
     """A kernel's name without its template arguments and parameters."""
-    name = _KERNEL_NOISE.sub("", stable(kind.name))
+    return _shortened(kind.name)
+
+
+@functools.lru_cache(maxsize=4096)
+def _shortened(kernel: str) -> str:
+    name = _KERNEL_NOISE.sub("", stable(kernel))
     return re.split(r"[<(]", name, maxsplit=1)[0].strip() or name
 
 
 def inputs(kind: Kind) -> tuple[str, str, str]:
     """An operator's shapes, tensor dtypes and strides, as `Operator` holds them."""
     dims, types, strides = kind.inputs
-    dtypes = ",".join(name for name in re.findall(r'"([^"]*)"', types) if not _NOT_TENSORS.fullmatch(name))
-    return "".join(dims.split()), dtypes, "".join(strides.split())
+    return "".join(dims.split()), _tensor_types(types), "".join(strides.split())
+
+
+@functools.lru_cache(maxsize=4096)
+def _tensor_types(types: str) -> str:
+    return ",".join(name for name in re.findall(r'"([^"]*)"', types) if not _NOT_TENSORS.fullmatch(name))

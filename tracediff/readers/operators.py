@@ -25,8 +25,8 @@ def operator_totals(
     groups: dict[tuple[str, str, str, str], list[int]] = defaultdict(list)
     for index in np.flatnonzero(sums[:, 0]).tolist():
         groups[identity(spans.kinds[index])].append(index)
-    operators = []
+    operators, rows = [], sums.tolist()
     for (name, shapes, dtypes, strides), indices in groups.items():
-        count, total_ns, own_ns = sums[indices].sum(axis=0).tolist()
+        count, total_ns, own_ns = map(sum, zip(*(rows[index] for index in indices), strict=True))
         operators.append(Operator(name, shapes, dtypes, count, total_ns, own_ns, strides))
     return tuple(operators)

@@ -27,6 +27,11 @@ NO_STEPS = Notice(
     "The file marks no steps, so times are for the whole recording, start-up included. "
     "A comparison is fair only if both recordings cover the same work.",
 )
+NO_DEVICE = Notice(
+    "device_unseen",
+    "The file does not show a GPU. If the job uses one, its work is charged to whichever call waits for it, "
+    "such as `.item()` in a logger.",
+)
 
 
 def per_call_notice(tool: str) -> Notice:
@@ -71,7 +76,7 @@ def loop_run(source: Source, tool: str, stacks: Stacks, threads: Sequence[Thread
         frames=stacks.frames,
         stacks=stacks.stacks,
         samples=Samples(end_ns - weight_ns + weight_ns // 2, stack, weight_ns),
-        notices=(*notices, *choice, NO_STEPS),
+        notices=(*notices, *choice, NO_STEPS, NO_DEVICE),
     )
 
 
@@ -82,7 +87,12 @@ def loop_thread(threads: Sequence[ThreadSamples], stacks: Stacks) -> tuple[Threa
     return loop, (Notice("one_thread", message),) if len(threads) > 1 else ()
 
 
-def _likeness_to_a_loop(thread: ThreadSamples, stacks: Stacks) -> tuple[int, bool, bool, int]:
+def started_by_threading(root: Frame) -> bool:
+    """Whether a stack with this outermost frame is on another thread than the main one."""
+    return root.file == "threading.py" and root.function == "_bootstrap"
+
+
+def _likeness_to_a_loop(thread: ThreadSamples, stacks: Stacks) -> tuple[int, bool, bool, bool, int]:
     used, place = distinct(thread.stack)
     weights_ns = totals(place, thread.weight_ns, len(used))
     frames = [stacks.frames_of(stack) for stack in used.tolist()]
@@ -93,6 +103,7 @@ def _likeness_to_a_loop(thread: ThreadSamples, stacks: Stacks) -> tuple[int, boo
         int(weights_ns[modelling & ~helping].sum()),
         not helping.any(),
         "MainThread" in thread.name,
+        not any(started_by_threading(stack[0]) for stack in frames if stack),
         int(weights_ns.sum()),
     )
 

@@ -171,6 +171,8 @@ class Case:
         if paid == "growing":
             early, late = duration(self.part(group, Part.EARLY)), duration(self.part(group, Part.LATE))
             fields["evidence"] += f" It grows: {early} in the first third of the run and {late} in the last."
+        if self.changed("hardware.gpu") and kind in ("more_work", "hotspot"):
+            fields["evidence"] += " The GPU differs too, and may account for any part of this."
         worked_out: dict[str, Any] = {
             "id": kind,
             "layer": self.leader(group, lambda path: path.layer),
