@@ -126,7 +126,7 @@ class Recorder:
 
     def close_window(self) -> None:
         """End the operator window now. A forked child would inherit the profiler, and fill its memory."""
-        if self.window.is_open and threading.get_ident() == self.loop_thread:
+        if self.window.is_open:
             self._drive_window(self.window.close)
 
     def finish_at_exit(self) -> None:
@@ -231,6 +231,9 @@ class Recorder:
                 self._start_other_sampler()
 
     def _drive_window(self, action: Any) -> None:
+        # Elsewhere, Kineto prints an error into the job's output, and crashes it if the thread ends first.
+        if threading.get_ident() != threading.main_thread().ident:
+            return
         was_open = self.window.is_open
         try:
             action()

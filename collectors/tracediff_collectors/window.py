@@ -15,7 +15,7 @@ _PATIENCE_NS = 5_000_000_000
 
 
 class Window:
-    """Opens and closes at step boundaries, on the loop's thread."""
+    """Opens and closes at step boundaries, on the main thread."""
 
     def __init__(self, path: str) -> None:
         self.path = path

@@ -223,6 +223,10 @@ def _notices(
     if other_loops:
         message = f"Only the longest loop is counted. Other processes that ran one: {other_loops}."
         yield Notice("several_loops", message)
+    if state.get("off_main_thread") and "version.torch" in state["settings"] and not state["window_starts_ns"]:
+        yield Notice(
+            "no_operators", "No operators were recorded, since torch's profiler is safe only on the main thread."
+        )
     if state.get("thread_changes", 0) > 2:
         message = "Several threads took turns calling the model. Steps and samples follow whichever called it last."
         yield Notice("several_threads", message)

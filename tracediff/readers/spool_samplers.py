@@ -87,7 +87,7 @@ def in_ticks(run: Run) -> Run:
     pieces = np.maximum(1, own.weight_ns // run.tick_ns)
     weight_ns = np.repeat(own.weight_ns // pieces, pieces)
     samples = Samples(np.cumsum(weight_ns) - weight_ns // 2, np.repeat(own.stack, pieces), weight_ns)
-    return dataclasses.replace(run, samples=samples)
+    return dataclasses.replace(run, samples=samples, wall_ns=int(weight_ns.sum()))
 
 
 def entered(recording: Run, table: StackTable) -> Samples:
