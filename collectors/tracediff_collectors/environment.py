@@ -38,7 +38,7 @@ def read() -> dict[str, Any]:
         "python.tracing": sys.gettrace() is not None,
     }
     for name in PACKAGES:
-        version = vars(sys.modules[name]).get("__version__") if sys.modules.get(name) else None
+        version = getattr(sys.modules.get(name), "__version__", None)
         if isinstance(version, str):
             found[f"version.{name}"] = str(version)
     found.update((f"env.{name}", os.environ[name]) for name in VARIABLES if name in os.environ)

@@ -95,6 +95,7 @@ def test_pipeline(record, tokenizer, batch_size, steps):
     run = record(lambda: classify(["yes no"] * 24, batch_size=batch_size))
     assert counted(run) == (steps, 24)
     assert run.settings["pipeline.batch_size"] == batch_size
+    assert run.settings["version.transformers"] == transformers.__version__  # A lazy module, with it not in vars().
 
 
 @pytest.mark.parametrize("with_mask", [True, False])

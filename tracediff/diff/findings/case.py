@@ -130,9 +130,12 @@ class Case:
             return "per_epoch"
         return "growing" if self._grows(group) else "per_step"
 
-    def _grows(self, group: Group) -> bool:
+    def _crowded(self) -> bool:
         counters = self.candidate.profile.run.counters
-        if counters.get("waiting_for_core_ns", 0) > _CROWDED * counters.get("span_ns", 0):
+        return counters.get("waiting_for_core_ns", 0) > _CROWDED * counters.get("span_ns", 0)
+
+    def _grows(self, group: Group) -> bool:
+        if self._crowded():
             return False  # Other programs come and go.
         early, late = self.part(group, Part.EARLY), self.part(group, Part.LATE)
         # Measured against the rest of the step, since a machine that slows down makes everything grow.
@@ -162,7 +165,9 @@ class Case:
     def blocked(self, group: Group) -> str:
         """A sentence on waiting, if there was much."""
         share = self.part(group, Part.BLOCKED) / (group.candidate or 1)
-        return f" At least {share:.0%} of it is waiting, as for a disk, a server or a lock." if share > 0.25 else ""
+        if share <= 0.25 or self._crowded():  # Waiting for a core looks the same.
+            return ""
+        return f" At least {share:.0%} of it is waiting, as for a disk, a server or a lock."
 
     def explain(self, kind: str, group: Group, node: str | None, **fields: Any) -> Finding:
         """Claim the group, and make its finding. `fields` are the finding's, and replace what is worked out here."""

@@ -80,6 +80,9 @@ def first_steps(case: Case) -> Iterator[Finding]:
     layer, _ = _largest(case, Part.ONCE, lambda path: path.layer)
     node, _ = _largest(case, Part.ONCE, lambda path: case.entry(path) if path.layer == layer else None)
     workers = case.candidate.profile.run.workers
+    if layer == "data.worker_startup" and workers and workers.launches > 1:
+        return  # The first of many starts is no cause of its own.
+    can_fork = layer == "data.worker_startup" and workers is not None and workers.start_method != "fork"
     method = f" by {workers.start_method}" if workers else ""
     kind, title, advice = {
         "compile": (
@@ -90,10 +93,9 @@ def first_steps(case: Case) -> Iterator[Finding]:
         "data.worker_startup": (
             "worker_startup",
             f"Starting DataLoader workers{method}",
-            'Start fewer workers, or pass `multiprocessing_context="fork"` where that is safe.',
+            'Pass `multiprocessing_context="fork"` where that is safe.' if can_fork else "Start fewer workers.",
         ),
     }.get(layer or "", ("startup", "Slow first or last steps", "It matters only for short runs."))
-    can_fork = kind == "worker_startup" and workers is not None and workers.start_method != "fork"
     yield case.explain(
         kind,
         _NO_ROWS,
