@@ -7,80 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from report.handmade import HOSTILE, comparison, crowded, overview, with_everything
+from report.pages import MISPLACED_LABELS, calls, draw_everything, frames
 from tracediff.model.results import Gap, Timeline
 from tracediff.model.units import duration
 from tracediff.report import html, markdown
-
-expect.set_options(timeout=30_000)
-
-# Pairs of texts that overlap, and texts that are cut off. Frames and calls may end in an ellipsis, and have tooltips.
-MISPLACED_LABELS = """() => {
-  const found = [];
-  if (document.documentElement.scrollWidth > innerWidth) found.push("the page scrolls sideways");
-  for (const area of document.querySelectorAll("nav, header, #waterfall, .once, .heading, #timeline, #ranks .plot")) {
-    const labels = [...area.querySelectorAll("a, b, small, text, h1, dt, dd")]
-      .filter((label) => label.textContent.trim() && label.getBoundingClientRect().width);
-    const outer = area.getBoundingClientRect();
-    labels.forEach((label, index) => {
-      const a = label.getBoundingClientRect();
-      const clipped = label.matches("#waterfall b") && label.scrollWidth > label.clientWidth;
-      if (clipped || a.left < outer.left - 1 || a.right > outer.right + 1) found.push(`cut off: ${label.textContent}`);
-      for (const other of labels.slice(0, index)) {
-        const b = other.getBoundingClientRect();
-        const across = Math.min(a.right, b.right) - Math.max(a.left, b.left);
-        const down = Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top);
-        if (across > 1 && down > 2) found.push(`${label.textContent} overlaps ${other.textContent}`);
-      }
-    });
-  }
-  return found;
-}"""
-
-
-@pytest.fixture
-def opened(browser, tmp_path):
-    """Opens a result's report. The test fails if the page logs anything, throws, or asks for any other resource."""
-    contexts, complaints = [], []
-
-    def open_report(result, width=1366, scheme="light"):
-        file = tmp_path / f"report{len(contexts)}.html"
-        file.write_text(html.render(result), "utf-8")
-        context = browser.new_context(
-            offline=True,
-            viewport={"width": width, "height": 800},
-            color_scheme=scheme,
-            reduced_motion="reduce",
-            permissions=["clipboard-read", "clipboard-write"],
-        )
-        contexts.append(context)
-        page = context.new_page()
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(error.stack))
-        page.on("request", lambda request: request.url == file.as_uri() or complaints.append(request.url))
-        page.goto(file.as_uri())
-        expect(page.locator("body")).to_have_attribute("data-ready-ms", re.compile(r"\d"))
-        return page
-
-    yield open_report
-    for context in contexts:
-        context.close()
-    assert complaints == []
-
-
-def draw_everything(page):
-    for plot in page.locator(".plot").all():
-        plot.scroll_into_view_if_needed()
-        expect(plot.locator(".main-svg").first).to_be_attached()
-
-
-def frames(page):
-    return page.locator("#flame .frame").evaluate_all("boxes => boxes.map(box => box.ariaLabel)")
-
-
-def calls(page):
-    return page.locator("#graph button .label").evaluate_all(
-        "labels => labels.map(one => [...one.querySelectorAll('span')].map(part => part.textContent).join(''))"
-    )
 
 
 def test_layers_and_findings_focus_both_graphs(opened):
@@ -180,7 +110,7 @@ def test_every_section_is_drawn_with_no_label_misplaced(opened, width, scheme):
     expect(page.locator("#steps .legend > span:visible")).to_have_text(
         ["Baseline", "Candidate", "epoch start", "operator window"]
     )
-    expect(page.locator("#ranks .bars .point")).to_have_count(12)
+    expect(page.locator("#ranks .bars .point")).to_have_count(16)
     expect(page.locator("#padding")).to_contain_text("78% is padding")
     expect(page.locator(".badge")).to_have_text(["refuted", "verified", "untested"])
     assert page.evaluate(MISPLACED_LABELS) == []

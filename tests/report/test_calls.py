@@ -1,10 +1,13 @@
 """Cutting the call graph and the flame graph down to size."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from report.handmade import US, comparison, crowded, overview, path
+from tracediff.model.results import RankSummary
 from tracediff.report.callgraph import AlignedCalls, nodes_of
 from tracediff.report.calltree import flame_tree, heaviest
 from tracediff.report.charts import Charts
@@ -93,3 +96,10 @@ def test_a_layer_inside_a_shared_call_is_not_drawn_as_new():
     shared = [call for stop in stops_of(comparison(paths)) for call in stop.calls if call.node.status == "matched"]
     assert [call.node.id for call in shared] == ["next", "fetch", "collate"]
     assert all(call.baseline == call.candidate for call in shared)
+
+
+def test_among_many_ranks_the_straggler_is_shown():
+    ranks = tuple(RankSummary(rank, 1.0, 0.1 if rank == 500 else 0.5, 0.1, 0.3) for rank in range(1024))
+    result = comparison()
+    (_, candidate) = Charts(replace(result, candidate=replace(result.candidate, per_rank=ranks))).data()["sides"]
+    assert len(candidate["ranks"]) == 8 and [500, 0.3, 0.1, 0.5, 0.1] in candidate["ranks"]

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import Error
 
 from report.handmade import HOSTILE, comparison, finding, overview, path, with_everything
+from report.recorded import pair
 from tracediff.report import markdown
 
 MERMAID = Path(__file__).parent / "node_modules/mermaid/dist/mermaid.min.js"
@@ -30,13 +31,22 @@ def page(browser):
 
 
 def drawn(page, result):
-    (source,) = re.findall(r"^```mermaid\n(.*?)\n```$", markdown.render(result), re.DOTALL | re.MULTILINE)
+    body = result if isinstance(result, str) else markdown.render(result)
+    (source,) = re.findall(r"^```mermaid\n(.*?)\n```$", body, re.DOTALL | re.MULTILINE)
     return page.evaluate(LABELS, source)
 
 
 def test_the_graph_leads_to_the_finding(page):
     assert drawn(page, comparison()) == ["main", "5 inserted wrappers, down to on_batch_end", "audit"]
     assert drawn(page, overview()) == ["main", "4 nested calls, down to closure", "backward"]
+
+
+@pytest.mark.parametrize(
+    ("name", "function"), [("lightning", "Trainer.fit"), ("padding", "forward"), ("workers", "Iter")]
+)
+def test_real_graphs_are_drawn(page, name, function):
+    labels = drawn(page, pair(name).to_markdown())
+    assert labels[0] == "<module>" and any(function in label for label in labels) and len(labels) <= 12
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,15 @@ def test_whole_runs_leave_no_cost_out(render):
     assert "not counted above" not in render(comparison(unit="run"))
 
 
+def test_long_commands_are_cut_where_they_agree():
+    result = comparison()
+    first, second = (("python", *["--flag"] * 30, "--workers", count, *["--other"] * 30) for count in "04")
+    result = replace(
+        result, baseline=replace(result.baseline, command=first), candidate=replace(result.candidate, command=second)
+    )
+    assert "Baseline   … --workers 0 --other …\nCandidate  … --workers 4 --other …" in plain_terminal(result)
+
+
 def test_a_certain_change_is_not_folded_away_behind_noise():
     result = comparison([path(["f"], 0, f"framework.p{n}", 100, 100 + 10 * n) for n in range(5, 17)])
     layers = (*(replace(layer, low=-1.0, high=1.0) for layer in result.layers[:-1]), result.layers[-1])

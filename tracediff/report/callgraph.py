@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tracediff.model.results import CallPath, Comparison, Node, Overview
-from tracediff.report.calltree import Branch, once_each
+from tracediff.report.calltree import Branch, in_layer, once_each
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,10 @@ class AlignedCalls:
         """Collating has an anchor of its own inside fetching. Where the runs have met already, they stay together."""
         anchor = path.anchor
         for depth in reversed(range(min(path.anchor, len(path.nodes)))):
-            if self._nodes[path.nodes[depth]].status != "matched":
+            node = self._nodes[path.nodes[depth]]
+            if node.status != "matched":
                 break
-            if path.nodes[depth] in self._shared:
+            if node.id in self._shared and in_layer(node.layer, path.layer.partition(".")[0]):
                 anchor = depth
         return anchor
 

@@ -11,6 +11,7 @@ from tracediff.report.calltree import flame_tree, heaviest, in_layer
 from tracediff.report.text import printable
 from tracediff.report.wording import Result
 
+RANKS_SHOWN = 8
 _FLAME_FRAMES = 5000
 _GRAPH_STOPS = 26
 _FOLDED_CALLS = 80
@@ -114,7 +115,12 @@ def _waterfall(result: Result) -> dict[str, Any]:
 
 
 def _side(label: str, run: RunSummary) -> dict[str, Any]:
-    ranks = [[one.rank, *map(tables.rounded, (one.compute, one.data, one.communication))] for one in run.per_rank]
+    by_waiting = sorted(run.per_rank, key=lambda one: one.communication)
+    del by_waiting[RANKS_SHOWN // 2 : -RANKS_SHOWN // 2]
+    ranks = []
+    for one in sorted(by_waiting, key=lambda one: one.rank):
+        other = max(one.seconds - one.compute - one.data - one.communication, 0.0)
+        ranks.append([one.rank, *map(tables.rounded, (one.compute, one.data, other, one.communication))])
     return {"label": label, "timeline": _timeline(run.timeline), "ranks": ranks}
 
 

@@ -8,7 +8,7 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from tracediff.report import markdown
-from tracediff.report.charts import Charts, focuses
+from tracediff.report.charts import RANKS_SHOWN, Charts, focuses
 from tracediff.report.json import plain
 from tracediff.report.templates import fill
 from tracediff.report.wording import Result
@@ -26,6 +26,7 @@ def render(result: Result) -> str:
         "script": Markup("\n".join((assets / name).read_text("utf-8") for name in _SCRIPTS)),
         "plotly": Markup(_plotly()),
         "focuses": focuses(result),
+        "ranks_shown": RANKS_SHOWN,
     }
     charts, body = Charts(result), markdown.render(result)
     for detail in (1, 0.5, 0.2, 0.05, 0.01):

@@ -46,4 +46,7 @@ def _breakable(name: str) -> Markup:
 
 def _prose(sentences: str) -> Markup:
     pieces = text.spans(text.printable(sentences))
-    return Markup().join(Markup("<code>{}</code>").format(piece) if is_code else piece for piece, is_code in pieces)
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if is_code else text.unbroken(piece, "\N{NO-BREAK SPACE}")
+        for piece, is_code in pieces
+    )

@@ -1,20 +1,18 @@
 """The summary that a person reads in ten seconds: verdict, layers, findings, caveats."""
 
-import re
 import textwrap
 from collections.abc import Iterator
 
 from tracediff.model.results import Comparison, Finding, Overview
 from tracediff.model.units import duration
 from tracediff.report import waterfall, wording
-from tracediff.report.text import percent, printable
+from tracediff.report.text import percent, printable, unbroken
 from tracediff.report.wording import Result
 
 # Yellow and blue, which need no telling of red from green.
 _STYLES = {"bold": "1", "slower": "33", "faster": "94", "noise": "2", "verified": "1;94", "refuted": "1;33"}
 _FINDINGS_IN_FULL = 3
 _LISTED = 5
-_UNBROKEN = re.compile(r"(?<=\d) (?=[nµm]?s\b)| (?=→ \d)|(?<=→) (?=\d)")
 
 
 def render(result: Result, *, width: int, colour: bool) -> str:
@@ -38,8 +36,8 @@ class _Page:
         yield from self._wrapped(wording.headline(result), style="bold")
         for sentence in (wording.measurement(result), wording.work(result), wording.sensitivity(result)):
             yield from self._wrapped(sentence)
-        for side in wording.sides(result):
-            yield self._paint(f"{side.label:<9}  {printable(side.origin, self._width - 11)}", "noise")
+        for label, origin in wording.origins(result, self._width - 11).items():
+            yield self._paint(f"{label:<9}  {origin}", "noise")
 
     def layers(self, result: Result) -> Iterator[str]:
         rows = waterfall.layer_rows(result)
@@ -104,7 +102,7 @@ class _Page:
             self._width, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
         )
         # `printable` leaves no NUL, which is thus free to hold a number and its unit together.
-        for line in wrapper.wrap(_UNBROKEN.sub("\0", printable(text))):
+        for line in wrapper.wrap(unbroken(printable(text), "\0")):
             yield self._paint(line.replace("\0", " "), style)
 
     def _paint(self, text: str, style: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tracediff.model.run import Setting
 
 _CODE_SPAN = re.compile(r"`([^`]+)`")
+_WITHIN_TIMES = re.compile(r"(?<=\d) (?=[nµm]?s\b)| (?=→ \d)|(?<=→) (?=\d)")
 
 
 def printable(text: str, limit: int = 2000) -> str:
@@ -29,6 +30,26 @@ def shortened(text: str, limit: int) -> str:
 def spans(text: str) -> list[tuple[str, bool]]:
     """Prose in pieces, each with whether it stood between backticks."""
     return [(piece, index % 2 == 1) for index, piece in enumerate(_CODE_SPAN.split(text)) if piece]
+
+
+def unbroken(text: str, joiner: str) -> str:
+    """`text` with `joiner` for the spaces at which a line must not break: within `1.2 ms → 3.4 ms`."""
+    return _WITHIN_TIMES.sub(joiner, text)
+
+
+def told_apart(lines: Sequence[str], limit: int) -> list[str]:
+    """Commands in at most `limit` characters each. What they share is cut before what differs."""
+    words = [line.split(" ") for line in lines]
+    if len(set(lines)) > 1 and max(map(len, lines)) > limit:
+        start = max(_words_shared(words) - 1, 0)
+        end = max(_words_shared([one[start:][::-1] for one in words]) - 1, 0)
+        lines = [" ".join(["…"] * bool(start) + one[start : len(one) - end] + ["…"] * bool(end)) for one in words]
+    return [printable(line, limit) for line in lines]
+
+
+def _words_shared(lines: Sequence[Sequence[str]]) -> int:
+    columns = enumerate(zip(*lines, strict=False))
+    return next((index for index, words in columns if len(set(words)) > 1), min(map(len, lines)))
 
 
 def command_line(words: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from tracediff.model.results import Comparison, Difference, Finding, LayerChange, Overview, RunSummary, Unit
 from tracediff.model.run import SET_DURATION, Notice
 from tracediff.model.units import duration
-from tracediff.report.text import command_line, counted, percent, printable, setting
+from tracediff.report.text import command_line, counted, percent, printable, setting, told_apart
 
 Result = Comparison | Overview
 
@@ -43,6 +43,12 @@ def sides(result: Result) -> tuple[Side, ...]:
     runs = {"Baseline": result.baseline, "Candidate": result.candidate}
     alike = result.baseline.command == result.candidate.command
     return tuple(Side(label, run, _origin(run, name_too=alike)) for label, run in runs.items())
+
+
+def origins(result: Result, limit: int) -> dict[str, str]:
+    """Each side's label and origin, where there is room for only `limit` characters."""
+    both = sides(result)
+    return dict(zip((side.label for side in both), told_apart([side.origin for side in both], limit), strict=True))
 
 
 def _origin(run: RunSummary, *, name_too: bool = False) -> str:

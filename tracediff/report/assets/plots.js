@@ -12,7 +12,7 @@ function plot(target, traces, layout, config = {}) {
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: styled("soft") },
     hoverlabel: { bgcolor: styled("ink"), bordercolor: styled("ink"), font: { color: styled("card") } },
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
+    showlegend: false,
     margin: { l: 10, r: 10, t: 10, b: 10 },
     width: target.clientWidth,
     height: target.clientHeight,
@@ -74,7 +74,6 @@ async function drawWaterfall() {
   await plot(target, traces, {
     barmode: "overlay",
     hovermode: "closest",
-    showlegend: false,
     shapes: shift ? [] : connectors,
     margin: { l: left, r: right, t: 0, b: 24 },
     xaxis: axis({
@@ -164,7 +163,6 @@ function drawTimeline() {
   const last = Math.max(...data.sides.flatMap((side) => side.timeline.step));
   return plot(find("#timeline"), traces, {
     shapes,
-    showlegend: false,
     hovermode: "closest",
     xaxis: axis({
       title: { text: "Step" },
@@ -186,7 +184,8 @@ function drawTimeline() {
 function drawRanks() {
   const ranks = data.sides.flatMap(({ label, ranks }) => ranks.map(([rank, ...times]) => ({ label, rank, times })));
   const [unit, scale] = unitOf(Math.max(...ranks.flatMap(({ times }) => times)));
-  const traces = [["Compute", "total"], ["Data", "accent"], ["Communication", "noise"]].map(([name, colour], part) => ({
+  const parts = [["compute", "total"], ["data", "accent"], ["other", "slower"], ["communication", "noise"]];
+  const traces = parts.map(([name, colour], part) => ({
     type: "bar",
     name,
     x: [ranks.map(({ label }) => label), ranks.map(({ rank }) => `rank ${rank}`)],
@@ -198,6 +197,6 @@ function drawRanks() {
     barmode: "stack",
     bargap: 0.4,
     xaxis: axis({ automargin: true, dividercolor: styled("line") }),
-    yaxis: axis({ ticksuffix: ` ${unit}`, automargin: true }),
+    yaxis: axis({ ticksuffix: ` ${unit}`, automargin: true, ticklabelstandoff: 6 }),
   });
 }
