@@ -15,7 +15,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 from torch.utils.data.dataloader import default_collate
 
-BATCH, STEPS = 32, 250
+BATCH, STEPS = 32, 160
 SHARE = float(sys.argv[1])
 last_end = None
 

@@ -20,6 +20,8 @@ UNEVENNESS = 0.2
 _MOST_DRIFT = 2.5
 """Beyond this and the time spent waiting for a core, slower operators are the program's doing, as with denormals."""
 _MOST_SAMPLING_DEVIATION = 0.2
+_OWN_DEVIATION = 0.15
+"""How far one function may stray from the rest of the control by chance, beyond sampling."""
 _OUTLIER_Z = 3.5
 _AFFECTS_OPERATORS = ("torch.", "env.", "hardware.", "model.", "input.", "python.")
 _LIBRARIES = ("version.torch", "version.cuda")
@@ -120,7 +122,10 @@ def _agreeing(groups: list[list[float]], baseline_tick: float, candidate_tick: f
             ratio = rest[1] / rest[0]
             expected = ratio * group[0]
             pooled = (expected + group[1]) / 2
-            variance = pooled * (candidate_tick + ratio * baseline_tick) * (1 + pooled / rest[1]) + (0.1 * pooled) ** 2
+            variance = (
+                pooled * (candidate_tick + ratio * baseline_tick) * (1 + pooled / rest[1])
+                + (_OWN_DEVIATION * pooled) ** 2
+            )
             return abs(group[1] - expected) / math.sqrt(variance) if variance else 0.0
 
         odd = max(groups, key=surprise, default=None)

@@ -34,14 +34,17 @@ def combined(*parts: Spread) -> Spread:
     return Spread(variance, 1 / inverse_freedom if inverse_freedom else math.inf)
 
 
-def of_difference(before: Sequence[float], after: Sequence[float], paired: bool) -> Spread:
-    """Of the difference of the means. Paired runs share the machine's state, which cancels within each pair."""
+def of_difference(before: Sequence[float], after: Sequence[float], paired: bool, sampling: float = 0.0) -> Spread:
+    """Of the difference of the means, of which `sampling` is the variance known to come from counting samples.
+
+    Paired runs share the machine's state, which cancels within each pair.
+    """
     spread = _of_mean(np.subtract(after, before).tolist()) if paired else combined(_of_mean(before), _of_mean(after))
     if spread.freedom >= _ENOUGH_FREEDOM:
         return spread
     # Two or three runs say so little about their own spread (t is 12.7 for two) that a threefold gap would stay open.
     # What is known of shared machines then counts for two more, unless the runs alone give the narrower interval.
-    prior = sum(float(np.mean(side)) ** 2 / len(side) for side in (before, after)) * PRIOR_DEVIATION**2 / 2
+    prior = sampling + sum(float(np.mean(side)) ** 2 / len(side) for side in (before, after)) * PRIOR_DEVIATION**2 / 2
     freedom = spread.freedom + _PRIOR_FREEDOM
     helped = Spread((spread.variance * spread.freedom + prior * _PRIOR_FREEDOM) / freedom, freedom)
     return min(spread, helped, key=Spread.margin)

@@ -68,14 +68,19 @@ class Judge:
             factor = math.exp(self._between_totals.margin())
             return Gap(delta, after / factor - before, after * factor - before)
         if self.repeated:
-            spread = repeats.of_difference(*self._levels(layer), self.paired)
+            sampling = self.baseline.mean.tick * before + self.candidate.mean.tick * after
+            spread = repeats.of_difference(*self._levels(layer), self.paired, sampling)
             # Runs that each happened to get the same few samples show no spread.
             one_sample = self.baseline.mean.tick**2 + self.candidate.mean.tick**2
             margin = Spread(max(spread.variance, one_sample), spread.freedom).margin()
             return Gap(delta, delta - margin, delta + margin)
         # Whether the control's change was the machine or the program is not known, so the interval spans both.
-        lows, highs = zip(self._if_drift(layer), self._if_no_drift(layer), strict=True)
-        return Gap(delta, min(lows), max(highs))
+        (low, high), (raw_low, raw_high) = self._if_drift(layer), self._if_no_drift(layer)
+        if self.drift.measured and not self._overlapped:
+            # Adding plain work does not make identical operators faster, nor does removing it make them slower.
+            raw_low = delta if low > (high - low) / 2 and self.drift.ratio < 1 else raw_low
+            raw_high = delta if -high > (high - low) / 2 and self.drift.ratio > 1 else raw_high
+        return Gap(delta, min(low, raw_low), max(high, raw_high))
 
     def verdict(self) -> Verdict:
         """What the interval of the total says."""
@@ -129,6 +134,12 @@ class Judge:
     def _between_totals(self) -> Spread:
         return repeats.of_log_ratio(*self._levels(None), self.paired)
 
+    @property
+    def _overlapped(self) -> bool:
+        """Whether work could have moved to where it competes with the loop, or hides behind it."""
+        runs = (self.baseline.mean.profile.run, self.candidate.mean.profile.run)
+        return any(run.workers or run.device or run.world_size > 1 for run in runs)
+
     def _levels(self, layer: str | None) -> tuple[list[float], list[float]]:
         before, after = (sorted(side.runs, key=_round) for side in (self.baseline, self.candidate))
         return [_level(run, layer) for run in before], [_level(run, layer) for run in after]
@@ -168,12 +179,12 @@ def _level(ledger: Ledger, layer: str | None) -> float:
 
 
 def _within_run(ledger: Ledger, layer: str | None, weight: float = 1.0, ratio: float = 1.0) -> Spread:
-    """From the spread between blocks of steps, of which `weight` counts. The times are divided by `ratio`."""
+    """From the spread between blocks of steps, where the whole step's counts by `weight`. Times are over `ratio`."""
     if layer is None:
         return Spread(weight * ledger.total_variance / ratio**2, ledger.profile.totals.freedom)
     # A layer with a handful of samples can look steady by luck.
     level = _level(ledger, layer)
     sampling = ledger.tick * (level * (1 - level / (ledger.total or 1)) + ledger.tick)
-    excess = max(0.0, ledger.variance.get(layer, 0.0) - sampling)
-    variance = (sampling + weight * excess) / ratio**2
-    return Spread(variance, ledger.profile.totals.freedom if excess > sampling else math.inf)
+    with_the_step = ledger.total_variance * (level / (ledger.total or 1)) ** 2
+    variance = max(sampling, ledger.variance.get(layer, 0.0) - (1 - weight) * with_the_step)
+    return Spread(variance / ratio**2, ledger.profile.totals.freedom if variance > 2 * sampling else math.inf)

@@ -1,0 +1,146 @@
+"""Verdicts, findings and caveats on simulated runs."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from stats import simulation
+from stats.simulation import STEP_SECONDS, compared, rounds, run
+from tracediff.cli.compare import gate
+from tracediff.diff.repeats import Spread, rounds_to_show
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def warnings(result):
+    return {notice.id: notice.message for notice in result.warnings}
+
+
+def waited(share, other_threads=0.0):
+    span = 2_000_000_000
+    loop = int(span * (1 - share))
+    return {
+        "span_ns": span,
+        "waiting_for_core_ns": span - loop,
+        "loop_cpu_ns": loop,
+        "cpu_ns": loop + int(span * other_threads),
+    }
+
+
+@pytest.mark.parametrize("slowness", [0.5, 0.7, 1.4, 2.0])
+def test_a_machine_that_changes_speed_is_no_regression(rng, slowness):
+    result = compared([run(rng)], [run(rng, slowness=slowness)])
+    assert (result.verdict, result.findings) == ("no_difference", ())
+    assert {"drift", "undecided"} <= warnings(result).keys()
+    assert result.gap.delta == pytest.approx(result.candidate.seconds_per_unit - result.baseline.seconds_per_unit)
+
+
+@pytest.mark.parametrize("slowness", [0.8, 1.0, 1.4, 2.8])
+def test_added_work_shows_through_drift(rng, slowness):
+    counters = waited(0.45 if slowness > 2 else 0)
+    baseline = run(rng, steps=2000)
+    candidate = run(rng, steps=2000, slowness=slowness, added={"user": 0.4}, counters=counters)
+    result = compared([baseline], [candidate])
+    assert result.verdict == "slower"
+    assert result.gap.low <= result.gap.delta <= result.gap.high
+    assert [finding.layer for finding in result.findings] == ["user"]
+    assert compared([candidate], [baseline]).verdict == "faster"
+
+
+def test_a_layer_that_grew_is_reported_when_drift_hides_the_total(rng):
+    result = compared([run(rng, steps=2000)], [run(rng, steps=2000, slowness=0.75, added={"data.collate": 0.2})])
+    assert result.verdict == "no_difference"
+    assert next(row for row in result.layers if row.id == "data.collate").low > 0
+    assert [finding.layer for finding in result.findings] == ["data.collate"]
+
+
+def test_no_machine_explains_operators_that_take_six_times_as_long(rng):
+    result = compared([run(rng)], [run(rng, added={"compute.forward": 1.5, "compute.backward": 2.0})])
+    assert result.verdict == "slower"
+    assert result.findings[0].layer.startswith("compute")
+
+
+def test_without_operators_only_what_moved_together_is_drift(rng):
+    baseline = run(rng, operators=())
+    assert compared([baseline], [run(rng, slowness=1.8, operators=())]).verdict == "no_difference"
+    larger = run(rng, added={"compute.forward": 0.4, "compute.backward": 0.5}, operators=())
+    assert compared([baseline], [larger]).verdict == "slower"
+
+
+@pytest.mark.parametrize(("other_threads", "verdict"), [(0.0, "no_difference"), (1.0, "slower")])
+def test_waiting_for_a_core_is_drift_unless_the_jobs_own_threads_caused_it(rng, other_threads, verdict):
+    crowded = run(rng, slowness=2, operators=simulation.OTHER_OPERATORS, counters=waited(0.5, other_threads))
+    result = compared([run(rng, counters=waited(0))], [crowded])
+    assert result.verdict == verdict
+    assert "candidate's loop spent 50%" in warnings(result)["busy_machine"]
+
+
+@pytest.mark.parametrize(("key", "controlled"), [("version.torchmetrics", True), ("version.torch", False)])
+def test_only_the_operators_own_library_ends_the_control(rng, key, controlled):
+    result = compared([run(rng, settings={key: "1"})], [run(rng, settings={key: "2"})])
+    assert ("measured on identical work" in result.precision.method) == controlled
+
+
+def test_pairing_cancels_a_drift_that_independent_repeats_cannot(rng):
+    sides = rounds(rng, np.geomspace(1, 2.5, 12), {"user": 0.25})
+    paired = compared(*sides)
+    assert paired.verdict == "slower"
+    assert "not_interleaved" not in warnings(paired)
+    assert compared(sides[0][::-1], sides[1]).gap.low == pytest.approx(paired.gap.low)
+    loose = compared(*([dataclasses.replace(one, counters={}) for one in side] for side in sides))
+    assert loose.verdict == "no_difference"
+    assert "not_interleaved" in warnings(loose)
+
+
+def test_repeats_show_that_identical_operators_became_slower(rng):
+    result = compared(*rounds(rng, np.ones(12), {"compute.forward": 0.2, "compute.backward": 0.25}))
+    assert result.verdict == "slower"
+    assert {finding.layer for finding in result.findings} == {"compute.forward", "compute.backward"}
+
+
+def test_two_rounds_settle_a_threefold_gap(rng):
+    assert compared(*rounds(rng, [1, 1.2, 0.9, 1], {"user": 2})).verdict == "slower"
+
+
+def test_copies_of_one_capture_are_not_repeats(rng):
+    result = compared([run(rng)] * 3, [run(rng, slowness=1.1)] * 3)
+    assert result.verdict == "no_difference"
+    assert result.precision.method.startswith("One run a side")
+
+
+def test_rounds_needed_match_the_tables_for_a_paired_test():
+    # With a power of 80%, a gap of one deviation takes 10 pairs, and half of one takes 34.
+    assert [rounds_to_show(gap, Spread(1 / 6, 5), 6) for gap in (1, 0.5, 1e-3)] == [10, 34, None]
+
+
+def test_the_detectable_slowdown_is_usually_detected(rng):
+    def trial(share):
+        return compared(*rounds(rng, np.exp(rng.normal(0, 0.1, 12)), {"user": share}, steps=100))
+
+    quiet = [trial(0) for _ in range(30)]
+    assert sum(bool(result.precision.more_rounds) for result in quiet) >= 20
+    detectable = np.mean([result.precision.detectable for result in quiet])
+    assert 0.65 <= np.mean([trial(detectable).verdict == "slower" for _ in range(60)]) <= 0.95
+
+
+def test_the_gate_goes_by_the_low_end_of_the_interval(rng):
+    result = compared(*rounds(rng, np.exp(rng.normal(0, 0.05, 12)), {"user": 0.3}))
+    least = 100 * result.gap.low / result.baseline.seconds_per_unit
+    assert 5 < least < 100 * result.gap.delta / result.baseline.seconds_per_unit - 2
+    assert result.gap.low < 0.3 * STEP_SECONDS < result.gap.high
+    assert [gate(result, percent) for percent in (None, 5, least + 1)] == [0, 1, 0]
+
+
+def test_different_hardware_is_said_between_sides_and_within_one(rng):
+    old, new = (run(rng, settings={"hardware.cpu": name}) for name in ("old", "new"))
+    assert "(cpu)" in warnings(compared([old], [new]))["different_hardware"]
+    assert "candidate's repeats" in warnings(compared([old, old], [old, new]))["different_hardware"]
+
+
+def test_one_busy_run_among_repeats_is_said(rng):
+    result = compared([run(rng), run(rng)], [run(rng, counters=waited(0)), run(rng, counters=waited(0.4))])
+    assert "up to 40% of its time, in 1 of 2 runs" in warnings(result)["busy_machine"]
