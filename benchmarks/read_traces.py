@@ -5,15 +5,22 @@ With --tenfold, each trace's events are written ten times over into FOLDER, wher
 """
 
 import argparse
+import compileall
+import contextlib
 import os
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+import psutil
+
+import tracediff
 
 COMPARE = "import sys; from tracediff.cli import main; sys.exit(main())"
 LOAD = "import json, sys\nfor name in sys.argv[1:]: json.load(open(name))"
@@ -21,13 +28,25 @@ START = re.compile(rb'(?<="ts": )(\d+)')
 
 
 def measure(command: list[object]) -> tuple[float, float]:
-    """The seconds and peak megabytes of a fresh process, imports and all."""
+    """The seconds of a fresh process, imports and all, and the peak megabytes of it and its children together."""
     started = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    done, seen_bytes = threading.Event(), [0]
+
+    def watch() -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(process.pid)
+            while not done.wait(0.1):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    seen_bytes.append(sum(member.memory_info().rss for member in (parent, *parent.children())))
+
+    threading.Thread(target=watch).start()
     _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
+    done.set()
     if status:
         sys.exit(f"This failed: {command}")
-    return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return seconds, max(*seen_bytes, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)) / 1e6
 
 
 def compare(traces: list[Path], folder: str) -> list[object]:
@@ -36,6 +55,8 @@ def compare(traces: list[Path], folder: str) -> list[object]:
 
 def race(commands: dict[str, list[object]], rounds: int) -> None:
     """Run two commands in turn, and print the first one's time over the second's."""
+    # pip compiles what it installs. A checkout must not be the only one to pay for that on every run.
+    compileall.compile_dir(Path(tracediff.__file__).parent, quiet=1)
     results = [[measure(command) for command in commands.values()] for _ in range(rounds)]
     for name, runs in zip(commands, zip(*results, strict=True), strict=True):
         seconds, megabytes = zip(*runs, strict=True)

@@ -129,6 +129,13 @@ def test_a_cut_off_profile_is_salvaged(tmp_path, name):
     assert not run.complete and "truncated" in messages(run)
 
 
+def test_a_lost_timestamp_does_not_stretch_the_run(tmp_path):
+    events = [span("cpu_op", "aten::mm", 7 * 10**12 + start, 10) for start in (0, 10)] + [span("kernel", "gemm", 0, 5)]
+    (run,) = read(write(tmp_path / "t.json", events))
+    assert run.wall_ns == 20_000
+    assert "1 of 3 events" in messages(run)["salvaged"]
+
+
 def test_nanoseconds_survive_epoch_timestamps(tmp_path):
     events = [
         '{"ph":"X","cat":"cpu_op","name":"outer","pid":1,"tid":1,"ts":1711964646000000.101,"dur":0.050}',

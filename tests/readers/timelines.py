@@ -77,7 +77,7 @@ class Job:
         return write(path, self.events, **header)
 
 
-def training(steps=10, hook=0, item=False, forward=4000, backward=8000, fetch=100, **options):
+def training(steps=10, hook=0, item=False, forward=4000, backward=8000, fetch=100, held=0, **options):
     """Each step takes the host 100 to fetch, `hook` in a hook, and 50 to queue each of its two kernels."""
     job = Job(**options)
 
@@ -87,6 +87,7 @@ def training(steps=10, hook=0, item=False, forward=4000, backward=8000, fetch=10
             job.call("train.py(20): audit", lambda: job.spend(hook))
         job.operator("aten::mm", 50, forward, kernel=f"{options.get('vendor', 'cuda')}_gemm")
         job.backward(50, backward)
+        job.spend(held)
         if item:
             job.call("train.py(30): report", job.item)
 

@@ -24,6 +24,7 @@ Thread = tuple[str, str]
 NO_CORRELATION = -1
 _MAX_TIME_US = 4e15
 _MAX_DURATION_US = 1e13
+_DAY_NS = 86_400 * 10**9
 _EXACT_FLOAT_US = 2.0**43
 """Below this, a double tells every nanosecond apart."""
 _PHASES = ("X", "B", "E")
@@ -118,6 +119,7 @@ def read_spans(source: Source) -> Spans:
     kind, start_ns, duration_ns, correlation = (np.frombuffer(values, dtype=np.int64) for values in columns.values)
     timed = np.array([event.ph in _PHASES for event in events], dtype=bool)
     invalid = timed[kind] & (duration_ns == _INVALID)
+    invalid |= _lost_times(start_ns, timed[kind] & ~invalid)
     stream.invalid += int(invalid.sum())
     notices = tuple(stream.notices(len(kind) - int(invalid.sum())))
     kinds = tuple(map(_kind, itertools.compress(events, timed)))
@@ -139,6 +141,14 @@ def read_spans(source: Source) -> Spans:
     return Spans(
         kinds, kind, start_ns, end_ns, correlation, _row_names(events), stream.header, stream.cut_off, unpaired, notices
     )
+
+
+def _lost_times(start_ns: Column, timed: Mask) -> Mask:
+    """Kineto writes 0 for a time that it lost. Among times since the epoch, that would stretch the run to years."""
+    zero = timed & (start_ns == 0)
+    real = timed & ~zero
+    far = real.sum() > zero.sum() and start_ns.min(where=real, initial=np.iinfo(np.int64).max) > _DAY_NS
+    return zero if far else np.zeros_like(zero)
 
 
 class _Columns:

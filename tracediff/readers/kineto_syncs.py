@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Wait:
     end_ns: int
     wait_ns: int
     idle_ns: int
+    followed: bool
+    """Whether the trace shows device work after it, without which its cost is unknown."""
 
 
 def waits(host: Host, work: DeviceWork, from_ns: int, until_ns: int) -> list[Wait]:
@@ -54,12 +56,16 @@ def waits(host: Host, work: DeviceWork, from_ns: int, until_ns: int) -> list[Wai
     launched = np.searchsorted(np.sort(spans.start_ns[work.launch[work.launch >= 0]]), start_ns, side="right").tolist()
     found: list[Wait] = []
     for index, stack in enumerate(at):
-        wait = Wait(sites[stack], int(start_ns[index]), int(end_ns[index]), waited_ns[index], costs_ns[index])
+        times_ns = int(start_ns[index]), int(end_ns[index]), waited_ns[index], costs_ns[index]
+        wait = Wait(sites[stack], *times_ns, followed=bool(end_ns[index] < last_ns))
         # Reading a value is a copy and then a synchronize, which are one wait.
         if found and found[-1].stack == wait.stack and launched[index] == launched[index - 1]:
             first = found.pop()
-            wait = Wait(
-                wait.stack, first.start_ns, wait.end_ns, first.wait_ns + wait.wait_ns, first.idle_ns + wait.idle_ns
+            wait = replace(
+                wait,
+                start_ns=first.start_ns,
+                wait_ns=first.wait_ns + wait.wait_ns,
+                idle_ns=first.idle_ns + wait.idle_ns,
             )
         found.append(wait)
     return found
@@ -70,10 +76,12 @@ def by_site(found: Iterable[Wait], site: Callable[[Wait], int]) -> tuple[Sync, .
     groups: dict[int, list[Wait]] = defaultdict(list)
     for wait in found:
         groups[site(wait)].append(wait)
-    syncs = (
-        Sync(stack, len(group), sum(wait.wait_ns for wait in group), sum(wait.idle_ns for wait in group))
-        for stack, group in groups.items()
-    )
+    syncs = []
+    for stack, group in groups.items():
+        wait_ns, idle_ns = sum(wait.wait_ns for wait in group), sum(wait.idle_ns for wait in group)
+        # The last step's wait costs what the others do. In a window of a few steps, that is a large part.
+        idle_ns = idle_ns * len(group) // max(1, sum(wait.followed for wait in group))
+        syncs.append(Sync(stack, len(group), wait_ns, min(idle_ns, wait_ns)))
     return tuple(sorted(syncs, key=lambda sync: (sync.idle_ns, sync.wait_ns), reverse=True))
 
 
