@@ -96,7 +96,9 @@ class Jobs:
             for process in self.processes():
                 process.kill()
         assert not list(self.folder.rglob("*.partial*"))
-        assert not [path for path in self.temporary.iterdir() if not path.name.startswith(("torchelastic", "pytest"))]
+        # torchrun, pytest and Lightning's ddp_spawn leave folders of their own.
+        left = [path.name for path in self.temporary.iterdir()]
+        assert not [name for name in left if not name.startswith(("torchelastic", "pytest", "tmp"))]
 
 
 @pytest.fixture
