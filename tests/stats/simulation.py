@@ -15,6 +15,7 @@ from tracediff.model.run import Operator, Run, Samples, Steps, column
 
 TICK_NS = 5_000_000
 STEP_SECONDS = 0.004
+JITTER, UNEVENNESS, STEP_NOISE = 0.035, 0.2, 0.2
 PAUSES_PER_STEP, PAUSE_NS = 0.004, 30_000_000
 """Now and then the machine stops the job, in whichever layer it is."""
 FRAMES = (
@@ -44,16 +45,17 @@ def factor(logarithm, deviation):
     return np.exp(logarithm - deviation**2 / 2)
 
 
-def run(rng, *, slowness=1.0, added=None, steps=500, jitter=0.035, unevenness=0.2, step_noise=0.2, **fields):
+def run(rng, *, slowness=1.0, added=None, steps=500, pauses=False, **fields):
     """`added` holds shares of the usual step, by layer. Steps are correlated, and each layer adds noise of its own."""
     shares = np.array([share + (added or {}).get(layer, 0) for layer, share in SHARES.items()])
-    shares = shares * factor(rng.normal(0, jitter, len(shares)), jitter)
-    shares[2:] *= slowness ** rng.normal(0, unevenness)  # A neighbour slows Python and operators unequally.
-    step_ns = STEP_SECONDS * 1e9 * slowness * factor(wandering(rng, steps, step_noise, 0.8), step_noise)
-    own_noise = np.column_stack([factor(wandering(rng, steps, step_noise, 0.8), step_noise) for _ in shares])
+    shares = shares * factor(rng.normal(0, JITTER, len(shares)), JITTER)
+    shares[2:] *= slowness ** rng.normal(0, UNEVENNESS)  # A neighbour slows Python and operators unequally.
+    step_ns = STEP_SECONDS * 1e9 * slowness * factor(wandering(rng, steps, STEP_NOISE, 0.8), STEP_NOISE)
+    own_noise = np.column_stack([factor(wandering(rng, steps, STEP_NOISE, 0.8), STEP_NOISE) for _ in shares])
     spans_ns = (np.outer(step_ns, shares) * own_noise).ravel()
-    paused = rng.choice(len(spans_ns), rng.poisson(steps * PAUSES_PER_STEP), p=spans_ns / spans_ns.sum())
-    spans_ns[paused] += rng.exponential(PAUSE_NS, len(paused))
+    if pauses:
+        paused = rng.choice(len(spans_ns), rng.poisson(steps * PAUSES_PER_STEP), p=spans_ns / spans_ns.sum())
+        spans_ns[paused] += rng.exponential(PAUSE_NS, len(paused))
     ends = np.cumsum(spans_ns)
     times = np.arange(rng.uniform(0, TICK_NS), ends[-1], TICK_NS)
     edges = column(np.append(0, ends[len(shares) - 1 :: len(shares)]))

@@ -29,7 +29,7 @@ def test_interleaved_rounds(count, share):
 
     def trial():
         speeds = simulation.factor(simulation.wandering(rng, 2 * count, 0.15, 0.7), 0.15)
-        sides = simulation.rounds(rng, speeds, {"user": share}, steps=200)
+        sides = simulation.rounds(rng, speeds, {"user": share}, steps=200, pauses=True)
         # A cost takes longer on a slower machine, so the truth is stated for the speed that these rounds had.
         return simulation.compared(*sides), share * STEP_SECONDS * speeds.mean()
 
@@ -41,22 +41,26 @@ def test_independent_repeats_of_unequal_number():
 
     def runs(count, share):
         speeds = simulation.factor(rng.normal(0, 0.15, count), 0.15)
-        return [simulation.run(rng, slowness=speed, added={"user": share}, steps=200) for speed in speeds]
+        return [simulation.run(rng, slowness=speed, added={"user": share}, steps=200, pauses=True) for speed in speeds]
 
     assert_nominal(coverage((simulation.compared(runs(4, 0), runs(6, 0.3)), 0.3 * STEP_SECONDS) for _ in range(TRIALS)))
 
 
-@pytest.mark.parametrize("share", [0.0, 0.3])
-@pytest.mark.parametrize(
-    "operators", [simulation.OPERATORS, simulation.OTHER_OPERATORS], ids=["with a control", "without"]
-)
-def test_one_capture_a_side(share, operators):
+def one_a_side(rng, share, operators):
+    drift = np.exp(rng.normal(0, 0.15))
+    candidate = simulation.run(rng, slowness=drift, added={"user": share}, operators=operators, pauses=True)
+    return simulation.compared([simulation.run(rng, pauses=True)], [candidate]), share * STEP_SECONDS
+
+
+@pytest.mark.parametrize("operators", [simulation.OPERATORS, simulation.OTHER_OPERATORS], ids=["control", "none"])
+def test_one_capture_a_side(operators):
     rng = np.random.default_rng(3)
+    assert_nominal(coverage(one_a_side(rng, share, operators) for share in np.linspace(0, 0.5, TRIALS)))
 
-    def trial():
-        baseline = simulation.run(rng)
-        drift = np.exp(rng.normal(0, 0.15))
-        candidate = simulation.run(rng, slowness=drift, added={"user": share}, operators=operators)
-        return simulation.compared([baseline], [candidate]), share * STEP_SECONDS
 
-    assert_nominal(coverage(trial() for _ in range(TRIALS)))
+def test_one_capture_a_side_errs_towards_silence_when_nothing_changed():
+    """The interval spans two readings of the control, and a false alarm needs both to be wrong."""
+    rng = np.random.default_rng(4)
+    shares = coverage(one_a_side(rng, 0, simulation.OPERATORS) for _ in range(TRIALS))
+    print(shares)
+    assert shares[0] >= 0.95
