@@ -184,7 +184,7 @@ function drawTimeline() {
 function drawRanks() {
   const ranks = data.sides.flatMap(({ label, ranks }) => ranks.map(([rank, ...times]) => ({ label, rank, times })));
   const [unit, scale] = unitOf(Math.max(...ranks.flatMap(({ times }) => times)));
-  const parts = [["compute", "total"], ["data", "accent"], ["other", "slower"], ["communication", "noise"]];
+  const parts = [["compute", "total"], ["data", "accent"], ["other", "plain"], ["communication", "noise"]];
   const traces = parts.map(([name, colour], part) => ({
     type: "bar",
     name,
