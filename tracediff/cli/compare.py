@@ -1,18 +1,23 @@
 """`tracediff compare`."""
 
 import argparse
+import gc
 
+from tracediff.cli.both_sides import load_both
 from tracediff.cli.console import progress, say
 from tracediff.cli.outputs import Outputs
-from tracediff.cli.show import load
-from tracediff.diff.engine import compare
 from tracediff.model.results import Comparison
 
 
 def main(arguments: argparse.Namespace) -> int:
     """Compare two sides."""
     outputs = Outputs(arguments, [arguments.baseline, arguments.candidate, *arguments.rules])
-    sides = load(arguments.baseline, arguments), load(arguments.candidate, arguments)
+    # Imports and reports make many objects and few cycles. Collecting as usual takes a tenth of a short run.
+    gc.set_threshold(100_000)
+    sides = load_both(arguments)
+    from tracediff.diff.engine import compare  # Not before, so that the import overlaps with reading.
+
+    gc.freeze()
     with progress("Comparing"):
         result = compare(*sides)
     outputs.write(result)

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import importlib.util
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -32,9 +33,12 @@ def main(arguments: argparse.Namespace) -> int:
 def _record(script: str, folder: Path) -> Side:
     say(f"Capturing {script}")
     with (folder / "output").open("w+b") as log, progress(f"Running {script}"):
-        outcome = capture(
-            [sys.executable, "-B", script], folder / "capture.json", Options(""), log=log, folder=_SCRIPTS
-        )
+        python = Path(sys.executable)
+        # By its bare name, which is how the report then shows the command.
+        path = os.pathsep.join((str(python.parent), os.environ.get("PATH", "")))
+        variables = {"PATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+        output = folder / "capture.json"
+        outcome = capture([python.name, script], output, Options(""), log=log, folder=_SCRIPTS, variables=variables)
         if outcome.stop_signal:
             raise KeyboardInterrupt
         if outcome.status or outcome.path is None:

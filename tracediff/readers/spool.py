@@ -23,6 +23,11 @@ from tracediff_collectors.spool import same_clock
 
 MARK = ".partial-"
 """In the name of the folder, after the name of the capture that it is for."""
+_DEVICE_UNSEEN = Notice(
+    "device_unseen",
+    "The job used an accelerator whose work was not recorded. That work shows in whichever call waits for it, such "
+    "as `.item()`, so the gap holds and its layers may mislead.",
+)
 _LAUNCH = "launch.json"
 
 
@@ -150,7 +155,9 @@ def _run(process: Process, loop: Loop | None, processes: Sequence[Process], laun
         counters={**_counters(process), **(loop.counters if loop else {})},
         notices=(*_notices(process, loop, launch, ending, other_loops), *sampled.notices),
     )
-    return _with_operators(run, process, origin_ns)
+    run = _with_operators(run, process, origin_ns)
+    on_device = "hardware.gpu" in run.settings or run.settings.get("model.device", "cpu") not in ("cpu", "meta")
+    return dataclasses.replace(run, notices=(*run.notices, _DEVICE_UNSEEN)) if on_device and not run.device else run
 
 
 def _after_start(samples: Samples) -> Samples:

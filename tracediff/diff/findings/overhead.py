@@ -29,7 +29,7 @@ def fixed_overhead(case: Case) -> Iterator[Finding]:
             f"{duration(per_step / _NEGLIGIBLE)}."
         )
         advice = "Use larger batches, or measure with the real model."
-    if name == "lightning" and not case.setting("trainer.barebones"):
+    if name == "lightning" and case.setting("trainer.barebones") is False:
         advice += " `Trainer(barebones=True)` turns off what can be turned off."
     yield case.explain(
         "fixed_overhead",

@@ -43,7 +43,10 @@ def progress_bar(case: Case) -> Iterator[Finding]:
         return
     override: dict[str, Setting]
     if _runs_under(case, group, "pytorch_lightning", at_entry=True) or case.setting("trainer.enable_progress_bar"):
-        advice = "Pass `Trainer(enable_progress_bar=False)`, or redraw less often: `TQDMProgressBar(refresh_rate=50)`."
+        bar = "RichProgressBar" if "RichProgressBar" in str(case.setting("trainer.callbacks")) else "TQDMProgressBar"
+        advice = f"Pass `Trainer(enable_progress_bar=False)`, or redraw less often: `{bar}(refresh_rate=50)`."
+        if str(case.setting("version.pytorch_lightning")).startswith(("1.2.", "1.3.", "1.4.")):
+            advice = "Pass `Trainer(progress_bar_refresh_rate=0)`, or 50 to redraw less often."
         override = {"trainer.enable_progress_bar": False}
     elif case.setting("training_arguments.disable_tqdm") is False:
         advice, override = "Pass `TrainingArguments(disable_tqdm=True)`.", {"training_arguments.disable_tqdm": True}
