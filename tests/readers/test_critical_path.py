@@ -111,6 +111,12 @@ def test_vendors_are_compared_by_operator_and_shape(tmp_path):
     assert [finding["seconds"] for finding in comparison.findings()] == [pytest.approx(0.002)]
 
 
+@pytest.mark.parametrize(("scale", "verdict"), [(1.02, "no_difference"), (1.2, "slower")])
+def test_slower_kernels_are_not_put_down_to_a_noisy_host(tmp_path, scale, verdict):
+    slower = training(forward=round(4000 * scale), backward=round(8000 * scale))
+    assert compared(tmp_path, training(), slower).verdict == verdict
+
+
 def test_reading_the_loss_of_a_device_bound_model_is_no_finding(tmp_path):
     comparison = compared(tmp_path, training(), training(item=True))
     assert comparison.gap == pytest.approx(135e-6)

@@ -129,6 +129,14 @@ def test_a_cut_off_profile_is_salvaged(tmp_path, name):
     assert not run.complete and "truncated" in messages(run)
 
 
+@pytest.mark.parametrize("spell", [float, str])
+def test_numbers_spelt_another_way(tmp_path, spell):
+    text = json.dumps(training(item=True).events)
+    assert result(read_bytes(tmp_path, json.dumps(json.loads(text, parse_int=spell)))) == result(
+        read_bytes(tmp_path, text)
+    )
+
+
 def test_a_lost_timestamp_does_not_stretch_the_run(tmp_path):
     events = [span("cpu_op", "aten::mm", 7 * 10**12 + start, 10) for start in (0, 10)] + [span("kernel", "gemm", 0, 5)]
     (run,) = read(write(tmp_path / "t.json", events))

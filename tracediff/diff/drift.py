@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tracediff.diff.align import Alignment
 from tracediff.diff.ledger import Ledger
 from tracediff.layers.classify import within
-from tracediff.model.results import Difference
+from tracediff.model.results import CallPath, Difference
 
 PRIOR_DEVIATION = 0.15
 """Of the log ratio of two identical runs, when nothing in them measures it."""
@@ -22,6 +22,8 @@ _MOST_DRIFT = 2.5
 _MOST_SAMPLING_DEVIATION = 0.2
 _OWN_DEVIATION = 0.15
 """How far one function may stray from the rest of the control by chance, beyond sampling."""
+_DEVICE_STEADINESS = 0.8
+"""Not all of it, since a device's clock follows its temperature."""
 _OUTLIER_Z = 3.5
 _AFFECTS_OPERATORS = ("torch.", "env.", "hardware.", "model.", "input.", "python.")
 _LIBRARIES = ("version.torch", "version.cuda")
@@ -49,6 +51,9 @@ def estimate_drift(
     differences: Sequence[Difference],
 ) -> Drift:
     """The control group is library compute, given the same operators, shapes, types, threads and versions."""
+    steady = steady_seconds(alignment, alignment.paths) / max(baseline.total, candidate.total)
+    if steady > 0.4:
+        return Drift(variance=(PRIOR_DEVIATION * (1 - steady)) ** 2)
     crowding = (1 - _kept_waiting(baseline)) / (1 - _kept_waiting(candidate))
     changed = any(row.key.startswith(_AFFECTS_OPERATORS) or row.key in _LIBRARIES for row in differences)
     # The job's own threads slow identical work too.
@@ -75,13 +80,20 @@ def estimate_drift(
     return Drift(ratio, sampling + outside**2 * unshared, counting + unshared, measured=True, observed=after / before)
 
 
+def steady_seconds(alignment: Alignment, paths: Sequence[CallPath]) -> float:
+    """How much of these paths' time a noisy host does not move: most of the device work that both sides have."""
+    kernels = [path for path in paths if path.nodes and alignment.frames[path.nodes[-1]].origin == "kernel"]
+    computing = [path for path in kernels if within(path.layer, "compute", "padding")]
+    return _DEVICE_STEADINESS * min(sum(p.baseline for p in computing), sum(p.candidate for p in computing))
+
+
 def _shared_work(alignment: Alignment) -> tuple[list[list[float]], list[list[float]]]:
     """Both sides' time in each function that both have: in library compute, and in all else."""
     groups: list[defaultdict[str, list[float]]] = [defaultdict(lambda: [0.0, 0.0]) for _ in range(2)]
     for path in alignment.paths:
         if path.nodes and alignment.status[leaf := path.nodes[-1]] == "matched":
             # The script's own Python may have changed without any change in its operators.
-            library = alignment.frames[leaf].origin not in ("script", "annotation")
+            library = alignment.frames[leaf].origin not in ("script", "annotation", "kernel")
             computes = within(path.layer, "compute", "padding")
             if library or not computes:
                 times = groups[not computes][leaf]

@@ -166,7 +166,7 @@ class _Columns:
             event.ts = event.dur = None
             if (args := event.args) and (id_ := args.correlation) is not None:
                 args.correlation = None
-                correlation[index] = id_ if type(id_) is int and 0 <= id_ < 1 << 63 else NO_CORRELATION
+                correlation[index] = id_ if type(id_) is int and 0 <= id_ < 1 << 63 else _respelt(id_)
         # What is left repeats from step to step. Encoding it is the fastest way to a key, since it all runs in C.
         keys = _encode([_Event(), *events, _Event()]).split(_EVENT_START)[1:-1]
         if len(keys) != len(events):
@@ -177,6 +177,16 @@ class _Columns:
 
     def distinct_events(self) -> list[_Event]:
         return _decode(b"[" + b"".join(_EVENT_START + key for key in self._kind_ids)[1:] + b"]")
+
+
+def _respelt(correlation: object) -> int:
+    """A tool that rewrites a trace may turn 7 into 7.0 or "7"."""
+    text = _id_text(correlation) if isinstance(correlation, float | str) else ""
+    return int(text) if text.isdecimal() and len(text) < 19 else NO_CORRELATION
+
+
+def _id_text(id_: float | str) -> str:
+    return str(id_).removesuffix(".0")
 
 
 def _times(events: list[_Event], data: bytes) -> tuple[Column, Column]:
@@ -201,7 +211,7 @@ def _kind(event: _Event) -> Kind:
         phase=event.ph,
         category=event.cat,
         name=printable(str(event.name)),
-        thread=(str(event.pid), str(event.tid)),
+        thread=(_id_text(event.pid), _id_text(event.tid)),
         inputs=(dims, types, strides),
         file=args.filename if isinstance(args.filename, str) else "",
         line=args.line if isinstance(args.line, int) else 0,
@@ -210,7 +220,7 @@ def _kind(event: _Event) -> Kind:
 
 def _row_names(events: list[_Event]) -> dict[Thread, str]:
     return {
-        (str(event.pid), str(event.tid) if event.name == "thread_name" else ""): printable(event.args.name)
+        (_id_text(event.pid), _id_text(event.tid) if event.name == "thread_name" else ""): printable(event.args.name)
         for event in events
         if event.name in ("process_name", "thread_name") and event.args and isinstance(event.args.name, str)
     }

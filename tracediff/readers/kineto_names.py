@@ -99,7 +99,11 @@ def _shortened(kernel: str) -> str:
 def inputs(kind: Kind) -> tuple[str, str, str]:
     """An operator's shapes, tensor dtypes and strides, as `Operator` holds them."""
     dims, types, strides = kind.inputs
-    return "".join(dims.split()), _tensor_types(types), "".join(strides.split())
+    return _compact(dims), _tensor_types(types), _compact(strides)
+
+
+def _compact(numbers: str) -> str:
+    return "".join(numbers.split()).replace('"', "").replace(".0", "")
 
 
 @functools.lru_cache(maxsize=4096)

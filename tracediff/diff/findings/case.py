@@ -8,6 +8,7 @@ from typing import Any
 import networkx as nx
 
 from tracediff.diff.align import Alignment
+from tracediff.diff.drift import steady_seconds
 from tracediff.diff.ledger import Ledger
 from tracediff.diff.profile import Part
 from tracediff.diff.stats import Judge
@@ -115,7 +116,8 @@ class Case:
             return False
         longest = self.alignment.candidate[list(group.rows), Part.LONGEST].max(initial=0)
         hiccup = min(float(longest), _HICCUP_SECONDS) / self.candidate.units
-        return self.judge.plainly_grew(group.baseline, max(0.0, group.candidate - hiccup))
+        steady = steady_seconds(self.alignment, [self.alignment.paths[row] for row in group.rows])
+        return self.judge.plainly_grew(group.baseline - steady, max(0.0, group.candidate - steady - hiccup))
 
     def part(self, group: Group, part: Part) -> float:
         """The candidate's time in one part of the run, per unit."""
