@@ -213,7 +213,10 @@ class Recorder:
             self._drive_window(self.window.on_step)
         if now - self._snapshot_ns > FLUSH_NS or not recorded & (recorded - 1):
             self._snapshot_ns = now
-            self._usage.snapshot(recorded, self.sampler.clocks())
+            try:
+                self._usage.snapshot(recorded, self.sampler.clocks())
+            except Exception as error:
+                self.fault("Reading the clocks", error)
             self.sampler.set_timer()
             self._flush_if_due(now)
             if self.spool.broken:

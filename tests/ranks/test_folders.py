@@ -52,6 +52,21 @@ def test_a_slower_network_is_no_straggler(tmp_path):
     assert "straggler" not in {finding["id"] for finding in result.findings()}
 
 
+def test_a_straggler_is_found_when_a_noisy_exchange_hides_the_wait(tmp_path):
+    late = write_job(tmp_path / "late", 2, late_rank=1, delay={AUGMENT: 800})
+    finding = tracediff.compare(write_job(tmp_path / "even", 2, exchange_us=600), late).findings()[0]
+    assert (finding["title"], finding["where"]) == ("The other ranks wait for rank 1", "augment (train.py:1)")
+
+
+def test_a_function_that_grew_on_every_rank_is_no_straggler(tmp_path):
+    (tmp_path / "b").mkdir()
+    for rank in (0, 1):
+        costs = {**PLAIN, AUGMENT: 800 + 10 * rank, REDUCTION: 210 - 10 * rank}
+        write_capture(tmp_path / "b" / f"{rank}.json", [scripted(costs, steps=40, rank=rank, world_size=2)])
+    findings = tracediff.compare(write_job(tmp_path / "a", 2), tmp_path / "b").findings()
+    assert [finding["id"] for finding in findings] == ["slow_dataset"]
+
+
 def test_a_rank_that_is_slow_all_over_has_no_function_blamed(tmp_path):
     delay = {(MAIN, f"train.py:part{number}"): 100 for number in range(8)}
     result = tracediff.compare(write_job(tmp_path / "a", 2), write_job(tmp_path / "b", 2, late_rank=0, delay=delay))

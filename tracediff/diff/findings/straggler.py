@@ -21,7 +21,7 @@ def straggler(case: Case) -> Iterator[Finding]:
     # The mean is over all ranks, the late one included; each of the others waits for the whole delay.
     to_others = count / max(1, count - 1)
     before, after = (ledger.layers.get("communication.wait", 0.0) for ledger in (case.baseline, case.candidate))
-    if last is None or after - before < 0.4 * waiting.delta or not case.grew(waiting):
+    if last is None or after <= before:
         return
     own, usual = _by_function(last, case.candidate.part), _by_function(mean, case.candidate.part)
     if not own:
@@ -32,7 +32,10 @@ def straggler(case: Case) -> Iterator[Finding]:
     wait, rank = (after - before) * to_others, last.run.rank
     evidence = f"They wait {case.per_unit(after * to_others)} for rank {rank}"
     fields = {"layer": "communication.wait", "title": f"The other ranks wait for rank {rank}"}
+    waits_more = after - before >= 0.4 * waiting.delta and case.grew(waiting)
     if extra < _LEAST_SHARE_OF_WAIT * wait:
+        if not waits_more:
+            return
         yield case.explain(
             "straggler",
             waiting,
@@ -47,13 +50,18 @@ def straggler(case: Case) -> Iterator[Finding]:
     paths = case.alignment.paths
     # The late rank's share of the mean is the same delay, and needs no finding of its own.
     cause = [row for row in case.layers(key[2]).rows if node in paths[row].nodes]
+    # On a busy machine the exchange itself varies enough to hide the wait. A function that plainly grew, and on this
+    # rank alone, shows it as well.
+    grown = case.group(cause)
+    if not waits_more and not (case.grew(grown) and min(extra, 2 * wait) > 0.6 * grown.delta * count):
+        return
     group = case.group((*waiting.rows, *(cause if extra > 0.5 * wait else ())))
     yield case.explain(
         "straggler",
         group,
         node,
         where=frame.where,
-        seconds=min(wait, max(group.delta, waiting.delta)),
+        seconds=min(wait, max(group.delta, waiting.delta, grown.delta)),
         evidence=f"{evidence}, which spends {case.per_unit(extra)} more than they do in `{frame.name}`.",
         advice=f"Find what makes `{frame.name}` slower on rank {rank}: its share of the data, work that only this "
         "rank does, or its machine.",
