@@ -2,7 +2,7 @@
 
 import pytest
 
-from diff.scripted import DISPATCH, FETCH, FIT, MAIN, PLAIN, compared, scripted, slowed
+from diff.scripted import DISPATCH, FETCH, FIT, FORWARD, MAIN, OPERATORS, PLAIN, UPDATE, compared, scripted, slowed
 from tracediff.model.run import Operator, StepFlag
 
 
@@ -107,6 +107,36 @@ def test_more_operators():
     (finding,) = found(scripted(slowed(3), operators=operators))
     assert finding.id == "more_work"
     assert "Calls of `aten::mm` per step went from 1 to 3" in finding.evidence
+
+
+def test_a_metrics_operators_are_not_the_models():
+    tiny = Operator("aten::clone", "[[10]]", "float", 90, 900_000, 900_000)
+    costs = {**{stack: 2 * cost for stack, cost in PLAIN.items()}, (MAIN, "@torchmetrics/metric.py:forward"): 800}
+    assert [each.id for each in found(scripted(costs, operators=(*OPERATORS, tiny)))] == ["metrics"]
+
+
+def test_more_validation_is_one_finding():
+    def run(passes):
+        stacks = (FORWARD, FETCH, ("@torchmetrics/metric.py:forward",))
+        costs = {**PLAIN, **{(MAIN, "train.py:validate", *stack): passes for stack in stacks}}
+        return scripted(costs, counters={"backwards": 200, "evaluations": passes}, settings={"model.training": True})
+
+    (finding,) = found(run(400), run(20))
+    assert (finding.title, finding.where) == ("More validation", "validate (train.py:1)")
+    assert finding.seconds == pytest.approx(1140e-6)
+
+
+def test_less_accumulation():
+    candidate = scripted({**PLAIN, (MAIN, *UPDATE): 400}, counters={"updates": 200})
+    (finding,) = found(candidate, scripted(PLAIN, counters={"updates": 50}))
+    assert (finding.id, finding.seconds) == ("batching", pytest.approx(300e-6))
+    assert "from 4 to 1" in finding.evidence
+
+
+def test_garbage_that_compiling_leaves_is_the_compilers():
+    compiling = (MAIN, "@torch/_dynamo/convert_frame.py:_compile")
+    (finding,) = found(scripted({**PLAIN, compiling: 900, (*compiling, "<garbage collection>"): 300}))
+    assert (finding.id, finding.seconds) == ("recompile", pytest.approx(1200e-6))
 
 
 def test_lost_batching():

@@ -28,7 +28,7 @@ net, way = Net(), sys.argv[1]
 optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
 options = {"backend": backend, "fullgraph": True}
 model = net
-if way == "module":
+if way in ("module", "inference"):
     model = torch.compile(net, **options)
 elif way == "in-place":
     net.compile(**options)
@@ -36,7 +36,10 @@ elif way == "part":
     net.body = torch.compile(net.body, **options)
 elif way == "function":
     model = torch.compile(lambda rows: net(rows).relu(), **options)
-for (rows,) in torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.rand(2400, 4)), batch_size=8):
-    model(rows).sum().backward()
-    optimizer.step()
+loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.rand(2400, 4)), batch_size=8)
+for (rows,) in [(torch.rand(8, 4),)] * 300 if way == "inference" else loader:
+    loss = model(rows).sum()
+    if way != "inference":
+        loss.backward()
+        optimizer.step()
 print(json.dumps({"graphs": len(graphs), "breaks": sum(counters["graph_break"].values())}))

@@ -8,7 +8,7 @@ import pytest
 from tracediff import readers
 
 
-@pytest.mark.parametrize("way", ["module", "in-place", "part", "function"])
+@pytest.mark.parametrize("way", ["module", "inference", "in-place", "part", "function"])
 def test_no_probe_breaks_a_graph_or_causes_a_recompile(tmp_path, way):
     job = [sys.executable, Path(__file__).with_name("compiled_job.py"), way]
     command = [sys.executable, "-m", "tracediff", "capture", "-o", tmp_path / "run.json", "--", *job]

@@ -7,7 +7,7 @@ from tracediff.diff.align import Alignment, align, call_graph, describe
 from tracediff.diff.caveats import caveats
 from tracediff.diff.drift import estimate_drift
 from tracediff.diff.findings.case import Case
-from tracediff.diff.ledger import PADDED_LAYERS, open_ledger, padded_share, padded_shares
+from tracediff.diff.ledger import PADDED_LAYERS, open_ledger, padded_share, padded_shares, same_model_work
 from tracediff.diff.set_duration import reconsider
 from tracediff.diff.sides import Side
 from tracediff.diff.stats import Judge, Measured
@@ -34,7 +34,7 @@ def compare(baseline: Side, candidate: Side) -> Comparison:
     before, after = measured[0].mean, measured[1].mean
     alignment = align(before, after)
     changed = differences(baseline.mean.run, candidate.mean.run)
-    drift = estimate_drift(before, after, alignment, basis.same_operators, changed)
+    drift = estimate_drift(before, after, alignment, same_model_work(before, after, basis), changed)
     judge = Judge(measured[0], measured[1], drift)
     graph = call_graph(alignment)
     operators = operator_changes(before, after)

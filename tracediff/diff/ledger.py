@@ -7,12 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tracediff.diff.operators import SAME_WITHIN, unmatched_shares
 from tracediff.diff.profile import Part, Place, Profile
 from tracediff.diff.work import Basis
 from tracediff.layers.classify import within
 
 PADDED_LAYERS = ("compute.forward", "compute.backward")
 """An optimizer's work depends on the weights, and not on the length of the input."""
+_ALSO_RUN_OPERATORS = (
+    *("hooks.callback", "hooks.module", "hooks.tensor", "logging.metrics"),
+    *("data.fetch", "data.collate", "preprocess", "checkpoint"),
+)
 _LEAST_PADDING = 0.01
 
 
@@ -85,6 +90,22 @@ def padded_shares(baseline: Profile, candidate: Profile, basis: Basis) -> tuple[
             most = shares[less] * min(passes) + max(0.0, passes[more] - passes[less])
             shares[more] = min(shares[more], max(shares[less], most / passes[more]))
     return shares[0], shares[1]
+
+
+def same_model_work(baseline: Ledger, candidate: Ledger, basis: Basis) -> bool | None:
+    """Whether the model's own operators are the same. Unknown if a metric, a hook or the like may be what differs."""
+    unmatched = unmatched_shares(baseline.profile.run, candidate.profile.run)
+    if basis.same_operators is not False or basis.unit != "step" or unmatched is None:
+        return basis.same_operators
+
+    def seconds(ledger: Ledger, *layers: str) -> float:
+        return sum(spent for layer, spent in ledger.layers.items() if within(layer, *layers))
+
+    for share, own, other in zip(unmatched, (baseline, candidate), (candidate, baseline), strict=True):
+        outside = sum(max(0.0, seconds(own, layer) - seconds(other, layer)) for layer in _ALSO_RUN_OPERATORS)
+        if share > SAME_WITHIN + outside / (outside + seconds(own, "compute", "padding") or 1):
+            return False
+    return None
 
 
 def _move(profile: Profile, source: str, target: str, share: float) -> Profile:

@@ -1,13 +1,13 @@
 """Whether two runs did the same work, and so what their times are compared per."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 
+from tracediff.diff.operators import SAME_WITHIN, unmatched_shares
 from tracediff.diff.profile import Profile
 from tracediff.model.errors import TracediffError
 from tracediff.model.results import Unit, Work
-from tracediff.model.run import Notice, Run
+from tracediff.model.run import Notice
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ def choose_basis(baseline: Profile, candidate: Profile) -> Basis:
             "compared. Record both in the same format, such as py-spy's speedscope."
         )
     before, after = baseline.totals, candidate.totals
-    same = _same_operators(baseline.run, candidate.run)
+    unmatched = unmatched_shares(baseline.run, candidate.run)
+    same = None if unmatched is None else max(unmatched) <= SAME_WITHIN
     if not (before.steps and after.steps):
         who = "The baseline has no" if after.steps else "The candidate has no" if before.steps else "Neither run has"
         message = f"{who} steps, so whole runs are compared, and whether they did the same work is unknown."
@@ -81,23 +82,3 @@ def _same_rows(baseline: Profile, candidate: Profile) -> bool:
     means = before.rows / before.steps, after.rows / after.steps
     # An epoch's short last batch moves the mean and not the usual size.
     return math.isclose(*means, rel_tol=0.1 if before.usual_rows == after.usual_rows else 0.01)
-
-
-def _same_operators(baseline: Run, candidate: Run) -> bool | None:
-    """Whether nine tenths of each side's operator time is in calls that the other side makes as often."""
-    tables = []
-    for run in (baseline, candidate):
-        counts: Counter[tuple[str, str, str]] = Counter()
-        times: Counter[tuple[str, str, str]] = Counter()
-        for operator in run.operators:
-            key = (operator.name, operator.shapes, operator.dtypes)
-            counts[key] += operator.count
-            times[key] += operator.self_ns
-        if not times.total() or not run.operator_steps:
-            return None
-        tables.append(({key: count / run.operator_steps for key, count in counts.items()}, times))
-    for (own, times), (other, _) in (tables, tables[::-1]):
-        shared = sum(ns * min(1.0, other.get(key, 0) / own[key]) for key, ns in times.items() if own[key])
-        if shared < 0.9 * times.total():
-            return False
-    return True

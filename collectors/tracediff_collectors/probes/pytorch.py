@@ -164,6 +164,8 @@ class _Torch:
         def probe(*args: Any, **kwargs: Any) -> Any:
             if self._traceable:
                 self._withdraw()
+                if recorder.busy and recorder.segments.in_forward and not recorder.segments.generating:
+                    recorder.segments.begin_forward(id(compiled), 0)  # So that its next call is seen as a repeat.
             if recorder.busy:
                 return compiled(*args, **kwargs)
             try:

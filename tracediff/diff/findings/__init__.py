@@ -1,6 +1,17 @@
 """Naming the causes of a gap. Each finder claims the stacks that it explains, so that later ones leave them alone."""
 
-from tracediff.diff.findings import data, device_sync, hooks, hotspots, model, once, overhead, reporting, straggler
+from tracediff.diff.findings import (
+    data,
+    device_sync,
+    hooks,
+    hotspots,
+    model,
+    once,
+    overhead,
+    reporting,
+    schedule,
+    straggler,
+)
 from tracediff.diff.findings.case import Case
 from tracediff.model.results import Finding
 
@@ -8,18 +19,20 @@ _FINDERS = (
     straggler.straggler,
     data.worker_startup,
     once.imports,
+    schedule.validation,
     hooks.hooks,
     reporting.logger,
     reporting.progress_bar,
     reporting.metrics,
     reporting.checkpoint,
-    overhead.garbage_collection,
     overhead.recompilation,
+    overhead.garbage_collection,
     overhead.background_threads,
     device_sync.device_sync,
     model.padding,
     model.changed_modes,
     model.batching,
+    schedule.accumulation,
     data.slow_dataset,
     model.more_work,
     hotspots.in_frameworks,

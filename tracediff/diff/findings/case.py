@@ -21,6 +21,8 @@ from tracediff.model.units import duration
 _LEAST_SHARE = 0.02
 """Of the baseline's time. A smaller cost is not worth a maintainer's attention."""
 _LEAST_SHARE_OF_GAP = 0.03
+_LEAST_SHARE_OF_GAP_IF_OLD = 0.1
+"""A large new cost evicts caches, and so slows code that has not changed."""
 _CROWDED = 0.15
 """The share of its time that a loop on a busy machine waits for a core."""
 _HICCUP_SECONDS = 0.25
@@ -112,7 +114,8 @@ class Case:
     def grew(self, group: Group) -> bool:
         """Whether the growth matters, and is beyond doubt."""
         gap = self.candidate.total - self.baseline.total
-        if group.delta < max(_LEAST_SHARE * self.baseline.total, _LEAST_SHARE_OF_GAP * gap):
+        of_gap = _LEAST_SHARE_OF_GAP if group.baseline < 0.2 * group.candidate else _LEAST_SHARE_OF_GAP_IF_OLD
+        if group.delta < max(_LEAST_SHARE * self.baseline.total, of_gap * gap):
             return False
         longest = self.alignment.candidate[list(group.rows), Part.LONGEST].max(initial=0)
         hiccup = min(float(longest), _HICCUP_SECONDS) / self.candidate.units

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tracediff.diff.findings.case import Case, Group, spell
 from tracediff.diff.findings.data import dataset_function
 from tracediff.diff.findings.modes import suspects
-from tracediff.diff.ledger import PADDED_LAYERS
+from tracediff.diff.ledger import PADDED_LAYERS, same_model_work
 from tracediff.layers.classify import within
 from tracediff.model.results import Finding
 from tracediff.model.run import Setting
@@ -65,7 +65,7 @@ def padding(case: Case) -> Iterator[Finding]:
 
 def changed_modes(case: Case) -> Iterator[Finding]:
     """Settings that slow every operator. One is blamed only if the model's time really grew."""
-    found, group = list(suspects(case)), _model_time(case)
+    found, group = list(suspects(case)), model_time(case)
     if any(suspect.id == "anomaly_mode" for suspect in found):
         # Its stack traces are taken wherever an operator runs, in the framework's code too.
         paths, frames = case.alignment.paths, case.alignment.frames
@@ -90,13 +90,13 @@ def changed_modes(case: Case) -> Iterator[Finding]:
 
 
 def batching(case: Case) -> Iterator[Finding]:
-    """Fewer samples for each call of the model, or for each update of its weights."""
+    """Fewer samples for each call of the model."""
     before, after = (ledger.profile.totals.usual_rows for ledger in (case.baseline, case.candidate))
     if case.basis.unit == "sample" and after < 0.8 * before:
         paths = case.alignment.paths
         asking = (row for row in case.layers("data.fetch").rows if not dataset_function(case, paths[row]))
-        model_time, per_call = _model_time(case), case.group((*case.layers(*_PER_CALL_LAYERS).rows, *asking))
-        group = case.group((*model_time.rows, *per_call.rows))
+        own, per_call = model_time(case), case.group((*case.layers(*_PER_CALL_LAYERS).rows, *asking))
+        group = case.group((*own.rows, *per_call.rows))
         if case.grew(group):
             size = round(before)
             around = f" The code around each call adds {duration(per_call.delta)}." if per_call.delta > 0 else ""
@@ -108,49 +108,27 @@ def batching(case: Case) -> Iterator[Finding]:
             yield case.explain(
                 "batching",
                 group,
-                _model(case, model_time),
+                _model(case, own),
                 title="Smaller batches",
                 evidence=f"The model is called on batches of {after:.4g}, against {before:.4g}. Its own work takes "
-                f"{case.times(model_time)}.{around}",
+                f"{case.times(own)}.{around}",
                 advice=advice,
                 override=override,
                 saving=group.delta if override else None,
             )
-    updates = [_per_step(case, side, "updates") for side in (0, 1)]
-    optimizer = case.layers("compute.optimizer")
-    if updates[0] and updates[1] > 1.5 * updates[0] and case.grew(optimizer):
-        yield case.explain(
-            "batching",
-            optimizer,
-            case.leader(optimizer, case.entry),
-            title="Less gradient accumulation",
-            evidence=f"The optimizer steps once in {1 / updates[1]:.3g} batches, against once in {1 / updates[0]:.3g}, "
-            f"and takes {case.times(optimizer)}.",
-            advice=f"Accumulate {1 / updates[0]:.3g} batches for each update if the runs should train alike.",
-        )
 
 
 def more_work(case: Case) -> Iterator[Finding]:
     """More operators, or larger ones."""
-    evaluations = [_per_step(case, side, "evaluations") * bool(_per_step(case, side, "backwards")) for side in (0, 1)]
-    validates = evaluations[1] > 1.5 * evaluations[0] + 0.02 and case.setting("model.training")
-    group = _model_time(case)
-    if not (validates or case.basis.same_operators is False) or not case.grew(group):
+    group = model_time(case)
+    if same_model_work(case.baseline, case.candidate, case.basis) is not False or not case.grew(group):
         return
-    evidence = f"The model takes {case.times(group)}."
+    operators, added = _largest_operator_changes(case)
+    if added < 0.3 * group.delta:
+        return  # Other operators, but not enough of them to be the cause.
+    evidence = f"The model takes {case.times(group)}. {operators}"
     advice = "Check that both runs are meant to compute the same thing: the model, its inputs and their lengths."
     title = "The model runs more or larger operators"
-    if validates:
-        title = "More validation"
-        evidence += (
-            f" There are {evaluations[1]:.2g} evaluation passes for each training step, against {evaluations[0]:.2g}."
-        )
-        advice = "Validate less often, or on fewer batches."
-    else:
-        operators, added = _largest_operator_changes(case)
-        if added < 0.3 * group.delta:
-            return  # Other operators, but not enough of them to be the cause.
-        evidence += f" {operators}"
     changed = case.changed(*_CHANGES_OPERATORS)
     if changed:
         evidence += f" {spell(changed)}."
@@ -164,7 +142,7 @@ def more_work(case: Case) -> Iterator[Finding]:
     yield case.explain("more_work", group, node, title=title, evidence=evidence, advice=advice)
 
 
-def _model_time(case: Case) -> Group:
+def model_time(case: Case) -> Group:
     """Compute, and the operators that the script calls directly, which no frame sets apart from its own code."""
     compute = case.layers("compute", "padding")
     calls_model = {
@@ -192,11 +170,6 @@ def _model(case: Case, group: Group) -> str | None:
     )
 
 
-def _per_step(case: Case, side: int, counter: str) -> float:
-    profile = (case.baseline, case.candidate)[side].profile
-    return profile.run.counters.get(counter, 0) / (profile.totals.steps or 1)
-
-
 def _largest_operator_changes(case: Case) -> tuple[str, float]:
     """A sentence on the operators that gained most, and the time in calls that the baseline does not make."""
     by_name = defaultdict(list)
@@ -216,9 +189,11 @@ def _largest_operator_changes(case: Case) -> tuple[str, float]:
     for name in sorted(by_name, key=growth, reverse=True)[:3]:
         rows = by_name[name]
         before, after = sum(row.baseline_count for row in rows), sum(row.candidate_count for row in rows)
-        largest = max(rows, key=lambda row: row.baseline).shapes, max(rows, key=lambda row: row.candidate).shapes
+        gone = [row for row in rows if not row.candidate_count]
+        new = [row for row in rows if not row.baseline_count]
         if abs(after - before) > 0.1 * before:
             parts.append(f"Calls of `{name}` per {case.basis.unit} went from {before:.3g} to {after:.3g}")
-        elif largest[0] != largest[1]:
+        elif gone and new:
+            largest = max(gone, key=lambda row: row.baseline).shapes, max(new, key=lambda row: row.candidate).shapes
             parts.append(f"The inputs of `{name}` went from {largest[0][:60]} to {largest[1][:60]}")
     return (". ".join(parts) + "." if parts else "The table of operators shows which calls differ."), added

@@ -20,6 +20,7 @@ def fixed_overhead(case: Case) -> Iterator[Finding]:
         return
     layer = case.leader(group, lambda path: path.layer if path.layer.startswith("framework.") else None)
     name = layer.partition(".")[2] if layer else "the framework"
+    shown = name.capitalize() if name == "lightning" else name
     evidence = f"Its loop, wrappers and hook dispatch take {case.times(group)}, in many small calls."
     advice = "Call it less often, on more work at a time."
     if case.basis.unit != "run":
@@ -35,7 +36,7 @@ def fixed_overhead(case: Case) -> Iterator[Finding]:
         "fixed_overhead",
         group,
         case.leader(group, case.entry),
-        title=f"Fixed overhead of {name.capitalize() if name == 'lightning' else name}",
+        title=f"{'More' if group.baseline > 0.2 * group.candidate else 'Fixed'} overhead of {shown}",
         evidence=evidence,
         advice=advice,
     )
@@ -65,8 +66,11 @@ def garbage_collection(case: Case) -> Iterator[Finding]:
 
 def recompilation(case: Case) -> Iterator[Finding]:
     """Compiling that goes on after the first steps."""
-    group = case.layers("compile")
+    group, paths = case.layers("compile"), case.alignment.paths
     if case.grew(group):
+        compilers = set(case.split(group, case.entry))
+        litter = (row for row in case.layers("gc").rows if compilers.intersection(paths[row].nodes))
+        group = case.group((*group.rows, *litter))
         yield case.explain(
             "recompile",
             group,
