@@ -149,9 +149,9 @@ class Case:
             whole_early / self.candidate.per_step - early,
             whole_late / self.candidate.per_step - late,
         )
-        expected = early * max(1.0, rest_late / rest_early if rest_early > 0.1 * early else 1.0)
+        expected = early * (rest_late / rest_early if rest_early > 0.1 * early else 1.0)
         noise = (3 * self.candidate.tick * (early + late)) ** 0.5
-        steady_rise = early < group.candidate < late and late < 2.5 * group.candidate
+        steady_rise = early < group.candidate < late and 1.5 * early < late < 2.5 * group.candidate
         return steady_rise and late > 1.8 * expected and late - expected > 3 * noise
 
     def per_unit(self, seconds: float) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tracediff.diff.findings.case import Case
 from tracediff.diff.findings.model import model_time
+from tracediff.layers.classify import within
 from tracediff.model.results import CallPath, Finding
 
 _EVALUATES = re.compile(r"evaluat|validat|(?:^|[._])(?:eval|val|valid|test)(?:$|_)", re.IGNORECASE)
@@ -41,7 +42,9 @@ def validation(case: Case) -> Iterator[Finding]:
     frames = case.alignment.frames
 
     def evaluator(path: CallPath) -> str | None:
-        return next((node for node in path.nodes[: path.anchor + 1] if _EVALUATES.search(frames[node].name)), None)
+        # Inside a metric or a loss, such a name is a check of its arguments.
+        callers = path.nodes if within(path.layer, "framework", "user") else path.nodes[: path.anchor + 1]
+        return next((node for node in callers if _EVALUATES.search(frames[node].name)), None)
 
     # A function that also trains, such as `train_and_validate` or a test, holds more than the validation.
     trainers = {node for row in case.layers("compute.backward").rows for node in case.alignment.paths[row].nodes}
