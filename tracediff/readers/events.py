@@ -145,7 +145,7 @@ def read_spans(source: Source) -> Spans:
 
 def _lost_times(start_ns: Column, timed: Mask) -> Mask:
     """Kineto writes 0 for a time that it lost. Among times since the epoch, that would stretch the run to years."""
-    zero = timed & (start_ns == 0)
+    zero: Mask = timed & (start_ns == 0)
     real = timed & ~zero
     far = real.sum() > zero.sum() and start_ns.min(where=real, initial=np.iinfo(np.int64).max) > _DAY_NS
     return zero if far else np.zeros_like(zero)
