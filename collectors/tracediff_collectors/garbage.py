@@ -20,12 +20,12 @@ class Collections:
 
     def __init__(self, clock: Callable[[], int]) -> None:
         self.total_ns = 0
-        self._running_since_ns = 0
-        self._events: collections.deque[int] = collections.deque(maxlen=_MOST_WAITING)
+        self.running_since_ns = 0
+        self.events: collections.deque[int] = collections.deque(maxlen=_MOST_WAITING)
         """A start as its time, and a stop as the negative of its time."""
 
         def stamping(times: Iterator[int]) -> property:
-            return property(functools.partial(next, map(self._events.append, times)))
+            return property(functools.partial(next, map(self.events.append, times)))
 
         # The collector calls `callback(phase, info)`, which here is `getattr(phases, phase, info)`.
         stamps = {"start": stamping(iter(clock, None)), "stop": stamping(map(operator.neg, iter(clock, None)))}
@@ -48,12 +48,12 @@ class Collections:
             return max(0, min(time_ns, until_ns) - from_ns) // period_ns
 
         ticks = 0
-        while self._events:
-            event = self._events.popleft()
-            if event < 0 and self._running_since_ns:
-                ticks += ticks_by(-event) - ticks_by(self._running_since_ns)
-                self.total_ns += -event - self._running_since_ns
-            self._running_since_ns = max(0, event)
-        if self._running_since_ns:  # A finalizer lets us in while the collection is still going on.
-            ticks += ticks_by(until_ns) - ticks_by(self._running_since_ns)
+        while self.events:
+            event = self.events.popleft()
+            if event < 0 and self.running_since_ns:
+                ticks += ticks_by(-event) - ticks_by(self.running_since_ns)
+                self.total_ns += -event - self.running_since_ns
+            self.running_since_ns = max(0, event)
+        if self.running_since_ns:  # A finalizer lets us in while the collection is still going on.
+            ticks += ticks_by(until_ns) - ticks_by(self.running_since_ns)
         return ticks

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+import sys
 import threading
 import time
 from typing import Any
@@ -17,7 +19,9 @@ from tracediff_collectors.spool import Spool, clock_zero_ns
 from tracediff_collectors.usage import Usage
 from tracediff_collectors.window import Window
 
-FLUSH_NS = 400_000_000
+FLUSH_NS = 600_000_000
+_EARLY_SNAPSHOTS = (1, 2, 4, 8, 16)
+"""So that a short run has its clocks read too."""
 MOST_SPOOL_FILES = 1024
 _DEVICE_WINDOW_PERIOD_NS = 997_331
 
@@ -56,7 +60,6 @@ class Recorder:
         self._limit_seconds = self.options.duration_seconds
         self._skipping = self.options.first_step > 0
         self._begun = False
-        self._steps = 0
         self._trained = self._several_passes = False
         self._loop_start_ns = 0
         self._flushed_ns = self._snapshot_ns = time.perf_counter_ns()
@@ -187,46 +190,52 @@ class Recorder:
         )
 
     def _on_step(self) -> None:
-        self._steps += 1
-        options, now = self.options, time.perf_counter_ns()
-        if self.segments.training and not self._trained:
+        options, segments, now = self.options, self.segments, time.perf_counter_ns()
+        if segments.training and not self._trained:
             self._trained = True
-            self._steps = 1
+            segments.steps = 1
             self.inspection.start_over()
             self._drive_window(self.window.start_over)
-        if self.segments.several_passes and not self._several_passes:
+        if segments.several_passes and not self._several_passes:
             self._several_passes = True  # What was taken for steps so far were passes of the first one.
-            self._steps = 1
+            segments.steps = 1
             self._drive_window(self.window.start_over)
-        if self._steps <= options.first_step:
+        recorded = segments.steps - options.first_step
+        segments.due_step = 0
+        if recorded <= 0:
             self._skip_step()
             return
         self._loop_start_ns = self._loop_start_ns or now
-        if (options.last_step is not None and self._steps >= options.last_step) or (
-            self._limit_seconds is not None and now - self._loop_start_ns >= self._limit_seconds * 1e9
-        ):
-            self.segments.touch()
+        last_step = math.inf if options.last_step is None else options.last_step
+        end_ns = math.inf if self._limit_seconds is None else self._loop_start_ns + self._limit_seconds * 1e9
+        if segments.steps >= last_step or now >= end_ns:
+            segments.touch()
             self.finish(early=True)
             return
-        recorded = self._steps - options.first_step
         if not (self.window.saved or self.window.declined):
             self._drive_window(self.window.on_step)
-        if now - self._snapshot_ns > FLUSH_NS or not recorded & (recorded - 1):
-            self._snapshot_ns = now
-            try:
-                self._usage.snapshot(recorded, self.sampler.clocks())
-            except Exception as error:
-                self.fault("Reading the clocks", error)
-            self.sampler.set_timer()
-            self._flush_if_due(now)
-            if self.spool.broken:
-                self.finish()
+        if now - self._snapshot_ns >= FLUSH_NS or recorded in _EARLY_SNAPSHOTS:
+            self._take_snapshot(recorded, now)
+        if recorded >= _EARLY_SNAPSHOTS[-1] and not self.window.is_open:
+            segments.due_step = int(min(last_step, sys.maxsize))
+            segments.due_ns = int(min(end_ns, self._snapshot_ns + FLUSH_NS))
+
+    def _take_snapshot(self, recorded: int, now: int) -> None:
+        self._snapshot_ns = now
+        try:
+            self._usage.snapshot(recorded, self.sampler.clocks())
+        except Exception as error:
+            self.fault("Reading the clocks", error)
+        self.sampler.set_timer()
+        self._flush_if_due(now)
+        if self.spool.broken:
+            self.finish()
 
     def _skip_step(self) -> None:
         """Sampling begins with the first wanted step, and so at its full rate."""
         self.segments.forget()
         self._loop_start_ns = 0
-        was_skipping, self._skipping = self._skipping, self._steps < self.options.first_step
+        was_skipping, self._skipping = self._skipping, self.segments.steps < self.options.first_step
         if was_skipping and not self._skipping:
             if self.facts["sampler"] in ("auto", "timer") and not self.sampler.running:
                 self._start_timer()
@@ -244,6 +253,7 @@ class Recorder:
             self.window.declined = True
             self.fault("The operator window", error)
         self.segments.untimed = self.window.is_open
+        self.sampler.due_ns = 0
         if was_open != self.window.is_open:
             if was_open:
                 self.segments.leave_untimed()
@@ -256,6 +266,7 @@ class Recorder:
         if not self.busy and self.window.overdue(now):
             self.close_window()
         self._flush_if_due(now)
+        self.sampler.due_ns = 0 if self.window.is_open else self._flushed_ns + FLUSH_NS
 
     def _flush_if_due(self, now: int) -> None:
         if now - self._flushed_ns > FLUSH_NS:
@@ -288,7 +299,7 @@ class Recorder:
             **self.facts,
             "flushed_ns": time.perf_counter_ns(),
             "cpu_ns": time.process_time_ns(),
-            "open_segment": self.segments.row,
+            "open_segment": self.segments.running_row(),
             "skipping": self._skipping,
             "window_starts_ns": self.window.step_starts_ns if self.window.saved else [],
             "counters": dict(self._usage.totals),

@@ -37,6 +37,8 @@ class Sampler:
         self.thread = self._main = threading.main_thread().ident or 0
         self.period_ns = PERIOD_NS
         self.own_ns = 0
+        self.due_ns = 0
+        """From when `after_sample` wants to be called."""
         self._after_sample = after_sample
         self._on_fault = on_fault
         self._clock = clock
@@ -116,13 +118,13 @@ class Sampler:
         """Give the ticks that are due to the current stack. `number` is the signal's, or 0 from the thread."""
         if self._sampling or (not number and self._signal_timer and self.thread == self._main):
             return
+        now = self._clock()
         try:
             self._sampling = True
-            now = self._clock()
             if now - self._counted_ns >= self.period_ns:
                 self._sample(now, frame if self.thread == self._main else None)
-                self._after_sample(now)
-            self.own_ns += self._clock() - now
+                if now >= self.due_ns:
+                    self._after_sample(now)
         except RecursionError:
             pass  # The job is near its limit; the ticks stay due or are dropped.
         except Exception as error:
@@ -131,6 +133,7 @@ class Sampler:
         finally:
             self._sampling = False
             self.set_timer()
+            self.own_ns += self._clock() - now
 
     def _sample(self, now: int, frame: FrameType | None) -> None:
         # Whole ticks, and not the time since the last sample: a long native call delays the handler, and would
@@ -145,7 +148,9 @@ class Sampler:
             cpu_ns = time.thread_time_ns()
             blocked = int((cpu_ns - self._cpu_ns) * 5 < weight_ns)
             self._cpu_ns = cpu_ns
-        garbage_ns = self._collections.take_ticks(from_ns, until_ns, period_ns) * period_ns
+        garbage, garbage_ns = self._collections, 0
+        if garbage.events or garbage.running_since_ns:
+            garbage_ns = garbage.take_ticks(from_ns, until_ns, period_ns) * period_ns
         if garbage_ns:
             self.samples.append((until_ns, self.stacks.number(frame, "garbage collection"), garbage_ns, 0))
         if weight_ns > garbage_ns:

@@ -28,8 +28,10 @@ COLUMNS = (
     "evaluations",  # Forward passes of a module in evaluation mode.
     "updates",
 )
-(_START, _END, _FLAGS, _FETCHES, _, _FORWARDS, _, _FED_FORWARDS, _) = range(9)
-(_BACKWARDS, _, _FED_BACKWARDS, _, _MARKS, _, _EVALUATIONS, _UPDATES) = range(9, len(COLUMNS))
+(_START, _END, _FLAGS, _FETCHES, _FETCH_ROWS, _FORWARDS, _FORWARD_ROWS, _FED_FORWARDS, _FED_FORWARD_ROWS) = range(9)
+(_BACKWARDS, _BACKWARD_ROWS, _FED_BACKWARDS, _FED_BACKWARD_ROWS, _MARKS, _MARK_ROWS) = range(9, 15)
+(_EVALUATIONS, _UPDATES) = range(15, len(COLUMNS))
+_EMPTY_ROW = [0] * len(COLUMNS)
 
 EPOCH_START = 1
 UNTIMED = 2
@@ -43,13 +45,26 @@ _MOST_ROOTS = 256
 
 
 class Segments:
-    """The loop's events in, rows of `COLUMNS` out. `on_step` is told when something like a step has just ended."""
+    """The loop's events in, rows of `COLUMNS` out.
+
+    This runs in every step, where each Python call costs about a thousandth of a small one, so it makes few.
+    """
 
     def __init__(self, clock: Callable[[], int], on_step: Callable[[], None]) -> None:
         self._clock = clock
         self._on_step = on_step
         self.finished: list[list[int]] = []
         self.row: list[int] | None = None
+        self.steps = 0
+        """How many things like a step have ended."""
+        self.due_step = self.due_ns = 0
+        """`on_step` is called at the end of a step, once either of these has been reached."""
+        self.began_ns = 0
+        """When the running segment did."""
+        self.active_ns = 0
+        """When a probed call last returned. The probes set it."""
+        self.exact_rows = 0
+        """The size of the batch that awaits its forward pass, if the loader knew it."""
         self.untimed = False
         self.training = False
         self.generating = False
@@ -65,7 +80,6 @@ class Segments:
         self._had_backward = False
         self._fetches_waiting = 0
         self._fetched_rows = 0
-        self._fetch_is_exact = False
         self._backward_is_fed = False
 
     @property
@@ -73,50 +87,59 @@ class Segments:
         """Whether the running segment has called a model."""
         return bool(self._roots)
 
+    def running_row(self) -> list[int] | None:
+        """The row that is not finished yet."""
+        row = self.row
+        return row and [row[_START], max(row[_START], self.active_ns), *row[_FLAGS:]]
+
     def just_active(self) -> bool:
         """Whether a probed call returned within the last second."""
-        return self.row is not None and self._clock() - self.row[_END] < 1_000_000_000
+        return self.row is not None and self._clock() - self.active_ns < 1_000_000_000
 
     def begin_fetch(self, new_epoch: bool) -> None:
         """The loop asks a loader for an iterator or for a batch."""
-        self._cut(fetching=True)[_FLAGS] |= FETCHING | (EPOCH_START if new_epoch else 0)
+        self._cut(True)[_FLAGS] |= FETCHING | EPOCH_START if new_epoch else FETCHING
 
     def fetched(self, rows: int, exact: bool) -> None:
         """A batch arrived. `exact` rows come from the loader's own arithmetic, and not from a tensor's shape."""
-        self._count(_FETCHES, rows)
+        row = self.row or self._cut()
+        row[_FETCHES] += 1
+        row[_FETCH_ROWS] += rows
+        self.exact_rows = rows if exact and not self._fetches_waiting else 0
         self._fetches_waiting += 1
         self._batches += 1
         self._fetched_rows = rows
-        self._fetch_is_exact = exact
         self._backward_is_fed = True
 
     def exhausted(self) -> None:
         """The loader had no more."""
         if self.row:
             self.row[_FLAGS] |= EXHAUSTED
-        self._fetches_waiting = 0
+        self._fetches_waiting = self.exact_rows = 0
 
     def begin_forward(self, root: int, rows: int, holds_state: bool = True, evaluating: bool = False) -> bool:
         """A module is called from outside any other. Returns whether it is the first of its segment."""
-        roots = self._roots
-        if roots:
-            # An activation or a loss may be used twice in one pass; a module with weights that recurs is a new pass.
-            if not (self.generating or root == roots[0] or (holds_state and root in roots) or len(roots) > _MOST_ROOTS):
-                roots.append(root)
-                return False
-            self._cut()
-        elif self.row is None or self._had_backward:
-            self._cut()
+        roots, row = self._roots, self.row
+        # An activation or a loss may be used twice in one pass; a module with weights that recurs is a new pass.
+        if roots and not (
+            self.generating or root == roots[0] or (holds_state and root in roots) or len(roots) > _MOST_ROOTS
+        ):
+            roots.append(root)
+            return False
+        if roots or row is None or self._had_backward:
+            row = self._cut()
         roots.append(root)
-        waiting = self._fetches_waiting
-        if waiting == 1 and (self._fetch_is_exact or not rows) and not self.generating:
+        if not rows and self._fetches_waiting == 1 and not self.generating:
             rows = self._fetched_rows
         self._rows = rows
-        row = self._count(_FORWARDS, rows)
-        if waiting or self.generating:
-            self._count(_FED_FORWARDS, rows)
-            self._fetches_waiting = 0
-        row[_EVALUATIONS] += evaluating
+        row[_FORWARDS] += 1
+        row[_FORWARD_ROWS] += rows
+        if self._fetches_waiting or self.generating:
+            row[_FED_FORWARDS] += 1
+            row[_FED_FORWARD_ROWS] += rows
+            self._fetches_waiting = self.exact_rows = 0
+        if evaluating:
+            row[_EVALUATIONS] += 1
         return True
 
     def begin_backward(self) -> None:
@@ -125,34 +148,35 @@ class Segments:
             if self._roots:
                 return
             # No module marks where such a step begins, so it begins where the last one fell silent.
-            self._cut(self.row[_END] if self.row else None)
-        elif self.row is None:
-            self._cut()
-        self._had_backward = self.training = True
+            self._cut(at_ns=max(self.active_ns, self.began_ns))
+        row = self.row or self._cut()
+        if not self.training:
+            self.training, self.due_step = True, 0
+        self._had_backward = True
         rows = self._rows or (self._fetched_rows if self._backward_is_fed else 0)
-        self._count(_BACKWARDS, rows)
+        row[_BACKWARDS] += 1
+        row[_BACKWARD_ROWS] += rows
         if self._backward_is_fed:
-            self._count(_FED_BACKWARDS, rows)
+            row[_FED_BACKWARDS] += 1
+            row[_FED_BACKWARD_ROWS] += rows
             self._backward_is_fed = False
 
     def updated(self) -> None:
         """An optimizer has stepped."""
         if self.row:
             self.row[_UPDATES] += 1
-            self.row[_END] = self._clock()
+            self.active_ns = self._clock()
 
     def mark(self, rows: int) -> None:
         """The script says that a step starts here."""
-        if self._marked:
-            self._on_step()
+        row = self._cut(ends_step=self._marked)
         self._marked = True
-        self._cut()
-        self._count(_MARKS, rows)
+        row[_MARKS] += 1
+        row[_MARK_ROWS] += rows
 
     def touch(self) -> None:
         """A probed call has returned."""
-        if self.row:
-            self.row[_END] = self._clock()
+        self.active_ns = self._clock()
 
     def forget(self) -> None:
         """Drop all that has been counted."""
@@ -165,39 +189,38 @@ class Segments:
         if self.row:
             self.row[_FLAGS] |= UNTIMED
 
-    def _count(self, index: int, rows: int) -> list[int]:
-        row = self.row or self._cut()
-        row[index] += 1
-        row[index + 1] += rows
-        return row
-
-    def _end_pass(self, fetching: bool) -> None:
-        self._passes += 1
-        if self.generating or self._passes > MOST_PASSES:
-            self.several_passes, self._batches = False, 0
-        if fetching:
-            self.several_passes = self._batches == 1 < self._passes
-            self._passes = self._batches = 0
-        if fetching or not self.several_passes:
-            self._on_step()
-
-    def _cut(self, at_ns: int | None = None, fetching: bool = False) -> list[int]:
-        was_untimed = self.untimed
+    def _cut(self, fetching: bool = False, ends_step: bool = False, at_ns: int = 0) -> list[int]:
+        now, was_untimed = self._clock(), self.untimed
         if not self._marked and (self._had_backward or (self._roots and not self.training)):
-            self._end_pass(fetching)
+            self._passes += 1
+            if self.generating or self._passes > MOST_PASSES:
+                self.several_passes, self._batches = False, 0
+            if fetching:
+                if (self._batches == 1 < self._passes) is not self.several_passes:
+                    self.several_passes, self.due_step = not self.several_passes, 0
+                self._passes = self._batches = 0
+            ends_step = ends_step or fetching or not self.several_passes
+        if ends_step:
+            self.steps += 1
+            if self.steps >= self.due_step or now >= self.due_ns:
+                self._on_step()
+                now = self._clock()  # Closing the operator window is charged to the window's own last step.
         self._roots.clear()
         self._had_backward = False
         self._rows = 0
         self._segments_in_row += 1
+        self.began_ns = now = at_ns if at_ns and not was_untimed else now
         row = self.row
         if row is None or self._segments_in_row >= self._stride or was_untimed or self.untimed:
             if row is not None:
+                row[_END] = self.active_ns if self.active_ns > row[_START] else row[_START]
                 self.finished.append(row)
                 self._rows_at_stride += 1
                 if self._rows_at_stride == ROWS_PER_DOUBLING:
                     self._stride, self._rows_at_stride = self._stride * 2, 0
-            # Read after on_step, so that closing the operator window is charged to the window's own last step.
-            now = at_ns if at_ns is not None and not was_untimed else self._clock()
-            self.row = row = [now, now, UNTIMED if self.untimed else 0] + [0] * (len(COLUMNS) - 3)
-            self._segments_in_row = 0
+            row = _EMPTY_ROW[:]
+            row[_START] = now
+            if self.untimed:
+                row[_FLAGS] = UNTIMED
+            self.row, self._segments_in_row = row, 0
         return row

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from threading import get_ident
+from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, Callable
 
 from tracediff_collectors import faults
@@ -20,23 +21,29 @@ def begin_forward(recorder: Recorder, root: Any, args: tuple[Any, ...], kwargs: 
             recorder.claim_loop()
         state = getattr(root, "__dict__", {})
         holds_state = bool(state.get("_modules", True) or state.get("_parameters"))
-        rows = count_rows(args) or count_rows(kwargs)
-        segments = recorder.segments
-        if segments.begin_forward(id(root), rows, holds_state, state.get("training") is False) and not recorder.stopped:
-            recorder.inspection.on_forward(root, args, kwargs, segments)
-        elif recorder.inspection.wants_roots:
-            recorder.inspection.on_later_root(root)
+        segments, inspection = recorder.segments, recorder.inspection
+        rows = (not segments.generating and segments.exact_rows) or count_rows(args) or count_rows(kwargs)
+        if segments.begin_forward(id(root), rows, holds_state, state.get("training") is False):
+            if segments.began_ns >= inspection.due_ns and not recorder.stopped:
+                inspection.on_forward(root, args, kwargs, segments)
+        elif inspection.wants_roots:
+            inspection.on_later_root(root)
     except Exception as error:
         recorder.fault("Step detection", error)
 
 
 def forward_probe(recorder: Recorder) -> Callable[[Function], Function]:
-    """Wraps a model class's `__call__`. Nested calls cost one test."""
+    """Wraps a model class's `__call__`."""
 
     def make(original: Function) -> Function:
+        # Where torch's own `__call__` only picks one of two methods, doing that here makes nested calls cost nothing.
+        picks = getattr(getattr(original, "__code__", None), "co_names", ()) == ("_compiled_call_impl", "_call_impl")
+
         def probe(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if recorder.busy:
                 try:
+                    if picks and module._compiled_call_impl is None:
+                        return module._call_impl(*args, **kwargs)
                     return original(module, *args, **kwargs)
                 except BaseException as error:
                     faults.step_out(error)
@@ -50,7 +57,7 @@ def forward_probe(recorder: Recorder) -> Callable[[Function], Function]:
                 raise
             finally:
                 recorder.busy = recorder.stopped
-                recorder.segments.touch()
+                recorder.segments.active_ns = perf_counter_ns()
 
         return probe
 
@@ -58,7 +65,7 @@ def forward_probe(recorder: Recorder) -> Callable[[Function], Function]:
 
 
 def backward_probe(recorder: Recorder, before: Function | None = None) -> Callable[[Function], Function]:
-    """Wraps the function that starts a backward pass. `before` is given its arguments first."""
+    """Wraps the function that starts a backward pass. With several ranks, `before` is given its arguments first."""
 
     def make(original: Function) -> Function:
         def probe(*args: Any, **kwargs: Any) -> Any:
@@ -72,7 +79,7 @@ def backward_probe(recorder: Recorder, before: Function | None = None) -> Callab
                         recorder.claim_loop()
                     if not nested or recorder.segments.in_forward:
                         recorder.segments.begin_backward()
-                    if before and not nested:
+                    if before and not nested and recorder.inspection.world_size > 1:
                         before(*args)
                 except Exception as error:
                     recorder.fault("Step detection", error)
@@ -83,7 +90,7 @@ def backward_probe(recorder: Recorder, before: Function | None = None) -> Callab
             finally:
                 recorder.busy = nested or recorder.stopped
                 recorder.sampler.marker = ""
-                recorder.segments.touch()
+                recorder.segments.active_ns = perf_counter_ns()
 
         return probe
 

@@ -20,10 +20,11 @@ def first_array(value: Any, depth: int = 3) -> Any:
             _is_array[kind] = known
     if known:
         return value if not getattr(value, "is_nested", False) and value.ndim else None
-    if isinstance(value, UserDict):  # What tokenizers return.
-        value = value.data
-    if isinstance(value, dict):
-        value = [value[key] for key in _LEADING_KEYS if key in value] + list(value.values())
+    if kind is not tuple:
+        if kind is not dict and isinstance(value, UserDict):  # What tokenizers return.
+            value = value.data
+        if isinstance(value, dict):
+            value = [*map(value.get, filter(value.__contains__, _LEADING_KEYS)), *value.values()]
     if depth and isinstance(value, (tuple, list)):
         for item in value[:16]:
             found = first_array(item, depth - 1)

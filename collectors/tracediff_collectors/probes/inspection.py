@@ -13,8 +13,9 @@ from tracediff_collectors.probes.padding import PaddingCount
 if TYPE_CHECKING:
     from tracediff_collectors.segments import Segments
 
-_LOOK_AT = frozenset((1, 5, 64, 1024, 16384, 262144))
-"""The first is a warm-up step and the fifth is in the operator window, so most looks cost the timings nothing."""
+_EARLY_LOOKS = (1, 5)
+"""The first pass is a warm-up and the fifth is in the operator window, so these looks cost the timings nothing."""
+_FIRST_PAUSE_NS = 1_000_000_000
 
 
 class Inspection:
@@ -34,9 +35,13 @@ class Inspection:
         self._loaders: dict[int, dict[str, Any]] = {}
         self._padding = PaddingCount()
         self._forwards = 0
+        self._look_ns, self._pause_ns = 0, _FIRST_PAUSE_NS
+        self.due_ns = 0
+        """From when `on_forward` wants to be called."""
 
     def on_loader(self, loader: Any, iterator: Any) -> None:
         """An epoch begins."""
+        self.iterator = 0  # A new iterator may have an old one's address.
         if len(self._loaders) > 16:
             self._loaders.clear()
         self._loaders[id(iterator)] = settings.of_loader(loader)
@@ -48,11 +53,15 @@ class Inspection:
             self.root_type = type(root)
         if not segments.untimed:  # Our operators must not appear among the job's.
             self._attempt("Counting padding", self._padding.on_forward, root, args, kwargs)
+        if self._forwards >= _EARLY_LOOKS[-1]:
+            self.due_ns = min(self._padding.due_ns, self._look_ns)
         if segments.training and "torch" in sys.modules and not sys.modules["torch"].is_grad_enabled():
             return  # Validation's settings are not the loop's.
         self._forwards += 1
-        if self._forwards in _LOOK_AT:
-            self.wants_roots = True
+        if self._forwards in _EARLY_LOOKS or segments.began_ns >= self._look_ns:
+            self._pause_ns *= 1 if self._forwards in _EARLY_LOOKS else 8
+            self._look_ns = segments.began_ns + self._pause_ns
+            self.wants_roots, self.due_ns = True, 0
             self.read_process()
             self._read("torch's settings", settings.of_torch)
             self._read("the model's settings", settings.of_model, root, args, kwargs)
@@ -66,6 +75,7 @@ class Inspection:
 
     def start_over(self) -> None:
         """Training has begun. What came before may have been evaluation."""
+        self.due_ns = 0
         self._forwards = min(self._forwards, 1) if self.settings.get("torch.grad_enabled", True) else 0
 
     def count_held_masks(self) -> None:

@@ -38,7 +38,7 @@ def attach(recorder: Recorder) -> None:
     recorder.patches.after_import("ffcv.loader.loader", on_ffcv)
 
 
-def _on_loop_thread(recorder: Recorder) -> bool:
+def _claims_loop(recorder: Recorder) -> bool:
     """A fetch on another thread is prefetching, which the loop does not wait for."""
     if not recorder.loop_thread and threading.current_thread() is threading.main_thread():
         recorder.claim_loop()
@@ -47,12 +47,15 @@ def _on_loop_thread(recorder: Recorder) -> bool:
 
 def _fetch_probe(recorder: Recorder, new_epoch: bool) -> Callable[[Function], Function]:
     def make(original: Function) -> Function:
+        size = total = 0
+
         def probe(owner: Any) -> Any:
+            nonlocal size, total
             if recorder.busy:
                 return original(owner)
             segments = recorder.segments
             try:
-                counted = _on_loop_thread(recorder)
+                counted = recorder.loop_thread == threading.get_ident() or _claims_loop(recorder)
                 if counted:
                     segments.begin_fetch(new_epoch)
             except Exception as error:
@@ -71,14 +74,16 @@ def _fetch_probe(recorder: Recorder, new_epoch: bool) -> Callable[[Function], Fu
                 raise
             finally:
                 recorder.busy = recorder.stopped
-                segments.touch()
+                segments.active_ns = time.perf_counter_ns()
             try:
+                inspection = recorder.inspection
                 if new_epoch:
-                    recorder.inspection.on_loader(owner, result)
+                    inspection.on_loader(owner, result)
                 else:
-                    rows = _exact_rows(owner)
-                    segments.fetched(rows or count_rows(result), exact=rows > 0)
-                    recorder.inspection.iterator = id(owner)
+                    if inspection.iterator != id(owner):
+                        inspection.iterator, (size, total) = id(owner), _sizes(owner)
+                    rows = size and min(size, total - (owner._num_yielded - 1) * size)
+                    segments.fetched(rows if rows > 0 else count_rows(result), rows > 0)
             except Exception as error:
                 recorder.fault("Reading a batch", error)
             return result
@@ -88,17 +93,16 @@ def _fetch_probe(recorder: Recorder, new_epoch: bool) -> Callable[[Function], Fu
     return make
 
 
-def _exact_rows(iterator: Any) -> int:
-    """The size of the batch just given, from the sampler: a tensor's first dimension may be time, or nodes."""
+def _sizes(iterator: Any) -> tuple[int, int]:
+    """Rows in a batch and in all, from the sampler, or zeros. A tensor's first dimension may be time, or nodes."""
     sampler: Any = getattr(iterator, "_index_sampler", None)
     # A batch size of one often hides a dataset that does its own batching.
     if type(sampler).__name__ != "BatchSampler" or sampler.batch_size == 1:
-        return 0
+        return 0, 0
     inner = sampler.sampler
     if not type(inner).__module__.startswith("torch.") or not hasattr(inner, "__len__"):
-        return 0
-    size: int = sampler.batch_size
-    return max(0, min(size, int(len(inner) - (iterator._num_yielded - 1) * size)))
+        return 0, 0
+    return sampler.batch_size, len(inner)
 
 
 def _launch_probe(recorder: Recorder) -> Callable[[Function], Function]:

@@ -8,8 +8,10 @@ from typing import Any
 
 from tracediff_collectors.probes.inputs import first_array
 
-_BUDGET = 200
+_BUDGET = 400
 """Counting may take one part in this many of the loop's time."""
+_IDLE_NS = 50_000_000
+"""How long to wait after a pass that had no tokens."""
 _MOST_HELD = 64
 
 
@@ -18,14 +20,14 @@ class PaddingCount:
 
     def __init__(self) -> None:
         self.totals = {"batches": 0, "rows": 0, "positions": 0, "real": 0, "longest": 0}
-        self._next_ns = 0
+        self.due_ns = 0
         self._held: list[tuple[Any, int]] = []
         self._pad_ids: dict[int, int | None] = {}
 
     def on_forward(self, root: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Count this batch if the budget allows."""
         start_ns = time.perf_counter_ns()
-        if start_ns < self._next_ns:
+        if start_ns < self.due_ns:
             return
         found = self._find(root, args, kwargs)
         if found is not None:
@@ -35,7 +37,7 @@ class PaddingCount:
                 self._held.append(found)  # Reading it now would make the step wait for the device.
         now = time.perf_counter_ns()
         # The first counts pay for torch's lazy set-up, which says nothing about the next.
-        self._next_ns = now + min(now - start_ns, 200_000) * _BUDGET
+        self.due_ns = now + (_IDLE_NS if found is None else min(now - start_ns, 200_000) * _BUDGET)
 
     def count_held(self) -> None:
         """Count the batches that are on a device. Call it outside the timed steps."""

@@ -56,9 +56,8 @@ class _Torch:
         def watch_reduction(losses: Any = None, *_: Any) -> None:
             # DDP waits for the other ranks inside backward, in a final callback that no stack shows.
             # Ours is queued before it, and so runs when this rank's own work is done.
-            if recorder.inspection.world_size > 1 and isinstance(losses, torch.Tensor):  # noqa: SIM102
-                if losses.grad_fn is not None and not losses.is_cuda:
-                    losses.register_hook(queue_marker)
+            if isinstance(losses, torch.Tensor) and losses.grad_fn is not None and not losses.is_cuda:
+                losses.register_hook(queue_marker)
 
         recorder.patches.wrap(torch.autograd, "backward", calls.backward_probe(recorder, watch_reduction))
         recorder.patches.wrap(torch.cuda, "synchronize", calls.drain_probe(recorder))
