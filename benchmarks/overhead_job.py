@@ -1,4 +1,4 @@
-"""The workload of overhead.py: a model so small that any cost per step shows.
+"""The workload of overhead.py: an autoencoder so small that any cost per step shows.
 
 usage: overhead_job.py plain|lightning|planted      one timed loop, to be run with and without `tracediff capture`
        overhead_job.py paired PAIRS                 short loops in turns, with and without the collectors
@@ -17,14 +17,16 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-STEPS, BATCH, SKIPPED = 2000, 32, 10
+STEPS, BATCH, SKIPPED = 4000, 32, 10
 
 
 class Loop:
     """Clocks itself from step SKIPPED on, by when the operator window has closed."""
 
     def __init__(self, steps, width=784):
-        self.model = nn.Sequential(nn.Linear(width, width // 6 + 1), nn.ReLU(), nn.Linear(width // 6 + 1, width))
+        hidden = min(width, 128)
+        halves = ((width, hidden, 3), (3, hidden, width))
+        self.model = nn.Sequential(*(nn.Sequential(nn.Linear(a, b), nn.ReLU(), nn.Linear(b, c)) for a, b, c in halves))
         self.loader = DataLoader(TensorDataset(torch.rand(steps * BATCH, width)), batch_size=BATCH)
         self.times = []
         self.planted_seconds = 0.0
@@ -83,7 +85,7 @@ def paired(pairs, folder):
     import tracediff
     from tracediff import readers
 
-    path, loop, results = Path(folder, "run.json"), Loop(250), {}
+    path, loop, results = Path(folder, "run.json"), Loop(400), {}
     for variant in ("plain", "lightning"):
         getattr(loop, variant)()
         loop.times.clear()

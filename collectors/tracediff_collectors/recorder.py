@@ -194,6 +194,7 @@ class Recorder:
         if segments.training and not self._trained:
             self._trained = True
             segments.steps = 1
+            self.sampler.begin_loop()
             self.inspection.start_over()
             self._drive_window(self.window.start_over)
         if segments.several_passes and not self._several_passes:
@@ -205,7 +206,9 @@ class Recorder:
         if recorded <= 0:
             self._skip_step()
             return
-        self._loop_start_ns = self._loop_start_ns or now
+        if not self._loop_start_ns:
+            self._loop_start_ns = now
+            self.sampler.begin_loop()
         last_step = math.inf if options.last_step is None else options.last_step
         end_ns = math.inf if self._limit_seconds is None else self._loop_start_ns + self._limit_seconds * 1e9
         if segments.steps >= last_step or now >= end_ns:
@@ -260,7 +263,8 @@ class Recorder:
                 self.inspection.count_held_masks()
             if self.window.on_device:
                 # Placing host work on the device's critical path needs more samples than a few steps would get.
-                self.sampler.set_period(PERIOD_NS if was_open else _DEVICE_WINDOW_PERIOD_NS)
+                usual_ns = self.sampler.periods[-1][1] if self.sampler.periods else PERIOD_NS
+                self.sampler.set_period(usual_ns if was_open else _DEVICE_WINDOW_PERIOD_NS)
 
     def _on_sample(self, now: int) -> None:
         if not self.busy and self.window.overdue(now):
@@ -300,6 +304,7 @@ class Recorder:
             "flushed_ns": time.perf_counter_ns(),
             "cpu_ns": time.process_time_ns(),
             "open_segment": self.segments.running_row(),
+            "periods": self.sampler.periods[:],
             "skipping": self._skipping,
             "window_starts_ns": self.window.step_starts_ns if self.window.saved else [],
             "counters": dict(self._usage.totals),

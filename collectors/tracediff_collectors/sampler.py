@@ -18,6 +18,8 @@ PERIOD_NS = 4_987_331
 """About 200 Hz, and no round number, so that it keeps in step with no loop."""
 SAMPLES_PER_DOUBLING = 30_000
 """After this many samples the period doubles, so a job that runs twice as long adds only as many again."""
+FULL_RATE_SAMPLES = 400
+"""A loop is sampled at the full rate for this many. By then the machine's noise outweighs that of sampling."""
 
 
 class Sampler:
@@ -36,6 +38,8 @@ class Sampler:
         """Names what the thread is doing where its stack cannot show it."""
         self.thread = self._main = threading.main_thread().ident or 0
         self.period_ns = PERIOD_NS
+        self.periods: list[tuple[int, int]] = []
+        """(time, period) for each doubling."""
         self.own_ns = 0
         self.due_ns = 0
         """From when `after_sample` wants to be called."""
@@ -87,6 +91,11 @@ class Sampler:
         """Go on without signals."""
         self._stop_signal_timer()
         self._start_thread_timer()
+
+    def begin_loop(self) -> None:
+        """Have the first doubling come early."""
+        if not self.periods:
+            self._until_doubling = FULL_RATE_SAMPLES
 
     def set_period(self, period_ns: int) -> None:
         """Change the rate."""
@@ -159,6 +168,7 @@ class Sampler:
         if not self._until_doubling:
             self._until_doubling = SAMPLES_PER_DOUBLING
             self.period_ns = period_ns * 2 + 1
+            self.periods.append((now, self.period_ns))
 
     def _start_thread_timer(self) -> None:
         if self._thread_timer is None:

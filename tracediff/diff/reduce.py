@@ -125,12 +125,8 @@ def _divide(total: float, sampled: Floats, stretch: bool = True) -> Floats:
 
 
 def _independent(run: Run, chosen: Mask) -> float:
-    """How many ticks lie behind these samples. A long run samples more slowly as it goes."""
-    if not run.tick_ns or not chosen.any():
-        return 0
-    weights = run.samples.weight_ns[chosen]
-    tick_ns = max(run.tick_ns, float(np.quantile(weights, 0.5))) if len(weights) > 30_000 else run.tick_ns
-    return float(weights.sum() / (tick_ns if run.source == "capture" else run.tick_ns))
+    """How many ticks lie behind these samples."""
+    return float(run.samples.weight_ns[chosen].sum() / run.tick_ns) if run.tick_ns else 0
 
 
 def _spread(seconds: Floats, steps: npt.NDArray[Any], stratum: Column) -> tuple[Floats, float]:

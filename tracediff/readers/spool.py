@@ -129,7 +129,8 @@ def _run(process: Process, loop: Loop | None, processes: Sequence[Process], laun
         steps = dataclasses.replace(
             loop.steps, start_ns=loop.steps.start_ns - origin_ns, end_ns=loop.steps.end_ns - origin_ns
         )
-    sampled = spool_samplers.samples_of(process, table, origin_ns)
+    loop_ns = (int(loop.steps.start_ns[0]), int(loop.steps.end_ns[-1])) if loop else (origin_ns, end_ns)
+    sampled = spool_samplers.samples_of(process, table, origin_ns, loop_ns)
     workers = [worker.within(origin_ns, end_ns) for worker in spool_workers.workers_of(process, processes)]
     samples = spool_workers.mark_startup(sampled.samples, process, workers, table, origin_ns)
     summary = spool_workers.summarise(process, workers, table)

@@ -1,6 +1,7 @@
 """A process's stack samples, from whichever sampler took them."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -51,14 +52,15 @@ class Sampled:
     notices: tuple[Notice, ...] = ()
 
 
-def samples_of(process: Process, table: StackTable, origin_ns: int) -> Sampled:
-    """Enter the stacks in `table`, and count times from `origin_ns`."""
+def samples_of(process: Process, table: StackTable, origin_ns: int, loop_ns: tuple[int, int]) -> Sampled:
+    """Enter the stacks in `table`, and count times from `origin_ns`. The sampling error is that within `loop_ns`."""
     sampler = process.state.get("sampler", "timer")
     if sampler == "none":
         return Sampled(notices=(Notice("no_samples", "No stacks were sampled, so the time cannot be divided."),))
     if sampler not in CAVEATS:
         notices = (_OFF_MAIN_THREAD,) if process.state.get("off_main_thread") else ()
-        return Sampled(process.samples(table, origin_ns), sampler.replace("auto", "timer"), PERIOD_NS, notices)
+        tick_ns = mean_period_ns(process.state.get("periods", []), *loop_ns)
+        return Sampled(process.samples(table, origin_ns), sampler.replace("auto", "timer"), tick_ns, notices)
     try:
         recording = _read_py_spy(process) if sampler == "py-spy" else readers.read(process.file(sampler))[0]
     except TracediffError:
@@ -68,6 +70,15 @@ def samples_of(process: Process, table: StackTable, origin_ns: int) -> Sampled:
     time_ns = (own.time_ns + process.state["sampler_start_ns"] - origin_ns).clip(0)
     caveats = (CAVEATS[sampler], *([_HIDDEN_WAIT] if process.state.get("world_size", 1) > 1 else []))
     return Sampled(dataclasses.replace(own, time_ns=time_ns), sampler, recording.tick_ns, caveats)
+
+
+def mean_period_ns(changes: Sequence[Sequence[int]], start_ns: int, end_ns: int) -> int:
+    """The period at which evenly spaced samples would have the same error. `changes` are (time, new period)."""
+    total, period_ns = PERIOD_NS * max(1, end_ns - start_ns), PERIOD_NS
+    for at_ns, new_ns in changes:
+        total += (new_ns - period_ns) * max(0, end_ns - max(at_ns, start_ns))
+        period_ns = new_ns
+    return total // max(1, end_ns - start_ns)
 
 
 def _read_py_spy(process: Process) -> Run:

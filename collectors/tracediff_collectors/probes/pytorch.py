@@ -65,7 +65,7 @@ class _Torch:
     def on_optimizers(self, torch: Any) -> None:
         recorder = self._recorder
 
-        def updated(*_: Any) -> None:
+        def updated(_optimizer: Any = None, _args: Any = None, _kwargs: Any = None) -> None:
             recorder.segments.updated()
 
         module = sys.modules["torch.optim.optimizer"]
