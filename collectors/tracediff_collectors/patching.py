@@ -23,7 +23,12 @@ def uncounted(probe: _Probe) -> _Probe:
 
     `warnings` steps over the frames of the import system, and knows them only by two words in the file's name.
     """
-    if isinstance(probe, FunctionType) and probe.__module__.startswith(__package__):
+    # A probe that does the original's work itself is counted in its place.
+    if (
+        isinstance(probe, FunctionType)
+        and probe.__module__.startswith(__package__)
+        and not vars(probe).get("stands_in")
+    ):
         code = probe.__code__
         if not code.co_filename.endswith(_UNCOUNTED):
             probe.__code__ = code.replace(co_filename=code.co_filename + _UNCOUNTED)

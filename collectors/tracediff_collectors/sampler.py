@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from typing import TYPE_CHECKING, Callable
 
 from tracediff_collectors.garbage import Collections
-from tracediff_collectors.stacks import Stacks
+from tracediff_collectors.stacks import Stacks, current_frames
 from tracediff_collectors.timer import SignalTimer, ThreadTimer
 
 if TYPE_CHECKING:
@@ -152,7 +151,7 @@ class Sampler:
         self._counted_ns = until_ns = from_ns + weight_ns
         blocked = 0
         if frame is None:
-            frame = sys._current_frames().get(self.thread)
+            frame = current_frames().get(self.thread)
         else:
             cpu_ns = time.thread_time_ns()
             blocked = int((cpu_ns - self._cpu_ns) * 5 < weight_ns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import opcode
 import os
 import sys
@@ -74,6 +75,18 @@ class Stacks:
         self._held.append(code)
         self._frames[id(code)] = number
         return number
+
+
+def current_frames() -> dict[int, FrameType]:
+    """Each thread's innermost frame."""
+    # Python 3.11 may collect garbage in here while it holds the interpreter's lock on threads, and then deadlock.
+    if sys.version_info[:2] != (3, 11) or not gc.isenabled():
+        return sys._current_frames()
+    try:
+        gc.disable()
+        return sys._current_frames()
+    finally:
+        gc.enable()
 
 
 def _just_entered(frame: FrameType) -> bool:

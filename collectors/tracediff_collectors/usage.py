@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import gc
 import os
-import sys
 import threading
 import time
+
+from tracediff_collectors.stacks import current_frames
 
 _MOST_THREADS = 64
 
@@ -37,7 +38,7 @@ class Usage:
 
     def _other_threads(self) -> dict[str, int]:
         others = [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
-        frames = sys._current_frames() if others else {}
+        frames = current_frames() if others else {}
         times = {}
         for thread in others[:_MOST_THREADS]:
             key, frame = f"thread.{thread.name}", frames.get(thread.ident or 0)

@@ -51,6 +51,8 @@ def forward_probe(recorder: Recorder) -> Callable[[Function], Function]:
             try:
                 recorder.busy = True
                 begin_forward(recorder, module, args, kwargs)
+                if picks and module._compiled_call_impl is None:
+                    return module._call_impl(*args, **kwargs)
                 return original(module, *args, **kwargs)
             except BaseException as error:
                 faults.step_out(error)
@@ -59,6 +61,7 @@ def forward_probe(recorder: Recorder) -> Callable[[Function], Function]:
                 recorder.busy = recorder.stopped
                 recorder.segments.active_ns = perf_counter_ns()
 
+        vars(probe)["stands_in"] = picks
         return probe
 
     return make
