@@ -13,20 +13,23 @@ from tracediff.model.run import Padding
 APPLIED = {"override.tqdm.disable": True}
 
 
-def concluded(saves, predicted, *, override=None, settings=APPLIED, unit="step", noise=0.02, change=None, **fields):
+def concluded(
+    saves, predicted, *, override=None, settings=APPLIED, unit="step", noise=0.02, slowness=1, change=None, **fields
+):
     """`saves` and `predicted` are shares of a step."""
     rng = np.random.default_rng(0)
-    changed, control = rounds(rng, np.exp(rng.normal(0, noise, 12)), {"user": saves}, **fields)
+    changed, control = rounds(rng, slowness * np.exp(rng.normal(0, noise, 12)), {"user": saves}, **fields)
     changed = [dataclasses.replace(run, settings=settings, **(change(run) if change else {})) for run in changed]
-    saving = predicted * STEP_SECONDS / (32 if unit == "sample" else 1)
+    usual = STEP_SECONDS * {"step": 1, "sample": 1 / 32, "run": 500}[unit]
+    saving = predicted * usual
     finding = Finding("progress_bar", "user", saving, "per_step", None, "", "", "", None, saving=saving)
     finding = dataclasses.replace(finding, override=override or {"tqdm.disable": True})
-    return conclude(finding, unit, side(control), side(changed))
+    return conclude(finding, unit, (1 + saves) * usual, side(control), side(changed))
 
 
-@pytest.mark.parametrize("unit", ["step", "sample"])
-def test_the_saving_is_measured_in_the_findings_unit(unit):
-    finding = concluded(0.5, 0.5, unit=unit)
+@pytest.mark.parametrize(("unit", "slowness"), [("step", 1), ("sample", 1), ("run", 1), ("step", 1.5)])
+def test_the_saving_is_stated_in_the_findings_unit_and_at_its_machines_speed(unit, slowness):
+    finding = concluded(0.5, 0.5, unit=unit, slowness=slowness)
     assert finding.status == "verified"
     assert finding.verified.low < finding.verified.predicted < finding.verified.high
     assert finding.verified.measured == pytest.approx(finding.verified.predicted, rel=0.2)

@@ -103,7 +103,7 @@ def _verify(
     for job, finding in trials.items():
         if job not in tested:
             sides = [load(series.folder / name, arguments) for name in (control.name, job.name)]
-            tested[job] = verification.conclude(finding, result.unit, *sides)
+            tested[job] = verification.conclude(finding, result.unit, result.candidate.seconds_per_unit, *sides)
     replaced = {id(trials[job]): finding for job, finding in tested.items()}
     return dataclasses.replace(result, findings=tuple(replaced.get(id(old), old) for old in result.findings))
 

@@ -39,12 +39,18 @@ def obstacle(finding: Finding, control: RunSummary, changed: RunSummary) -> str 
     return None
 
 
-def conclude(finding: Finding, unit: Unit, control: Side, changed: Side) -> Finding:
-    """Judge by the candidate as it is and as changed, recorded in turns. `unit` is the finding's."""
+def conclude(finding: Finding, unit: Unit, candidate_seconds: float, control: Side, changed: Side) -> Finding:
+    """Judge by the candidate as it is and as changed, recorded in turns.
+
+    The finding comes from earlier runs, which took `candidate_seconds` for each `unit`. The saving is stated at their
+    speed, or the machine's drift since then would look like an error in the prediction.
+    """
     result = compare(changed, control)  # This way round, a saving is a positive gap.
     if reason := obstacle(finding, result.candidate, result.baseline):
         return failed(finding, reason)
-    scale = _count(result.candidate, result.unit) / _count(result.candidate, "run" if finding.paid == "once" else unit)
+    scale = candidate_seconds / result.candidate.seconds_per_unit
+    if unit == "run" and result.unit != "run":
+        scale = (result.candidate.steps if result.unit == "step" else result.candidate.samples) or 1
     low, high = (None if bound is None else bound * scale for bound in (result.gap.low, result.gap.high))
     predicted = finding.seconds if finding.saving is None else finding.saving
     measured = Verification(predicted, result.gap.delta * scale, low, high)
@@ -68,7 +74,3 @@ def _took_effect(key: str, value: Setting, control: RunSummary, changed: RunSumm
     if key in changed.settings:
         return changed.settings[key] == value
     return PREFIX + key in changed.settings
-
-
-def _count(run: RunSummary, unit: Unit) -> int:
-    return {"step": run.steps, "sample": run.samples, "run": 1}[unit] or 1
