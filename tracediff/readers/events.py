@@ -13,6 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tracediff.model.run import Column, Notice, column
+from tracediff.readers import turns
 from tracediff.readers.event_stream import EventStream
 from tracediff.readers.names import printable
 from tracediff.readers.source import Source
@@ -115,6 +116,7 @@ def read_spans(source: Source) -> Spans:
     columns = _Columns()
     stream = EventStream(source, columns.add)
     stream.run()
+    turns.wait_for_turn()
     events = columns.distinct_events()
     kind, start_ns, duration_ns, correlation = (np.frombuffer(values, dtype=np.int64) for values in columns.values)
     timed = np.array([event.ph in _PHASES for event in events], dtype=bool)
