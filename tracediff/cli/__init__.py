@@ -1,6 +1,7 @@
 """The command line: arguments in, one error type to an exit status."""
 
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,9 @@ _BAD_INPUT = 2
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    if arguments.subcommand in ("compare", "show", "export"):
+        # We multiply no matrices, and idle BLAS threads spin. The other commands would pass this on to the job.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         # Imported only now, so that `capture` does not wait for the engine's libraries.
         module = importlib.import_module(f"tracediff.cli.{arguments.subcommand}")

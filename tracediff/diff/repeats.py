@@ -1,11 +1,11 @@
 """Intervals from the spread between whole runs."""
 
+import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 from tracediff.diff.drift import PRIOR_DEVIATION
 
@@ -24,7 +24,18 @@ class Spread:
 
     def margin(self, confidence: float = 0.95) -> float:
         """Half the interval."""
-        return float(stdtrit(min(self.freedom, 1e6), (1 + confidence) / 2)) * math.sqrt(self.variance)
+        return student_t(self.freedom, confidence) * math.sqrt(self.variance)
+
+
+def student_t(freedom: float, confidence: float) -> float:
+    """The value that |t| stays under with this confidence. Importing scipy for it took a fifth of a comparison.
+
+    With t = sqrt(freedom) * tan(angle), the angle's density is cos(angle) ** (freedom - 1), which is easy to sum.
+    """
+    freedom = min(max(freedom, 1.0), 1e6)
+    angles = np.linspace(0, min(math.pi / 2, 8 / math.sqrt(freedom)), 1001)
+    mass = np.append(0, np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1)))
+    return math.sqrt(freedom) * math.tan(np.interp(confidence * mass[-1], mass, angles))
 
 
 def combined(*parts: Spread) -> Spread:
@@ -58,11 +69,13 @@ def of_log_ratio(before: Sequence[float], after: Sequence[float], paired: bool) 
 
 def rounds_to_show(gap: float, spread: Spread, rounds: int) -> int | None:
     """The rounds in all that would usually show `gap`, if `rounds` gave `spread`; None if there is no hope."""
-    counts = np.arange(rounds + 1, _MOST_ROUNDS + 1)
-    freedom = np.maximum(counts - 1, min(spread.freedom, 1e6))
-    visible = (stdtrit(freedom, 0.975) + stdtrit(freedom, POWER)) * np.sqrt(spread.variance * rounds / counts)
-    enough = counts[visible <= abs(gap)]
-    return int(enough[0]) if len(enough) else None
+
+    def shows(count: int) -> bool:
+        then = Spread(spread.variance * rounds / count, max(count - 1, spread.freedom))
+        return then.margin() + then.margin(2 * POWER - 1) <= abs(gap)
+
+    needed = bisect.bisect_left(range(_MOST_ROUNDS + 1), True, min(rounds, _MOST_ROUNDS) + 1, key=shows)
+    return needed if needed <= _MOST_ROUNDS else None
 
 
 def _of_mean(values: Sequence[float]) -> Spread:

@@ -44,6 +44,7 @@ def canonical(frame: Frame, table: Table) -> Frame:
 def classify(frames: Sequence[Frame], stacks: Sequence[Stack], table: Table) -> list[Placement]:
     """Place each stack. `frames` must be canonical."""
     rules: dict[int, list[Rule]] = {}
+    matching = table.matcher()
     steps: dict[tuple[str, int, str, int], Placement | None] = {}
     modules = {index for index, frame in enumerate(frames) if frame.package and frame.name == "<module>"}
     placements = []
@@ -55,7 +56,7 @@ def classify(frames: Sequence[Frame], stacks: Sequence[Stack], table: Table) -> 
             key = (placed.layer, placed.firmness, placed.callees, index)
             if key not in steps:
                 if index not in rules:
-                    rules[index] = [rule for rule in table.rule if rule.matches(frames[index])]
+                    rules[index] = matching(frames[index])
                 steps[key] = _enter(placed, frames[index], rules[index], table)
             if entered := steps[key]:
                 placed = entered._replace(anchor=placed.anchor if entered.layer == placed.layer else depth)

@@ -4,7 +4,7 @@ import fnmatch
 import functools
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Literal
@@ -38,14 +38,6 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     wraps: bool = False
     """The layer holds for this frame alone, and what it calls is judged as if it were not there."""
 
-    def matches(self, frame: Frame) -> bool:
-        """Whether the patterns fit."""
-        return (
-            _fits(self.file, frame.file)
-            and _fits(self.origin, frame.origin)
-            and (_fits(self.function, frame.function) or _fits(self.function, frame.name))
-        )
-
 
 class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One TOML file. The first rule that fits a frame is the one used."""
@@ -57,6 +49,20 @@ class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Packages with no meaning of their own, whose time is their caller's."""
     aliases: dict[str, str] = {}
     """Path prefixes that name the same code as another."""
+
+    def matcher(self) -> Callable[[Frame], list[Rule]]:
+        """A function that gives the rules whose patterns fit a frame. Many frames share a file and an origin."""
+
+        @functools.cache
+        def for_file(file: str, origin: str) -> list[Rule]:
+            return [rule for rule in self.rule if _fits(rule.origin, origin) and _fits(rule.file, file)]
+
+        def matching(frame: Frame) -> list[Rule]:
+            names = {frame.name, frame.function}
+            rules = for_file(frame.file, frame.origin)
+            return [rule for rule in rules if any(_fits(rule.function, name) for name in names)]
+
+        return matching
 
 
 def load(own_files: Sequence[Path] = ()) -> Table:

@@ -24,8 +24,8 @@ _ORDINARY = sys.stdlib_module_names | _words(
     "admin app base batch bin build candidate baseline ci cluster colab compute conda container cpu cuda data debian "
     "default demo dev developer docker env eval gpu guest home host jovyan lib lightning linux local localhost login "
     "main mark master max min model nobody node notebook numpy nvidia pytorch python rank root run runner sandbox "
-    "script server src step sys tensorflow test tmp torch tracediff train trainer transformers ubuntu user usr venv vscode "
-    "will work worker workspace"
+    "script server src step sys tensorflow test tmp torch tracediff train trainer transformers ubuntu user usr "
+    "venv vscode will work worker workspace"
 )
 _ALWAYS_SECRET = _words("secret secrets password passwd passphrase apikey credential credentials authorization")
 _SECRET_LAST = _words("token key auth pass pw pat cookie sig signature dsn webhook authtoken accesskey")
