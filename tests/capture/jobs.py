@@ -4,8 +4,10 @@ import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,7 +16,7 @@ from tracediff import readers
 
 PYTHON = sys.executable
 TRACEDIFF = (PYTHON, "-m", "tracediff")
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 120
 
 LOOP = """
 import time
@@ -33,10 +35,9 @@ def loop(steps=30):
 class Jobs:
     """A working folder, with a temporary folder of its own by which its processes are known."""
 
-    def __init__(self, root):
-        self.folder, self.temporary = root / "job", root / "temporary"
+    def __init__(self, root, temporary):
+        self.folder, self.temporary = root / "job", temporary
         self.folder.mkdir()
-        self.temporary.mkdir()
         self.environment = {
             **os.environ,
             "TMPDIR": str(self.temporary),
@@ -103,9 +104,11 @@ class Jobs:
 
 @pytest.fixture
 def jobs(tmp_path):
-    made = Jobs(tmp_path)
-    yield made
-    made.assert_nothing_is_left()
+    # DataLoader workers put a socket in the temporary folder, and tmp_path is too long for a socket's address.
+    with tempfile.TemporaryDirectory() as temporary:
+        made = Jobs(tmp_path, Path(temporary))
+        yield made
+        made.assert_nothing_is_left()
 
 
 def finished(process, stdin=""):
