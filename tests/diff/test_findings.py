@@ -109,6 +109,17 @@ def test_more_operators():
     assert "Calls of `aten::mm` per step went from 1 to 3" in finding.evidence
 
 
+@pytest.mark.parametrize(
+    ("flag", "device", "blamed"),
+    [("cudnn.benchmark", "cpu", False), ("cudnn.benchmark", "cuda", True), ("mkldnn.enabled", "cuda", False)],
+)
+def test_a_backends_flag_is_blamed_only_where_that_backend_runs(flag, device, blamed):
+    operators = (Operator("aten::mm", "[[32,8],[8,8]]", "float,float", 9, 7_200_000, 7_200_000),)
+    before, after = ({f"torch.backends.{flag}": value, "model.device": device} for value in (True, False))
+    (finding,) = found(scripted(slowed(3), operators=operators, settings=after), scripted(PLAIN, settings=before))
+    assert (finding.id, flag in finding.evidence) == ("more_work", blamed)
+
+
 def test_a_metrics_operators_are_not_the_models():
     tiny = Operator("aten::clone", "[[10]]", "float", 90, 900_000, 900_000)
     costs = {**{stack: 2 * cost for stack, cost in PLAIN.items()}, (MAIN, "@torchmetrics/metric.py:forward"): 800}

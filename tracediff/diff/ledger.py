@@ -15,7 +15,7 @@ from tracediff.layers.classify import within
 PADDED_LAYERS = ("compute.forward", "compute.backward")
 """An optimizer's work depends on the weights, and not on the length of the input."""
 _ALSO_RUN_OPERATORS = (
-    *("hooks.callback", "hooks.module", "hooks.tensor", "logging.metrics"),
+    *("hooks.callback", "hooks.module", "hooks.tensor", "logging", "framework"),
     *("data.fetch", "data.collate", "preprocess", "checkpoint"),
 )
 _LEAST_PADDING = 0.01

@@ -129,7 +129,9 @@ def more_work(case: Case) -> Iterator[Finding]:
     evidence = f"The model takes {case.times(group)}. {operators}"
     advice = "Check that both runs are meant to compute the same thing: the model, its inputs and their lengths."
     title = "The model runs more or larger operators"
-    changed = case.changed(*_CHANGES_OPERATORS)
+    on_gpu = case.candidate.profile.run.device or str(case.setting("model.device")).startswith("cuda")
+    idle_backend = "torch.backends.mkldnn" if on_gpu else "torch.backends.cud"
+    changed = [row for row in case.changed(*_CHANGES_OPERATORS) if not row.key.startswith(idle_backend)]
     if changed:
         evidence += f" {spell(changed)}."
         hints = (
