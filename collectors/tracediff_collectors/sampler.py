@@ -17,8 +17,8 @@ PERIOD_NS = 4_987_331
 """About 200 Hz, and no round number, so that it keeps in step with no loop."""
 SAMPLES_PER_DOUBLING = 30_000
 """After this many samples the period doubles, so a job that runs twice as long adds only as many again."""
-FULL_RATE_SAMPLES = 400
-"""A loop is sampled at the full rate for this many. By then the machine's noise outweighs that of sampling."""
+EARLY_DOUBLINGS = (100, 400)
+"""A loop's first doublings come after so many samples each. A short loop needs the full rate, which costs some 5%."""
 
 
 class Sampler:
@@ -51,6 +51,7 @@ class Sampler:
         self._counted_ns = clock()
         self._cpu_ns = 0
         self._until_doubling = SAMPLES_PER_DOUBLING
+        self._early: list[int] = []
         self._sampling = False
 
     @property
@@ -92,9 +93,9 @@ class Sampler:
         self._start_thread_timer()
 
     def begin_loop(self) -> None:
-        """Have the first doubling come early."""
+        """Have the first doublings come early."""
         if not self.periods:
-            self._until_doubling = FULL_RATE_SAMPLES
+            self._until_doubling, *self._early = EARLY_DOUBLINGS
 
     def set_period(self, period_ns: int) -> None:
         """Change the rate."""
@@ -165,7 +166,7 @@ class Sampler:
             self.samples.append((until_ns, self.stacks.number(frame, self.marker), weight_ns - garbage_ns, blocked))
         self._until_doubling -= 1
         if not self._until_doubling:
-            self._until_doubling = SAMPLES_PER_DOUBLING
+            self._until_doubling = self._early.pop(0) if self._early else SAMPLES_PER_DOUBLING
             self.period_ns = period_ns * 2 + 1
             self.periods.append((now, self.period_ns))
 

@@ -52,7 +52,7 @@ class Spool:
     def _write(self, path: str, mode: int, record: dict[str, Any]) -> bool:
         if self.broken:
             return False
-        data = json.dumps(record, separators=(",", ":"), default=str).encode() + b"\n"
+        data = json.dumps(record, separators=(",", ":"), default=str, check_circular=False).encode() + b"\n"
         try:
             # Opened each time: a descriptor that we held could be closed by the job and reused for its own file.
             descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | mode | getattr(os, "O_BINARY", 0), 0o600)

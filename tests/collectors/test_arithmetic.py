@@ -90,6 +90,14 @@ def test_an_hour_of_samples_loses_no_time_and_takes_a_fifth_of_the_room(sampler,
     assert 4 * SAMPLES_PER_DOUBLING < len(sampler.samples) < 5 * SAMPLES_PER_DOUBLING
 
 
+def test_a_loop_is_sampled_at_the_full_rate_only_at_first(sampler, clock):
+    sampler.begin_loop()
+    for _ in range(1000):
+        clock.now += sampler.delays.pop()
+        tick(sampler)
+    assert [round(ticks) for _, ticks in ticks_by_marker(sampler)] == [1] * 100 + [2] * 400 + [4] * 500
+
+
 def test_a_very_deep_stack_keeps_both_of_its_ends():
     stacks = Stacks()
 
