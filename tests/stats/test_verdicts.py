@@ -102,6 +102,25 @@ def test_repeats_show_that_identical_operators_became_slower(rng):
     assert {finding.layer for finding in result.findings} == {"compute.forward", "compute.backward"}
 
 
+WILD = [1, 1.5, 0.7, 1.3, 0.8, 1.3, 1, 1.4, 1.3, 0.7, 0.8, 1]
+
+
+def test_plainly_added_work_settles_rounds_that_vary_widely(rng):
+    baselines, candidates = rounds(rng, WILD, {"user": 0.4})
+    result = compared(baselines, candidates)
+    assert (result.verdict, compared(candidates, baselines).verdict) == ("slower", "faster")
+    assert 0.1 * STEP_SECONDS < result.gap.low < 0.4 * STEP_SECONDS * np.mean(WILD) < result.gap.high
+    # Without a control, the same runs leave it open.
+    others = [dataclasses.replace(one, operators=simulation.OTHER_OPERATORS) for one in candidates]
+    assert compared(baselines, others).verdict == "no_difference"
+
+
+def test_faster_operators_are_not_taken_for_added_work(rng):
+    result = compared(*rounds(rng, WILD, {"compute.forward": -0.15, "compute.backward": -0.2}))
+    assert result.gap.low < -0.35 * STEP_SECONDS
+    assert result.verdict != "slower"
+
+
 def test_two_rounds_settle_a_threefold_gap(rng):
     assert compared(*rounds(rng, [1, 1.2, 0.9, 1], {"user": 2})).verdict == "slower"
 

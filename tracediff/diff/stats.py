@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracediff.diff import repeats
-from tracediff.diff.drift import PRIOR_DEVIATION, Drift
+from tracediff.diff.drift import PRIOR_DEVIATION, RESIDUAL_DEVIATION, Drift
 from tracediff.diff.ledger import Ledger
 from tracediff.diff.repeats import Spread, combined
+from tracediff.layers.classify import within
 from tracediff.model.results import Gap, Precision, Verdict
 
 ROUND_COUNTER = "round"
@@ -66,7 +67,10 @@ class Judge:
             return Gap(delta, None, None)
         if self.repeated and layer is None:
             factor = math.exp(self._between_totals.margin())
-            return Gap(delta, after / factor - before, after * factor - before)
+            low, high = after / factor - before, after * factor - before
+            if least := self._least_change_beside_the_control(1 if delta > 0 else -1):
+                low, high = (max(low, min(least, delta)), high) if delta > 0 else (low, min(high, max(least, delta)))
+            return Gap(delta, low, high)
         if self.repeated:
             sampling = self.baseline.mean.tick * before + self.candidate.mean.tick * after
             spread = repeats.of_difference(*self._levels(layer), self.paired, sampling)
@@ -140,6 +144,24 @@ class Judge:
         runs = (self.baseline.mean.profile.run, self.candidate.mean.profile.run)
         return any(run.workers or run.device or run.world_size > 1 for run in runs)
 
+    def _least_change_beside_the_control(self, sign: int) -> float:
+        """The work that repeats show was added (`sign` 1) or removed (-1), or 0 if that is not plain.
+
+        It bounds the gap however widely whole runs vary, since added work does not make identical operators faster.
+        """
+        if not (self.paired and self.drift.measured) or self._overlapped:
+            return 0.0
+        sides = [sorted(side.runs, key=_round) for side in (self.baseline, self.candidate)]
+        if not all(_compute(run) for runs in sides for run in runs):
+            return 0.0
+        first, second = ([run.total / _compute(run) for run in runs] for runs in sides)
+        before, after = self.baseline.mean.total, self.candidate.mean.total
+        # Each run's compute gives the spread, but may itself have changed in part, which the pooled control allows for.
+        change = min(sign * math.log(ratio) for ratio in (sum(second) / sum(first), after / self.drift.ratio / before))
+        least = change - repeats.of_log_ratio(first, second, paired=True).margin(0.99)
+        speed = min(1.0, self.drift.ratio)
+        return speed * before * math.expm1(sign * least) if least > RESIDUAL_DEVIATION else 0.0
+
     def _levels(self, layer: str | None) -> tuple[list[float], list[float]]:
         before, after = (sorted(side.runs, key=_round) for side in (self.baseline, self.candidate))
         return [_level(run, layer) for run in before], [_level(run, layer) for run in after]
@@ -172,6 +194,10 @@ class Judge:
 
 def _round(ledger: Ledger) -> int:
     return ledger.profile.run.counters.get(ROUND_COUNTER, 0)
+
+
+def _compute(ledger: Ledger) -> float:
+    return sum(seconds for layer, seconds in ledger.layers.items() if within(layer, "compute", "padding"))
 
 
 def _level(ledger: Ledger, layer: str | None) -> float:
