@@ -3,7 +3,7 @@
 import pytest
 
 from diff.scripted import DISPATCH, FETCH, FIT, FORWARD, MAIN, OPERATORS, PLAIN, UPDATE, compared, scripted, slowed
-from tracediff.model.run import Operator, StepFlag
+from tracediff.model.run import Operator, StepFlag, Workers
 
 
 def found(candidate, baseline=None):
@@ -118,6 +118,35 @@ def test_a_backends_flag_is_blamed_only_where_that_backend_runs(flag, device, bl
     before, after = ({f"torch.backends.{flag}": value, "model.device": device} for value in (True, False))
     (finding,) = found(scripted(slowed(3), operators=operators, settings=after), scripted(PLAIN, settings=before))
     assert (finding.id, flag in finding.evidence) == ("more_work", blamed)
+
+
+def test_a_costlier_update_shows_though_the_whole_model_is_within_the_noise():
+    adam = (*OPERATORS, Operator("aten::addcdiv_", "[[8,8]]", "float", 30, 900_000, 900_000))
+    (finding,) = found(scripted({**PLAIN, (MAIN, *UPDATE): 400}, operators=adam))
+    assert (finding.id, finding.layer, finding.seconds) == ("more_work", "compute.optimizer", pytest.approx(300e-6))
+    assert "clipping" in finding.advice
+
+
+def test_printing_tensors_is_logging_which_no_trainer_setting_governs():
+    printing = (*OPERATORS, Operator("aten::select", "[[10]]", "float", 240, 2_000_000, 2_000_000))
+    stack = (*FIT, "train.py:Net.training_step", "@torch/_tensor.py:Tensor.__repr__", "@torch/_tensor_str.py:_str")
+    (finding,) = found(with_cost(*stack, microseconds=900, operators=printing))
+    assert (finding.id, finding.advice[:21]) == ("logger", "Print every 50th step")
+
+
+@pytest.mark.parametrize(("steady_us", "costs_us"), [(200, [600]), (2000, [2200, 440])])
+def test_restarting_workers_is_not_blamed_for_a_long_steady_wait(steady_us, costs_us):
+    loader = "@torch/utils/data/dataloader.py:_MultiProcessingDataLoaderIter."
+
+    def costs(step):
+        first = step % 50 == 0
+        waits = {(MAIN, *FETCH, loader + "_try_get_data"): 10_000 * first + steady_us}
+        return {(MAIN, loader + "__init__"): 10_000 * first, **waits, **PLAIN}
+
+    starts = dict.fromkeys(range(0, 200, 50), StepFlag.EPOCH_START)
+    findings = found(scripted(costs, flags=starts, workers=Workers(4, 4, "fork")))
+    assert [finding.seconds * 1e6 for finding in findings] == pytest.approx(costs_us, rel=0.15)
+    assert findings[-1].id == "worker_startup"
 
 
 def test_a_metrics_operators_are_not_the_models():

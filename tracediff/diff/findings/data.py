@@ -9,6 +9,9 @@ from tracediff.model.results import CallPath, Finding
 from tracediff.model.run import Setting
 from tracediff.model.units import duration
 
+_MOST_AFTERMATH = 3
+"""Waiting after the first batch, beyond this many times the cost of starting, is not the restart's doing."""
+
 
 def worker_startup(case: Case) -> Iterator[Finding]:
     """Workers that are started and stopped again and again."""
@@ -45,11 +48,15 @@ def worker_startup(case: Case) -> Iterator[Finding]:
             if "dataloader.num_workers" in override:
                 override, saving = {"dataloader.start_method": "fork"}, group.candidate
     waiting = case.layers("data.wait")
+    seconds = group.delta
     if waiting.delta > 0 and not _workers_explain(case, waiting):
         # A fresh worker has no batch ready, and is slow until it has touched its memory.
-        evidence += f" Waiting for the new workers' batches adds {case.per_unit(waiting.delta)}."
-        group = case.group((*group.rows, *waiting.rows))
-        saving = saving and saving + waiting.delta
+        waited = case.part(waiting, Part.EPOCH_START)
+        if waiting.delta - waited < _MOST_AFTERMATH * group.candidate:
+            waited, group = waiting.delta, case.group((*group.rows, *waiting.rows))
+        if waited:
+            evidence += f" Waiting for the new workers' batches adds {case.per_unit(waited)}."
+        seconds, saving = seconds + waited, saving and saving + waited
     yield case.explain(
         "worker_startup",
         group,
@@ -59,6 +66,7 @@ def worker_startup(case: Case) -> Iterator[Finding]:
         advice=advice,
         paid="once" if case.basis.unit == "run" else "per_epoch",
         layer="data.worker_startup",
+        seconds=seconds,
         override=override,
         saving=saving,
     )

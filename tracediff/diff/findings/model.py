@@ -120,15 +120,20 @@ def batching(case: Case) -> Iterator[Finding]:
 
 def more_work(case: Case) -> Iterator[Finding]:
     """More operators, or larger ones."""
-    group = model_time(case)
-    if same_model_work(case.baseline, case.candidate, case.basis) is not False or not case.grew(group):
+    # The drift that could hide growth in the whole cannot hide an optimizer that takes several times as long.
+    group = next(filter(case.grew, (model_time(case), case.layers("compute.optimizer"))), None)
+    if group is None or same_model_work(case.baseline, case.candidate, case.basis) is not False:
         return
     operators, added = _largest_operator_changes(case)
     if added < 0.3 * group.delta:
         return  # Other operators, but not enough of them to be the cause.
-    evidence = f"The model takes {case.times(group)}. {operators}"
-    advice = "Check that both runs are meant to compute the same thing: the model, its inputs and their lengths."
-    title = "The model runs more or larger operators"
+    subject, inputs = "The model", "the model, its inputs and their lengths"
+    if case.layers("compute.optimizer").delta > 0.6 * group.delta:
+        group = case.layers("compute.optimizer")
+        subject, inputs = "The update", "the optimizer, its `foreach` and `fused` options, and gradient clipping"
+    evidence = f"{subject} takes {case.times(group)}. {operators}"
+    advice = f"Check that both runs are meant to compute the same thing: {inputs}."
+    title = f"{subject} runs more or larger operators"
     on_gpu = case.candidate.profile.run.device or str(case.setting("model.device")).startswith("cuda")
     idle_backend = "torch.backends.mkldnn" if on_gpu else "torch.backends.cud"
     changed = [row for row in case.changed(*_CHANGES_OPERATORS) if not row.key.startswith(idle_backend)]

@@ -20,7 +20,10 @@ def logger(case: Case) -> Iterator[Finding]:
     node = _plugin(case, group)
     evidence = f"Logging takes {case.times(group)}, most of it under {case.name(node)}.{case.blocked(group)}"
     advice = "Log every 50th step, or hand the records to a background thread."
-    if _runs_under(case, group, "pytorch_lightning"):
+    if node and case.alignment.frames[node].file == "torch/_tensor_str.py":
+        evidence += " That is tensors being formatted as text."
+        advice = "Print every 50th step, or print a number such as `loss.item()` and not the tensor."
+    if _runs_under(case, group, "pytorch_lightning", at_entry=True):
         advice = "Log less often, with `Trainer(log_every_n_steps=...)`."
     override: dict[str, Setting] = {}
     saving = None
