@@ -85,8 +85,9 @@ def report(rows):
     if paired:
         print(f"{len(of_pairs('plain bare'))} pairs of short loops in one process")
         show_steps_and_gap(of_pairs, np.subtract(of_pairs("lightning captured"), of_pairs("plain captured")))
-        probes, step = np.median([row["probes"] for row in paired]), np.mean(of_pairs("plain bare"))
-        print(f"  probes take {probes * 1e6:.1f} us of each step: {probes / step:.2%} of the plain {step * 1e3:.2f} ms")
+        blocks = np.median(np.reshape(of_pairs("probes"), (-1, 30)), axis=1)
+        step = np.mean(of_pairs("plain bare"))
+        show(f"the probes, in a plain step of {step * 1e3:.1f} ms", lambda share: share, [blocks], ".2%")
 
 
 def main():

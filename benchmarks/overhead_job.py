@@ -5,8 +5,10 @@ usage: overhead_job.py plain|lightning|planted      one timed loop, to be run wi
 """
 
 import contextlib
+import itertools
 import json
 import logging
+import statistics
 import sys
 import tempfile
 import time
@@ -38,6 +40,10 @@ class Loop:
     def step_seconds(self):
         times, self.times = self.times[SKIPPED:], []
         return (times[-1] - times[0]) / (len(times) - 1)
+
+    def median_seconds(self):
+        times, self.times = self.times[SKIPPED:], []
+        return statistics.median(after - before for before, after in itertools.pairwise(times))
 
     def plain(self):
         optimizer = torch.optim.SGD(self.model.parameters(), lr=0.001)
@@ -95,16 +101,19 @@ def paired(pairs, folder):
                 with tracediff.capture(path) if captured else contextlib.nullcontext():
                     getattr(loop, variant)()
                 results.setdefault(f"{variant} {'captured' if captured else 'bare'}", []).append(loop.step_seconds())
-    # With next to no arithmetic in a step, the probes' cost stands clear of the noise.
-    empty, costs = Loop(400, width=1), {False: [], True: []}
-    for captured in (False, True) * 10:
-        with tracediff.capture(path, operators=False) if captured else contextlib.nullcontext():
-            empty.plain()
-        steps = sorted(after - before for before, after in zip(empty.times, empty.times[1:], strict=False))
-        costs[captured].append(steps[len(steps) // 2])
-        empty.times.clear()
-    assert readers.read(path)[0].steps.count.sum() == 400
-    return {**results, "probes": min(costs[True]) - min(costs[False])}
+    # With next to no arithmetic in a step, the probes' cost stands clear of the noise. Medians leave out the steps
+    # that were sampled, and each cost is set against an ordinary step of the same moment.
+    empty, ordinary, shares = Loop(100, width=1), Loop(20), []
+    for pair in range(300):
+        medians = {}
+        for captured in (False, True) if pair % 2 else (True, False):
+            with tracediff.capture(path, operators=False) if captured else contextlib.nullcontext():
+                empty.plain()
+            medians[captured] = empty.median_seconds()
+        ordinary.plain()
+        shares.append((medians[True] - medians[False]) / ordinary.median_seconds())
+    assert readers.read(path)[0].steps.count.sum() == 100
+    return {**results, "probes": shares}
 
 
 if __name__ == "__main__":
