@@ -92,18 +92,21 @@ def padded_shares(baseline: Profile, candidate: Profile, basis: Basis) -> tuple[
     return shares[0], shares[1]
 
 
+def seconds_in(ledger: Ledger, *layers: str) -> float:
+    """The time per unit in these layers or families."""
+    return sum(spent for layer, spent in ledger.layers.items() if within(layer, *layers))
+
+
 def same_model_work(baseline: Ledger, candidate: Ledger, basis: Basis) -> bool | None:
     """Whether the model's own operators are the same. Unknown if a metric, a hook or the like may be what differs."""
-    unmatched = unmatched_shares(baseline.profile.run, candidate.profile.run)
-    if basis.same_operators is not False or basis.unit != "step" or unmatched is None:
+    if basis.same_operators is not False or basis.unit != "step":
         return basis.same_operators
-
-    def seconds(ledger: Ledger, *layers: str) -> float:
-        return sum(spent for layer, spent in ledger.layers.items() if within(layer, *layers))
-
+    unmatched = unmatched_shares(baseline.profile.run, candidate.profile.run)
+    if unmatched is None:
+        return basis.same_operators
     for share, own, other in zip(unmatched, (baseline, candidate), (candidate, baseline), strict=True):
-        outside = sum(max(0.0, seconds(own, layer) - seconds(other, layer)) for layer in _ALSO_RUN_OPERATORS)
-        if share > SAME_WITHIN + outside / (outside + seconds(own, "compute", "padding") or 1):
+        outside = sum(max(0.0, seconds_in(own, layer) - seconds_in(other, layer)) for layer in _ALSO_RUN_OPERATORS)
+        if share > SAME_WITHIN + outside / (outside + seconds_in(own, "compute", "padding") or 1):
             return False
     return None
 

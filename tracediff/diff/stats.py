@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from tracediff.diff import repeats
 from tracediff.diff.drift import PRIOR_DEVIATION, RESIDUAL_DEVIATION, Drift
-from tracediff.diff.ledger import Ledger
+from tracediff.diff.ledger import Ledger, seconds_in
 from tracediff.diff.repeats import Spread, combined
-from tracediff.layers.classify import within
 from tracediff.model.results import Gap, Precision, Verdict
 
 ROUND_COUNTER = "round"
@@ -152,9 +151,10 @@ class Judge:
         if not (self.paired and self.drift.measured) or self._overlapped:
             return 0.0
         sides = [sorted(side.runs, key=_round) for side in (self.baseline, self.candidate)]
-        if not all(_compute(run) for runs in sides for run in runs):
+        times = [[(run.total, seconds_in(run, "compute", "padding")) for run in runs] for runs in sides]
+        if not all(compute for side in times for _, compute in side):
             return 0.0
-        first, second = ([run.total / _compute(run) for run in runs] for runs in sides)
+        first, second = ([total / compute for total, compute in side] for side in times)
         before, after = self.baseline.mean.total, self.candidate.mean.total
         # Each run's compute gives the spread, but may itself have changed in part, which the pooled control allows for.
         change = min(sign * math.log(ratio) for ratio in (sum(second) / sum(first), after / self.drift.ratio / before))
@@ -194,10 +194,6 @@ class Judge:
 
 def _round(ledger: Ledger) -> int:
     return ledger.profile.run.counters.get(ROUND_COUNTER, 0)
-
-
-def _compute(ledger: Ledger) -> float:
-    return sum(seconds for layer, seconds in ledger.layers.items() if within(layer, "compute", "padding"))
 
 
 def _level(ledger: Ledger, layer: str | None) -> float:

@@ -121,15 +121,16 @@ def batching(case: Case) -> Iterator[Finding]:
 def more_work(case: Case) -> Iterator[Finding]:
     """More operators, or larger ones."""
     # The drift that could hide growth in the whole cannot hide an optimizer that takes several times as long.
-    group = next(filter(case.grew, (model_time(case), case.layers("compute.optimizer"))), None)
+    update = case.layers("compute.optimizer")
+    group = next(filter(case.grew, (model_time(case), update)), None)
     if group is None or same_model_work(case.baseline, case.candidate, case.basis) is not False:
         return
     operators, added = _largest_operator_changes(case)
     if added < 0.3 * group.delta:
         return  # Other operators, but not enough of them to be the cause.
     subject, inputs = "The model", "the model, its inputs and their lengths"
-    if case.layers("compute.optimizer").delta > 0.6 * group.delta:
-        group = case.layers("compute.optimizer")
+    if update.delta > 0.6 * group.delta:
+        group = update
         subject, inputs = "The update", "the optimizer, its `foreach` and `fused` options, and gradient clipping"
     evidence = f"{subject} takes {case.times(group)}. {operators}"
     advice = f"Check that both runs are meant to compute the same thing: {inputs}."
