@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tracediff.diff.device import on_critical_path
+from tracediff.diff.phases import balance_phases
 from tracediff.diff.profile import Floats, Part, Place, Profile, Totals
 from tracediff.diff.timing import Mask, Timing, time_steps, timeline
 from tracediff.layers.classify import canonical, classify
@@ -19,6 +20,7 @@ _FEW_SAMPLES = 50
 
 def reduce(run: Run, table: Table) -> Profile:
     """Classify the stacks, and total them over each part of the run."""
+    run = balance_phases(run)
     frames = tuple(canonical(frame, table) for frame in run.frames)
     placements = classify(frames, run.stacks, table)
     placed = on_critical_path(run, [placement.layer for placement in placements])

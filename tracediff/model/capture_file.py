@@ -83,6 +83,8 @@ def _check(run: Run) -> None:
         raise ValueError("columns differ in length")
     if any((values < 0).any() for table in tables for values in table) or min(run.wall_ns, run.tick_ns) < 0:
         raise ValueError("a time or count is negative")
+    if any(not (0 <= from_ns < 2**63 and 0 < period_ns < 2**60) for from_ns, period_ns in run.periods):
+        raise ValueError("a sampling period is out of range")
     if any(not 0 <= frame < len(run.frames) for stack in run.stacks for frame in stack):
         raise ValueError("a stack names a frame that is missing")
     if any(((stacks < 0) | (stacks >= len(run.stacks))).any() for stacks in used):

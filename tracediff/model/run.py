@@ -209,3 +209,5 @@ class Run:
     counters: dict[str, int] = field(default_factory=dict)
     """Exact clocks and counts over the loop, such as `cpu_ns` and `gc.collections.2`."""
     notices: tuple[Notice, ...] = ()
+    periods: tuple[tuple[int, int], ...] = ()
+    """(from when, period) for each rate of tracediff's own timer. Empty for other samplers."""

@@ -145,6 +145,7 @@ def _run(process: Process, loop: Loop | None, processes: Sequence[Process], laun
         steps=steps,
         sampler=sampled.sampler,
         tick_ns=sampled.tick_ns,
+        periods=sampled.periods,
         padding=padding,
         workers=summary,
         rank=state.get("rank") or 0,

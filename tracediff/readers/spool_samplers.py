@@ -50,6 +50,7 @@ class Sampled:
     sampler: str | None = None
     tick_ns: int = 0
     notices: tuple[Notice, ...] = ()
+    periods: tuple[tuple[int, int], ...] = ()
 
 
 def samples_of(process: Process, table: StackTable, origin_ns: int, loop_ns: tuple[int, int]) -> Sampled:
@@ -59,8 +60,10 @@ def samples_of(process: Process, table: StackTable, origin_ns: int, loop_ns: tup
         return Sampled(notices=(Notice("no_samples", "No stacks were sampled, so the time cannot be divided."),))
     if sampler not in CAVEATS:
         notices = (_OFF_MAIN_THREAD,) if process.state.get("off_main_thread") else ()
-        tick_ns = mean_period_ns(process.state.get("periods", []), *loop_ns)
-        return Sampled(process.samples(table, origin_ns), sampler.replace("auto", "timer"), tick_ns, notices)
+        changes = process.state.get("periods", [])
+        periods = ((0, PERIOD_NS), *((max(0, time_ns - origin_ns), period_ns) for time_ns, period_ns in changes))
+        tick_ns = mean_period_ns(changes, *loop_ns)
+        return Sampled(process.samples(table, origin_ns), sampler.replace("auto", "timer"), tick_ns, notices, periods)
     try:
         recording = _read_py_spy(process) if sampler == "py-spy" else readers.read(process.file(sampler))[0]
     except TracediffError:
