@@ -13,6 +13,7 @@ from tracediff_collectors import faults, other_samplers, probes
 from tracediff_collectors.options import Options
 from tracediff_collectors.patching import Patches
 from tracediff_collectors.probes.inspection import Inspection
+from tracediff_collectors.repeats import PATIENCE, Repeats
 from tracediff_collectors.sampler import PERIOD_NS, Sampler
 from tracediff_collectors.segments import Segments
 from tracediff_collectors.spool import Spool, clock_zero_ns
@@ -48,6 +49,9 @@ class Recorder:
         self.loop_thread = 0
         self.spool = Spool(self.options.spool)
         self.segments = Segments(time.perf_counter_ns, self._on_step)
+        self._repeats = Repeats(self.segments, time.perf_counter_ns, self._leave_short_cut)
+        self.events: Segments | Repeats = self.segments
+        """What takes the loop's events."""
         self.sampler = Sampler(self._on_sample, self.fault)
         self.window = Window(self.spool.path("operators"))
         self.window.declined = not self.options.operators
@@ -105,7 +109,7 @@ class Recorder:
             try:
                 if self.loop_thread != threading.get_ident():
                     self.claim_loop()
-                self.segments.mark(max(0, int(rows or 0)))
+                self.events.mark(max(0, int(rows or 0)))
             except Exception as error:
                 self.fault("Marking a step", error)
 
@@ -222,6 +226,10 @@ class Recorder:
         if recorded >= _EARLY_SNAPSHOTS[-1] and not self.window.is_open:
             segments.due_step = int(min(last_step, sys.maxsize))
             segments.due_ns = int(min(end_ns, self._snapshot_ns + FLUSH_NS))
+            self.events, self._repeats.patience = self._repeats, PATIENCE
+
+    def _leave_short_cut(self) -> None:
+        self.events = self.segments
 
     def _take_snapshot(self, recorded: int, now: int) -> None:
         self._snapshot_ns = now
@@ -303,7 +311,7 @@ class Recorder:
             **self.facts,
             "flushed_ns": time.perf_counter_ns(),
             "cpu_ns": time.process_time_ns(),
-            "open_segment": self.segments.running_row(),
+            "open_segment": self.events.running_row(),
             "periods": self.sampler.periods[:],
             "skipping": self._skipping,
             "window_starts_ns": self.window.step_starts_ns if self.window.saved else [],

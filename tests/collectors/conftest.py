@@ -11,6 +11,7 @@ import pytest
 
 import tracediff_collectors
 from tracediff_collectors.options import VARIABLE, Options
+from tracediff_collectors.repeats import whole_row
 from tracediff_collectors.segments import COLUMNS
 
 BOOT = Path(tracediff_collectors.__file__).parent / "boot"
@@ -47,7 +48,8 @@ class Written:
 
     @property
     def marks(self):
-        return sum(row[COLUMNS.index("marks")] for row in (*self.rows("segments"), self.state["open_segment"]) if row)
+        rows = map(whole_row, filter(None, (*self.rows("segments"), self.state["open_segment"])))
+        return sum(row[COLUMNS.index("marks")] for row in rows)
 
     def sampled(self):
         """The names of the innermost functions, and of the markers."""

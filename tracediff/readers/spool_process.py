@@ -11,6 +11,7 @@ from tracediff.model.builder import StackTable
 from tracediff.model.frames import Frame, marker, python_frame
 from tracediff.model.run import Samples, column
 from tracediff_collectors.probes.roles import key as role_key
+from tracediff_collectors.repeats import whole_row
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Process:
         for row in (*self.tables.get("segments", []), self.state.get("open_segment")):
             # The state may be older than the log, and a flush that an exception interrupted is written again.
             if row and (not rows or row[0] > rows[-1][0]):
-                rows.append(row)
+                rows.append(whole_row(row))
         return [] if self.state.get("skipping") else rows
 
     def within(self, start_ns: int, end_ns: int) -> "Process":

@@ -23,7 +23,7 @@ def begin_forward(recorder: Recorder, root: Any, args: tuple[Any, ...], kwargs: 
         holds_state = bool(state.get("_modules", True) or state.get("_parameters"))
         segments, inspection = recorder.segments, recorder.inspection
         rows = (not segments.generating and segments.exact_rows) or count_rows(args) or count_rows(kwargs)
-        if segments.begin_forward(id(root), rows, holds_state, state.get("training") is False):
+        if recorder.events.begin_forward(id(root), rows, holds_state, state.get("training") is False):
             if segments.began_ns >= inspection.due_ns and not recorder.stopped:
                 inspection.on_forward(root, args, kwargs, segments)
         elif inspection.wants_roots:
@@ -80,8 +80,8 @@ def backward_probe(recorder: Recorder, before: Function | None = None) -> Callab
                 try:
                     if recorder.loop_thread != get_ident():
                         recorder.claim_loop()
-                    if not nested or recorder.segments.in_forward:
-                        recorder.segments.begin_backward()
+                    if not nested or recorder.events.in_forward:
+                        recorder.events.begin_backward()
                     if before and not nested and recorder.inspection.world_size > 1:
                         before(*args)
                 except Exception as error:

@@ -53,11 +53,10 @@ def _fetch_probe(recorder: Recorder, new_epoch: bool) -> Callable[[Function], Fu
             nonlocal size, total
             if recorder.busy:
                 return original(owner)
-            segments = recorder.segments
             try:
                 counted = recorder.loop_thread == threading.get_ident() or _claims_loop(recorder)
                 if counted:
-                    segments.begin_fetch(new_epoch)
+                    recorder.events.begin_fetch(new_epoch)
             except Exception as error:
                 counted = False
                 recorder.fault("Step detection", error)
@@ -67,14 +66,14 @@ def _fetch_probe(recorder: Recorder, new_epoch: bool) -> Callable[[Function], Fu
                 recorder.busy = True
                 result = original(owner)
             except StopIteration:
-                segments.exhausted()
+                recorder.events.exhausted()
                 raise
             except BaseException as error:
                 faults.step_out(error)
                 raise
             finally:
                 recorder.busy = recorder.stopped
-                segments.active_ns = time.perf_counter_ns()
+                recorder.segments.active_ns = time.perf_counter_ns()
             try:
                 inspection = recorder.inspection
                 if new_epoch:
@@ -83,7 +82,7 @@ def _fetch_probe(recorder: Recorder, new_epoch: bool) -> Callable[[Function], Fu
                     if inspection.iterator != id(owner):
                         inspection.iterator, (size, total) = id(owner), _sizes(owner)
                     rows = size and min(size, total - (owner._num_yielded - 1) * size)
-                    segments.fetched(rows if rows > 0 else count_rows(result), rows > 0)
+                    recorder.events.fetched(rows if rows > 0 else count_rows(result), rows > 0)
             except Exception as error:
                 recorder.fault("Reading a batch", error)
             return result

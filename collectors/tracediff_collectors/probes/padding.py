@@ -10,8 +10,8 @@ from tracediff_collectors.probes.inputs import first_array
 
 _BUDGET = 400
 """Counting may take one part in this many of the loop's time."""
-_IDLE_NS = 50_000_000
-"""How long to wait after a pass that had no tokens."""
+_FIRST_IDLE_NS, _LONGEST_IDLE_NS = 50_000_000, 400_000_000
+"""How long to wait after a pass that had no tokens. It doubles while none has had any."""
 _MOST_HELD = 64
 
 
@@ -21,6 +21,7 @@ class PaddingCount:
     def __init__(self) -> None:
         self.totals = {"batches": 0, "rows": 0, "positions": 0, "real": 0, "longest": 0}
         self.due_ns = 0
+        self._idle_ns = _FIRST_IDLE_NS
         self._held: list[tuple[Any, int]] = []
         self._pad_ids: dict[int, int | None] = {}
 
@@ -37,7 +38,8 @@ class PaddingCount:
                 self._held.append(found)  # Reading it now would make the step wait for the device.
         now = time.perf_counter_ns()
         # The first counts pay for torch's lazy set-up, which says nothing about the next.
-        self.due_ns = now + (_IDLE_NS if found is None else min(now - start_ns, 200_000) * _BUDGET)
+        self.due_ns = now + (self._idle_ns if found is None else min(now - start_ns, 200_000) * _BUDGET)
+        self._idle_ns = _FIRST_IDLE_NS if self._held or self.totals["batches"] else min(2 * self._idle_ns, _LONGEST_IDLE_NS)
 
     def count_held(self) -> None:
         """Count the batches that are on a device. Call it outside the timed steps."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+from time import perf_counter_ns
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
@@ -66,7 +67,8 @@ class _Torch:
         recorder = self._recorder
 
         def updated(_optimizer: Any = None, _args: Any = None, _kwargs: Any = None) -> None:
-            recorder.segments.updated()
+            recorder.events.updated()
+            recorder.segments.active_ns = perf_counter_ns()
 
         module = sys.modules["torch.optim.optimizer"]
         if hasattr(module, "register_optimizer_step_post_hook"):
@@ -109,11 +111,12 @@ class _Torch:
 
         def make(original: Function) -> Function:
             def generate(*args: Any, **kwargs: Any) -> Any:
-                before, recorder.segments.generating = recorder.segments.generating, True
+                before = recorder.segments.generating
                 try:
+                    recorder.events.set_generating(True)
                     return original(*args, **kwargs)
                 finally:
-                    recorder.segments.generating = before
+                    recorder.events.set_generating(before)
 
             return generate
 
@@ -163,8 +166,8 @@ class _Torch:
         def probe(*args: Any, **kwargs: Any) -> Any:
             if self._traceable:
                 self._withdraw()
-                if recorder.busy and recorder.segments.in_forward and not recorder.segments.generating:
-                    recorder.segments.begin_forward(id(compiled), 0)  # So that its next call is seen as a repeat.
+                if recorder.busy and recorder.events.in_forward and not recorder.segments.generating:
+                    recorder.events.begin_forward(id(compiled), 0)  # So that its next call is seen as a repeat.
             if recorder.busy:
                 return compiled(*args, **kwargs)
             try:
