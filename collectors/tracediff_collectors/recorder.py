@@ -20,7 +20,7 @@ from tracediff_collectors.spool import Spool, clock_zero_ns
 from tracediff_collectors.usage import Usage
 from tracediff_collectors.window import Window
 
-FLUSH_NS = 600_000_000
+FLUSH_NS = 800_000_000
 _EARLY_SNAPSHOTS = (1, 2, 4, 8, 16)
 """So that a short run has its clocks read too."""
 MOST_SPOOL_FILES = 1024

@@ -17,7 +17,7 @@ PERIOD_NS = 4_987_331
 """About 200 Hz, and no round number, so that it keeps in step with no loop."""
 SAMPLES_PER_DOUBLING = 30_000
 """After this many samples the period doubles, so a job that runs twice as long adds only as many again."""
-EARLY_DOUBLINGS = (100, 400)
+EARLY_DOUBLINGS = (100, 100)
 """A loop's first doublings come after so many samples each. A short loop needs the full rate, which costs some 5%."""
 
 

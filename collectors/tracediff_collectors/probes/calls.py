@@ -20,9 +20,11 @@ def begin_forward(recorder: Recorder, root: Any, args: tuple[Any, ...], kwargs: 
         if recorder.loop_thread != get_ident():
             recorder.claim_loop()
         state = getattr(root, "__dict__", {})
-        holds_state = bool(state.get("_modules", True) or state.get("_parameters"))
         segments, inspection = recorder.segments, recorder.inspection
-        rows = (not segments.generating and segments.exact_rows) or count_rows(args) or count_rows(kwargs)
+        rows, holds_state = segments.exact_rows, True
+        if not rows or segments.generating:  # Else this is the first call since a fetch, which needs neither.
+            rows = count_rows(args) or count_rows(kwargs)
+            holds_state = bool(state.get("_modules", True) or state.get("_parameters"))
         if recorder.events.begin_forward(id(root), rows, holds_state, state.get("training") is False):
             if segments.began_ns >= inspection.due_ns and not recorder.stopped:
                 inspection.on_forward(root, args, kwargs, segments)
@@ -72,7 +74,7 @@ def backward_probe(recorder: Recorder, before: Function | None = None) -> Callab
 
     def make(original: Function) -> Function:
         def probe(*args: Any, **kwargs: Any) -> Any:
-            nested = recorder.busy
+            nested, marked = recorder.busy, False
             if recorder.stopped or (nested and recorder.loop_thread != get_ident()):
                 return original(*args, **kwargs)
             try:
@@ -83,6 +85,7 @@ def backward_probe(recorder: Recorder, before: Function | None = None) -> Callab
                     if not nested or recorder.events.in_forward:
                         recorder.events.begin_backward()
                     if before and not nested and recorder.inspection.world_size > 1:
+                        marked = True
                         before(*args)
                 except Exception as error:
                     recorder.fault("Step detection", error)
@@ -92,7 +95,8 @@ def backward_probe(recorder: Recorder, before: Function | None = None) -> Callab
                 raise
             finally:
                 recorder.busy = nested or recorder.stopped
-                recorder.sampler.marker = ""
+                if marked:
+                    recorder.sampler.marker = ""
                 recorder.segments.active_ns = perf_counter_ns()
 
         return probe

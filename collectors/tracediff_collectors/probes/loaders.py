@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
-import time
+from threading import get_ident
+from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, Callable
 
 from tracediff_collectors import faults
@@ -42,7 +43,7 @@ def _claims_loop(recorder: Recorder) -> bool:
     """A fetch on another thread is prefetching, which the loop does not wait for."""
     if not recorder.loop_thread and threading.current_thread() is threading.main_thread():
         recorder.claim_loop()
-    return recorder.loop_thread == threading.get_ident()
+    return recorder.loop_thread == get_ident()
 
 
 def _fetch_probe(recorder: Recorder, new_epoch: bool) -> Callable[[Function], Function]:
@@ -54,7 +55,7 @@ def _fetch_probe(recorder: Recorder, new_epoch: bool) -> Callable[[Function], Fu
             if recorder.busy:
                 return original(owner)
             try:
-                counted = recorder.loop_thread == threading.get_ident() or _claims_loop(recorder)
+                counted = recorder.loop_thread == get_ident() or _claims_loop(recorder)
                 if counted:
                     recorder.events.begin_fetch(new_epoch)
             except Exception as error:
@@ -73,7 +74,7 @@ def _fetch_probe(recorder: Recorder, new_epoch: bool) -> Callable[[Function], Fu
                 raise
             finally:
                 recorder.busy = recorder.stopped
-                recorder.segments.active_ns = time.perf_counter_ns()
+                recorder.segments.active_ns = perf_counter_ns()
             try:
                 inspection = recorder.inspection
                 if new_epoch:
@@ -81,8 +82,11 @@ def _fetch_probe(recorder: Recorder, new_epoch: bool) -> Callable[[Function], Fu
                 else:
                     if inspection.iterator != id(owner):
                         inspection.iterator, (size, total) = id(owner), _sizes(owner)
-                    rows = size and min(size, total - (owner._num_yielded - 1) * size)
-                    recorder.events.fetched(rows if rows > 0 else count_rows(result), rows > 0)
+                    left = size and total - (owner._num_yielded - 1) * size
+                    if left > 0:
+                        recorder.events.fetched(size if size < left else left, True)
+                    else:
+                        recorder.events.fetched(count_rows(result), False)
             except Exception as error:
                 recorder.fault("Reading a batch", error)
             return result
@@ -107,7 +111,7 @@ def _sizes(iterator: Any) -> tuple[int, int]:
 def _launch_probe(recorder: Recorder) -> Callable[[Function], Function]:
     def make(original: Function) -> Function:
         def probe(iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
-            start_ns = time.perf_counter_ns()
+            start_ns = perf_counter_ns()
             original(iterator, loader, *args, **kwargs)
             try:
                 facts = recorder.facts
