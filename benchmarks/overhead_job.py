@@ -1,19 +1,13 @@
 """The workload of overhead.py: an autoencoder so small that any cost per step shows.
 
-usage: overhead_job.py plain|lightning|planted      one timed loop, to be run with and without `tracediff capture`
-       overhead_job.py paired PAIRS                 short loops in turns, with and without the collectors
+usage: overhead_job.py plain|lightning|planted
 """
 
-import contextlib
-import itertools
 import json
 import logging
-import statistics
 import sys
-import tempfile
 import time
 import warnings
-from pathlib import Path
 
 import torch
 from torch import nn
@@ -25,11 +19,13 @@ STEPS, BATCH, SKIPPED = 4000, 32, 10
 class Loop:
     """Clocks itself from step SKIPPED on, by when the operator window has closed."""
 
-    def __init__(self, steps, width=784):
-        hidden = min(width, 128)
-        halves = ((width, hidden, 3), (3, hidden, width))
+    def __init__(self, steps):
+        warnings.simplefilter("ignore")
+        torch.manual_seed(0)
+        torch.set_num_threads(1)
+        halves = ((784, 128, 3), (3, 128, 784))
         self.model = nn.Sequential(*(nn.Sequential(nn.Linear(a, b), nn.ReLU(), nn.Linear(b, c)) for a, b, c in halves))
-        self.loader = DataLoader(TensorDataset(torch.rand(steps * BATCH, width)), batch_size=BATCH)
+        self.loader = DataLoader(TensorDataset(torch.rand(steps * BATCH, 784)), batch_size=BATCH)
         self.times = []
         self.planted_seconds = 0.0
 
@@ -38,12 +34,8 @@ class Loop:
         return nn.functional.mse_loss(self.model(rows), rows)
 
     def step_seconds(self):
-        times, self.times = self.times[SKIPPED:], []
+        times = self.times[SKIPPED:]
         return (times[-1] - times[0]) / (len(times) - 1)
-
-    def median_seconds(self):
-        times, self.times = self.times[SKIPPED:], []
-        return statistics.median(after - before for before, after in itertools.pairwise(times))
 
     def plain(self):
         optimizer = torch.optim.SGD(self.model.parameters(), lr=0.001)
@@ -87,39 +79,5 @@ def once(variant):
     return {"step": loop.step_seconds(), "planted": loop.planted_seconds / STEPS}
 
 
-def paired(pairs, folder):
-    import tracediff
-    from tracediff import readers
-
-    path, loop, results = Path(folder, "run.json"), Loop(400), {}
-    for variant in ("plain", "lightning"):
-        getattr(loop, variant)()
-        loop.times.clear()
-    for pair in range(pairs):
-        for variant in ("plain", "lightning"):
-            for captured in (False, True) if pair % 2 else (True, False):
-                with tracediff.capture(path) if captured else contextlib.nullcontext():
-                    getattr(loop, variant)()
-                results.setdefault(f"{variant} {'captured' if captured else 'bare'}", []).append(loop.step_seconds())
-    # With next to no arithmetic in a step, the probes' cost stands clear of the noise. Medians leave out the steps
-    # that were sampled, and each cost is set against an ordinary step of the same moment.
-    empty, ordinary, shares = Loop(100, width=1), Loop(20), []
-    for pair in range(300):
-        medians = {}
-        for captured in (False, True) if pair % 2 else (True, False):
-            with tracediff.capture(path, operators=False) if captured else contextlib.nullcontext():
-                empty.plain()
-            medians[captured] = empty.median_seconds()
-        ordinary.plain()
-        shares.append((medians[True] - medians[False]) / ordinary.median_seconds())
-    assert readers.read(path)[0].steps.count.sum() == 100
-    return {**results, "probes": shares}
-
-
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as scratch:
-        figures = paired(int(sys.argv[2]), scratch) if sys.argv[1] == "paired" else once(sys.argv[1])
-    print(json.dumps(figures))
+    print(json.dumps(once(sys.argv[1])))

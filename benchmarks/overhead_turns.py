@@ -1,16 +1,15 @@
 """For overhead.py: one loop in which the collectors are switched off and on every few steps.
 
-usage: overhead_turns.py plain|lightning|probes
+usage: overhead_turns.py plain|lightning|clocked
 
-The machine's speed changes over seconds, so turns of some 25 ms share it. `probes` is the plain loop, without the
-sampler and with a clock on either side of each probe. Switching reaches into the collectors, which have no use for it.
+The machine's speed changes over seconds, so turns of some 25 ms share it. `clocked` is the plain loop with a clock on
+either side of each probe. Switching reaches into the collectors, which have no use for it themselves.
 """
 
 import json
 import random
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 from time import perf_counter_ns
 
@@ -31,8 +30,7 @@ class Turns(Loop):
     """Of its steps, STEPS are captured and as many are bare."""
 
     def __init__(self, clock_probes):
-        super().__init__(STEPS)
-        self.loader = torch.utils.data.DataLoader(self.twice(self.loader.dataset), batch_size=self.loader.batch_size)
+        super().__init__(2 * STEPS)
         self.clock_probes = clock_probes
         self.order = [side for _ in range(STEPS // TURN) for side in random.sample(("bare", "captured"), 2)]
         self.turns = {"bare": [], "captured": []}
@@ -43,10 +41,6 @@ class Turns(Loop):
         self.functions = {"bare": [getattr(*place) for place in PROBED]}
         # With the probes clocked, a bare step pays for the clocks around a hook that does nothing.
         self.hooks = {"bare": {0: self.clocked(slice, 1)} if clock_probes else {}}
-
-    @staticmethod
-    def twice(dataset):
-        return torch.utils.data.TensorDataset(dataset.tensors[0].repeat(2, 1))
 
     def clocked(self, function, sign):
         def call(*args, **kwargs):
@@ -62,19 +56,18 @@ class Turns(Loop):
         self.functions["captured"] = [getattr(*place) for place in PROBED]
         self.hooks["captured"] = dict(optimizer_hooks)
         if self.clock_probes:
-            recorder.active.sampler.stop()
-            recorder.FLUSH_NS *= 1000  # Writing is on the collectors' own clock.
             self.hooks["captured"] = {key: self.clocked(hook, 1) for key, hook in optimizer_hooks.items()}
             self.functions = {side: [self.clocked(one, 1) for one in own] for side, own in self.functions.items()}
-        self.timer = recorder.active.sampler._signal_timer
+        self.sampler = recorder.active.sampler
+        self.timer = self.sampler._signal_timer
 
     def loss(self, rows):
         self.steps += 1
         if self.steps % TURN == 0:
             if self.side:
-                self.turns[self.side].append((perf_counter_ns() - self.began_ns, self.between_ns))
+                self.turns[self.side].append((perf_counter_ns() - self.began_ns, self.between_ns, self.sampler.own_ns))
             self.switch(self.order.pop())
-            self.began_ns, self.between_ns = perf_counter_ns(), 0
+            self.began_ns, self.between_ns, self.sampler.own_ns = perf_counter_ns(), 0, 0
         return torch.nn.functional.mse_loss(self.model(rows), rows)
 
     def switch(self, side):
@@ -82,14 +75,14 @@ class Turns(Loop):
             setattr(*place, function)
         optimizer_hooks.clear()
         optimizer_hooks.update(self.hooks[side])
-        if self.timer and side == "bare" and self.side != "bare":
+        if side == "bare" and self.side != "bare":
             self.pause()
-        elif self.timer and side == "captured" and self.side == "bare":
+        elif side == "captured" and self.side == "bare":
             self.resume()
         self.side = side
 
     def pause(self):
-        recorder.active.sampler._signal_timer = None
+        self.sampler._signal_timer = None
         self.timer.fire_in(0)
         self.paused_ns = perf_counter_ns()
 
@@ -100,22 +93,25 @@ class Turns(Loop):
         active._flushed_ns += away_ns
         active._snapshot_ns += away_ns
         active.segments.due_ns += away_ns
-        active.sampler._counted_ns += away_ns
-        active.sampler._signal_timer = self.timer
-        active.sampler.set_timer()
+        self.sampler._counted_ns += away_ns
+        self.sampler._signal_timer = self.timer
+        self.sampler.set_timer()
+
+    def seconds_per_step(self):
+        return {
+            f"{side} {name}": sum(column) / len(column) / TURN / 1e9
+            for side, turns in self.turns.items()
+            for name, column in zip(("step", "probes", "sampler"), zip(*turns, strict=True), strict=True)
+        }
 
 
-def main(variant):
-    warnings.simplefilter("ignore")
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
-    loop = Turns(clock_probes=variant == "probes")
+def measure(variant):
+    loop = Turns(clock_probes=variant == "clocked")
     with tempfile.TemporaryDirectory() as folder, tracediff.capture(Path(folder, "run.json")):
         loop.meet_collectors()
         loop.lightning() if variant == "lightning" else loop.plain()
-    pairs = min(map(len, loop.turns.values()))
-    print(json.dumps({side: [[ns / 1e9 / TURN for ns in turn] for turn in own[:pairs]] for side, own in loop.turns.items()}))
+    return loop
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    print(json.dumps(measure(sys.argv[1]).seconds_per_step()))

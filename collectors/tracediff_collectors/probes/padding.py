@@ -39,7 +39,9 @@ class PaddingCount:
         now = time.perf_counter_ns()
         # The first counts pay for torch's lazy set-up, which says nothing about the next.
         self.due_ns = now + (self._idle_ns if found is None else min(now - start_ns, 200_000) * _BUDGET)
-        self._idle_ns = _FIRST_IDLE_NS if self._held or self.totals["batches"] else min(2 * self._idle_ns, _LONGEST_IDLE_NS)
+        self._idle_ns = (
+            _FIRST_IDLE_NS if self._held or self.totals["batches"] else min(2 * self._idle_ns, _LONGEST_IDLE_NS)
+        )
 
     def count_held(self) -> None:
         """Count the batches that are on a device. Call it outside the timed steps."""
