@@ -22,6 +22,8 @@ import tracediff
 from tracediff_collectors import recorder
 
 TURN = 20
+SETTLING = 2
+"""A switch empties the interpreter's caches, so the first steps after one are left out on both sides."""
 PROBED = ((_BaseDataLoaderIter, "__next__"), (torch.autograd, "backward"), (torch.nn.Module, "__call__"))
 BEHIND_PROBES = (*PROBED[:2], (torch.nn.Module, "_call_impl"))
 
@@ -67,6 +69,7 @@ class Turns(Loop):
             if self.side:
                 self.turns[self.side].append((perf_counter_ns() - self.began_ns, self.between_ns, self.sampler.own_ns))
             self.switch(self.order.pop())
+        elif self.steps % TURN == SETTLING:
             self.began_ns, self.between_ns, self.sampler.own_ns = perf_counter_ns(), 0, 0
         return torch.nn.functional.mse_loss(self.model(rows), rows)
 
@@ -99,7 +102,7 @@ class Turns(Loop):
 
     def seconds_per_step(self):
         return {
-            f"{side} {name}": sum(column) / len(column) / TURN / 1e9
+            f"{side} {name}": sum(column) / len(column) / (TURN - SETTLING) / 1e9
             for side, turns in self.turns.items()
             for name, column in zip(("step", "probes", "sampler"), zip(*turns, strict=True), strict=True)
         }
