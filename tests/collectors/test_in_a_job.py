@@ -33,7 +33,7 @@ def test_the_job_sees_its_own_path_sitecustomize_and_modules(job, tmp_path):
     [("1 / 0", 1, True), ("sys.exit(3)", 3, False), ("os._exit(0)", 0, None), ("os.kill(os.getpid(), 9)", -9, None)],
 )
 def test_endings(job, ending, status, crashed):
-    done = job(f"loop(); time.sleep(0.5); loop(1); {ending}")
+    done = job(f"loop(); time.sleep(1); loop(1); {ending}")
     (written,) = done.written
     assert (done.returncode, written.state.get("crashed")) == (status, crashed)
     assert written.marks >= 10
