@@ -198,21 +198,21 @@ class Recorder:
         if segments.training and not self._trained:
             self._trained = True
             segments.steps = 1
-            self.sampler.begin_loop(self._recorded_steps)
+            self.sampler.begin_loop()
             self.inspection.start_over()
             self._drive_window(self.window.start_over)
         if segments.several_passes and not self._several_passes:
             self._several_passes = True  # What was taken for steps so far were passes of the first one.
             segments.steps = 1
             self._drive_window(self.window.start_over)
-        recorded = self._recorded_steps()
+        recorded = segments.steps - options.first_step
         segments.due_step = 0
         if recorded <= 0:
             self._skip_step()
             return
         if not self._loop_start_ns:
             self._loop_start_ns = now
-            self.sampler.begin_loop(self._recorded_steps)
+            self.sampler.begin_loop()
         last_step = math.inf if options.last_step is None else options.last_step
         end_ns = math.inf if self._limit_seconds is None else self._loop_start_ns + self._limit_seconds * 1e9
         if segments.steps >= last_step or now >= end_ns:
@@ -227,9 +227,6 @@ class Recorder:
             segments.due_step = int(min(last_step, sys.maxsize))
             segments.due_ns = int(min(end_ns, self._snapshot_ns + FLUSH_NS))
             self.events, self._repeats.patience = self._repeats, PATIENCE
-
-    def _recorded_steps(self) -> int:
-        return self.segments.steps - self.options.first_step
 
     def _leave_short_cut(self) -> None:
         self.events = self.segments

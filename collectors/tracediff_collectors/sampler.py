@@ -18,10 +18,9 @@ PERIOD_NS = 4_987_331
 SAMPLES_PER_DOUBLING = 30_000
 """After this many samples the period doubles, so a job that runs twice as long adds only as many again."""
 EARLY_DOUBLINGS = (100, 400)
-"""A loop's first doublings come after so many samples each. A short loop needs the full rate, which costs some 4%.
+"""A loop's first doublings come after so many samples each. A short loop needs the full rate, though it is dear.
 
-If its steps are shorter than a tick, both come at the first: the probes cost such a loop the most, and knowing where in
-a step each tick fell makes up for having fewer.
+Going straight to 50 Hz saves half a percent, but a cost of a tenth of a two-second loop is then often missed.
 """
 
 
@@ -56,7 +55,6 @@ class Sampler:
         self._cpu_ns = 0
         self._until_doubling = SAMPLES_PER_DOUBLING
         self._early: list[int] = []
-        self._count_steps: Callable[[], int] = int
         self._sampling = False
 
     @property
@@ -97,9 +95,8 @@ class Sampler:
         self._stop_signal_timer()
         self._start_thread_timer()
 
-    def begin_loop(self, count_steps: Callable[[], int]) -> None:
-        """Have the first doublings come early. `count_steps` tells how many steps the loop has made."""
-        self._count_steps = count_steps
+    def begin_loop(self) -> None:
+        """Have the first doublings come early."""
         if not self.periods:
             self._until_doubling, *self._early = EARLY_DOUBLINGS
 
@@ -172,15 +169,9 @@ class Sampler:
             self.samples.append((until_ns, self.stacks.number(frame, self.marker), weight_ns - garbage_ns, blocked))
         self._until_doubling -= 1
         if not self._until_doubling:
-            self._slow_down(now)
-
-    def _slow_down(self, now: int) -> None:
-        self.period_ns = self.period_ns * 2 + 1
-        if self._early and self._count_steps() > EARLY_DOUBLINGS[0]:
-            self._early.clear()
-            self.period_ns = self.period_ns * 2 + 1
-        self._until_doubling = self._early.pop(0) if self._early else SAMPLES_PER_DOUBLING
-        self.periods.append((now, self.period_ns))
+            self._until_doubling = self._early.pop(0) if self._early else SAMPLES_PER_DOUBLING
+            self.period_ns = period_ns * 2 + 1
+            self.periods.append((now, self.period_ns))
 
     def _start_thread_timer(self) -> None:
         if self._thread_timer is None:

@@ -90,14 +90,12 @@ def test_an_hour_of_samples_loses_no_time_and_takes_a_fifth_of_the_room(sampler,
     assert 4 * SAMPLES_PER_DOUBLING < len(sampler.samples) < 5 * SAMPLES_PER_DOUBLING
 
 
-@pytest.mark.parametrize(("steps", "at_half_rate"), [(100, 400), (101, 0)])
-def test_a_loop_is_sampled_at_the_full_rate_only_at_first(sampler, clock, steps, at_half_rate):
-    sampler.begin_loop(lambda: steps)
+def test_a_loop_is_sampled_at_the_full_rate_only_at_first(sampler, clock):
+    sampler.begin_loop()
     for _ in range(1000):
         clock.now += sampler.delays.pop()
         tick(sampler)
-    weights = [round(ticks) for _, ticks in ticks_by_marker(sampler)]
-    assert weights == [1] * 100 + [2] * at_half_rate + [4] * (900 - at_half_rate)
+    assert [round(ticks) for _, ticks in ticks_by_marker(sampler)] == [1] * 100 + [2] * 400 + [4] * 500
 
 
 def test_a_very_deep_stack_keeps_both_of_its_ends():
