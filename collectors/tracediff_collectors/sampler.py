@@ -20,7 +20,7 @@ SAMPLES_PER_DOUBLING = 30_000
 EARLY_DOUBLINGS = (100, 400)
 """A loop's first doublings come after so many samples each. A short loop needs the full rate, though it is dear.
 
-Going straight to 50 Hz saves half a percent, but a cost of a tenth of a two-second loop is then often missed.
+Going straight to 50 Hz saves little, and a cost of a tenth of a two-second loop is then often missed.
 """
 
 
