@@ -7,6 +7,8 @@ import sys
 import time
 from typing import Any
 
+from tracediff_collectors import gloo_safety
+
 WARM_STEPS = 4
 STEPS = 3
 _SLOW_NS = 500_000_000
@@ -25,6 +27,9 @@ class Window:
         self.on_device = False
         self._profiler: Any = None
         self._span: Any = None
+        self._make_span: Any = None
+        self._needs_quiet_step = self._quiet = False
+        """See `gloo_safety`."""
         self._steps_seen = 0
         self._last_step_ns = 0
         self._longest_step_ns = 0
@@ -51,10 +56,13 @@ class Window:
         if not self.is_open:
             if slow or self._steps_seen >= WARM_STEPS:
                 self._open()
-        elif slow or len(self.step_starts_ns) == STEPS:
-            self.close()
-        else:
+        elif not (self._quiet or slow or len(self.step_starts_ns) == STEPS):
             self._begin_step()
+        elif self._needs_quiet_step and not self._quiet:
+            self._end_step()
+            self._set_quiet(True)
+        else:
+            self.close()
 
     def start_over(self) -> None:
         """The steps so far were not the loop's, but evaluation ahead of training."""
@@ -67,6 +75,8 @@ class Window:
         profiler, self._profiler = self._profiler, None
         if profiler is not None:
             self._end_step()
+            if self._quiet:
+                self._set_quiet(False)
             profiler.__exit__(None, None, None)
             profiler.export_chrome_trace(self.path)
             self.saved = True
@@ -88,9 +98,16 @@ class Window:
         # Kineto reads this when first used, and otherwise writes its log into the job's output.
         quieted = "KINETO_LOG_LEVEL" not in os.environ
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+        self._make_span = torch.autograd.profiler.record_function
         try:
             profiler = profile(**arguments)
-            profiler.__enter__()
+            if gloo_safety.at_risk(torch):
+                gloo_safety.start_without_annotations(torch, profiler)
+                # This marks a step as an operator. Only a device's work needs the marks.
+                self._make_span = getattr(torch._C._profiler, "_RecordFunctionFast", self._make_span)
+                self._needs_quiet_step = not self.on_device  # A device's work would still be recorded.
+            else:
+                profiler.__enter__()
         finally:
             if quieted:
                 del os.environ["KINETO_LOG_LEVEL"]
@@ -100,9 +117,13 @@ class Window:
         self._begin_step()
         self._last_step_ns = time.perf_counter_ns()
 
+    def _set_quiet(self, quiet: bool) -> None:
+        sys.modules["torch"].autograd._enable_record_function(not quiet)
+        self._quiet = quiet
+
     def _begin_step(self) -> None:
         self._end_step()
-        span = sys.modules["torch"].autograd.profiler.record_function(f"ProfilerStep#{len(self.step_starts_ns)}")
+        span = self._make_span(f"ProfilerStep#{len(self.step_starts_ns)}")
         span.__enter__()
         self._span = span
         self.step_starts_ns.append(time.perf_counter_ns())
