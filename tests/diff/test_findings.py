@@ -149,6 +149,22 @@ def test_restarting_workers_is_not_blamed_for_a_long_steady_wait(steady_us, cost
     assert findings[-1].id == "worker_startup"
 
 
+def test_a_first_batch_that_the_baseline_waits_for_too_is_not_blamed_on_restarts():
+    loader = "@torch/utils/data/dataloader.py:_MultiProcessingDataLoaderIter."
+
+    def run(start_us, steady_us, launches):
+        def costs(step):
+            first = step % 50 == 0
+            waits = {(MAIN, *FETCH, loader + "_try_get_data"): 20_000 if first else steady_us}
+            return {(MAIN, loader + "__init__"): start_us * first, **waits, **PLAIN}
+
+        starts = dict.fromkeys(range(0, 200, 50), StepFlag.EPOCH_START)
+        return scripted(costs, flags=starts, workers=Workers(launches, launches, "fork"))
+
+    finding = next(each for each in found(run(20_000, 3000, 4), run(0, 0, 1)) if each.id == "worker_startup")
+    assert finding.seconds == pytest.approx(400e-6, rel=0.15)
+
+
 def test_a_metrics_operators_are_not_the_models():
     tiny = Operator("aten::clone", "[[10]]", "float", 90, 900_000, 900_000)
     costs = {**{stack: 2 * cost for stack, cost in PLAIN.items()}, (MAIN, "@torchmetrics/metric.py:forward"): 800}

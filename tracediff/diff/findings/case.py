@@ -126,6 +126,11 @@ class Case:
         """The candidate's time in one part of the run, per unit."""
         return float(self.alignment.candidate[list(group.rows), part].sum()) / self.candidate.per_step
 
+    def part_growth(self, group: Group, part: Part) -> float:
+        """How much more that is than the baseline's."""
+        before = float(self.alignment.baseline[list(group.rows), part].sum()) / self.baseline.per_step
+        return self.part(group, part) - before
+
     def paid(self, group: Group) -> Paid:
         """How the cost recurs."""
         totals = self.candidate.profile.totals

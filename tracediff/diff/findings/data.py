@@ -51,7 +51,7 @@ def worker_startup(case: Case) -> Iterator[Finding]:
     seconds = group.delta
     if waiting.delta > 0 and not _workers_explain(case, waiting):
         # A fresh worker has no batch ready, and is slow until it has touched its memory.
-        waited = case.part(waiting, Part.EPOCH_START)
+        waited = max(0.0, case.part_growth(waiting, Part.EPOCH_START))
         if waiting.delta - waited < _MOST_AFTERMATH * group.candidate:
             waited, group = waiting.delta, case.group((*group.rows, *waiting.rows))
         if waited:
