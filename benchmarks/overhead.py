@@ -1,6 +1,6 @@
 """Does measuring leave the gap as it was? Paired runs with and without capture, with 95% intervals.
 
-usage: overhead.py [--rounds N] [--turns N] [--results FILE]
+usage: overhead.py [--rounds N] [--turns N] [--wide N] [--results FILE]
 With --results, measurements are added to those already in FILE, and all of them are reported.
 """
 
@@ -42,11 +42,11 @@ def one_round(number, folder):
     return row
 
 
-def in_turns():
+def in_turns(kind, variants):
     """Each figure comes from one process, in which captured and bare steps take turns."""
-    row = {"kind": "turns"}
-    for variant in (*VARIANTS, "clocked"):
-        row.update({f"{variant} {name}": value for name, value in run([*TURNS, variant]).items()})
+    row = {"kind": kind}
+    for variant in variants:
+        row.update({f"{variant} {name}": value for name, value in run([*TURNS, variant, kind]).items()})
     return row
 
 
@@ -58,10 +58,14 @@ def show(label, statistic, columns, form):
     print(f"  {label:46} {statistic(*table.mean(axis=1)):{form}}  ({low:{form}} to {high:{form}})")
 
 
-def show_steps_and_gap(table, gap):
+def show_steps(table):
     for variant in VARIANTS:
         times = [table[f"{variant} captured step"], table[f"{variant} bare step"]]
         show(f"{variant} step of {times[1].mean() * 1e3:.2f} ms, captured / bare", np.divide, times, ".3f")
+
+
+def show_steps_and_gap(table, gap):
+    show_steps(table)
     show("gap, captured / bare", np.divide, [gap, table["lightning bare step"] - table["plain bare step"]], ".3f")
 
 
@@ -78,6 +82,11 @@ def report_rounds(table):
         show(f"{variant}: seconds added to the whole command", np.subtract, walls, ".2f")
 
 
+def report_wide(table):
+    print(f"{len(table['kind'])} rounds in turns, with a wider model")
+    show_steps(table)
+
+
 def report_turns(table):
     print(f"{len(table['kind'])} rounds in turns")
     show_steps_and_gap(table, table["lightning captured step"] - table["plain captured step"])
@@ -88,7 +97,7 @@ def report_turns(table):
 
 
 def report(rows):
-    for kind, report_kind in (("round", report_rounds), ("turns", report_turns)):
+    for kind, report_kind in (("round", report_rounds), ("turns", report_turns), ("wide", report_wide)):
         if chosen := [row for row in rows if row["kind"] == kind]:
             report_kind({name: np.array([row[name] for row in chosen]) for name in chosen[0]})
 
@@ -97,13 +106,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--turns", type=int, default=8)
+    parser.add_argument("--wide", type=int, default=4)
     parser.add_argument("--results", type=Path)
     arguments = parser.parse_args()
     rows = json.loads(arguments.results.read_text()) if arguments.results and arguments.results.exists() else []
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(arguments.rounds):
             rows.append(one_round(len(rows), Path(folder)))
-    rows += [in_turns() for _ in range(arguments.turns)]
+    rows += [in_turns("turns", (*VARIANTS, "clocked")) for _ in range(arguments.turns)]
+    rows += [in_turns("wide", VARIANTS) for _ in range(arguments.wide)]
     if arguments.results:
         arguments.results.write_text(json.dumps(rows))
     report(rows)

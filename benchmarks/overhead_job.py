@@ -13,17 +13,17 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-STEPS, BATCH, SKIPPED = 4000, 32, 10
+STEPS, BATCH, WIDTH, SKIPPED = 4000, 32, 128, 10
 
 
 class Loop:
     """Clocks itself from step SKIPPED on, by when the operator window has closed."""
 
-    def __init__(self, steps):
+    def __init__(self, steps, width=WIDTH):
         warnings.simplefilter("ignore")
         torch.manual_seed(0)
         torch.set_num_threads(1)
-        halves = ((784, 128, 3), (3, 128, 784))
+        halves = ((784, width, 3), (3, width, 784))
         self.model = nn.Sequential(*(nn.Sequential(nn.Linear(a, b), nn.ReLU(), nn.Linear(b, c)) for a, b, c in halves))
         self.loader = DataLoader(TensorDataset(torch.rand(steps * BATCH, 784)), batch_size=BATCH)
         self.times = []

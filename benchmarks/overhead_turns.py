@@ -1,9 +1,10 @@
 """For overhead.py: one loop in which the collectors are switched off and on every few steps.
 
-usage: overhead_turns.py plain|lightning|clocked
+usage: overhead_turns.py plain|lightning|clocked [wide]
 
 The machine's speed changes over seconds, so turns of some 25 ms share it. `clocked` is the plain loop with a clock on
-either side of each probe. Switching reaches into the collectors, which have no use for it themselves.
+either side of each probe. `wide` takes a model of four times the width, for half as many steps. Switching reaches
+into the collectors, which have no use for it themselves.
 """
 
 import json
@@ -14,7 +15,7 @@ from pathlib import Path
 from time import perf_counter_ns
 
 import torch
-from overhead_job import STEPS, Loop
+from overhead_job import STEPS, WIDTH, Loop
 from torch.optim.optimizer import _global_optimizer_post_hooks as optimizer_hooks
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
@@ -29,12 +30,12 @@ BEHIND_PROBES = (*PROBED[:2], (torch.nn.Module, "_call_impl"))
 
 
 class Turns(Loop):
-    """Of its steps, STEPS are captured and as many are bare."""
+    """Half of its steps are captured, and half are bare."""
 
-    def __init__(self, clock_probes):
-        super().__init__(2 * STEPS)
+    def __init__(self, clock_probes, steps=STEPS, width=WIDTH):
+        super().__init__(2 * steps, width)
         self.clock_probes = clock_probes
-        self.order = [side for _ in range(STEPS // TURN) for side in random.sample(("bare", "captured"), 2)]
+        self.order = [side for _ in range(steps // TURN) for side in random.sample(("bare", "captured"), 2)]
         self.turns = {"bare": [], "captured": []}
         self.side, self.steps, self.began_ns, self.paused_ns, self.between_ns = None, 0, 0, 0, 0
         if clock_probes:
@@ -90,7 +91,7 @@ class Turns(Loop):
         self.paused_ns = perf_counter_ns()
 
     def resume(self):
-        """For the collectors, no time has passed: they sample and write as often as in a loop of STEPS."""
+        """For the collectors, no time has passed: they sample and write as often as with no bare steps."""
         active = recorder.active
         away_ns = perf_counter_ns() - self.paused_ns
         active._flushed_ns += away_ns
@@ -108,8 +109,8 @@ class Turns(Loop):
         }
 
 
-def measure(variant):
-    loop = Turns(clock_probes=variant == "clocked")
+def measure(variant, wide=False):
+    loop = Turns(variant == "clocked", *((STEPS // 2, 4 * WIDTH) if wide else ()))
     with tempfile.TemporaryDirectory() as folder, tracediff.capture(Path(folder, "run.json")):
         loop.meet_collectors()
         loop.lightning() if variant == "lightning" else loop.plain()
@@ -117,4 +118,4 @@ def measure(variant):
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1]).seconds_per_step()))
+    print(json.dumps(measure(sys.argv[1], "wide" in sys.argv).seconds_per_step()))
