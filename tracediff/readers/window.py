@@ -9,9 +9,10 @@ import numpy as np
 
 from tracediff.model.builder import StackTable
 from tracediff.model.run import Column, Exposure, Launch, Run, Stack, column
-from tracediff.readers import kineto, kineto_syncs
+from tracediff.readers import kineto
 from tracediff.readers.events import read_spans
-from tracediff.readers.kineto_device import UNLAUNCHED
+from tracediff.readers.kineto import syncs
+from tracediff.readers.kineto.device import UNLAUNCHED
 from tracediff.readers.source import opened
 from tracediff.readers.timeline import IDLE, distinct, map_pairs, totals
 
@@ -32,7 +33,7 @@ def with_device(run: Run, trace: Path, step_starts_ns: Sequence[int]) -> Run:
     joiner = _Joiner(run, window, step_starts_ns)
     device = replace(
         device,
-        syncs=kineto_syncs.by_site(window.waits(), joiner.call_site),
+        syncs=syncs.by_site(window.waits(), joiner.call_site),
         launches=joiner.launches(),
         exposures=joiner.exposures(),
     )
@@ -89,7 +90,7 @@ class _Joiner:
         sums = (totals(group, values, len(stacks)).tolist() for values in (self._time_ns - from_ns, exposed_ns))
         return tuple(Exposure(*row) for row in zip(stacks.tolist(), *sums, strict=True))
 
-    def call_site(self, wait: kineto_syncs.Wait) -> int:
+    def call_site(self, wait: syncs.Wait) -> int:
         """The Python stack that waited, under the operator that did, as far as the samples show it."""
         # A wait delays the sampler, so its sample can come just after it.
         near = slice(*np.searchsorted(self._time_ns, [wait.start_ns, wait.end_ns + _NEIGHBOUR_NS]))

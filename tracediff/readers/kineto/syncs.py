@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracediff.model.run import Column, Sync
-from tracediff.readers.kineto_device import DeviceWork, without_runtime_calls
-from tracediff.readers.kineto_host import Host
+from tracediff.readers.kineto.device import DeviceWork, without_runtime_calls
+from tracediff.readers.kineto.host import Host
 
 _SYNCHRONIZE = re.compile(r"\w*(?:Device|Stream|Event|Ctx|Thread|Host)Synchronize")
 _COPY = re.compile(r"\w*Memcpy")

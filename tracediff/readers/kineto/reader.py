@@ -1,4 +1,4 @@
-"""torch.profiler's traces, which Kineto writes."""
+"""From a Kineto trace's spans to a run."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,10 +7,10 @@ import numpy as np
 
 from tracediff.model.run import Column, Device, Notice, Run, Setting, Steps, column
 from tracediff.model.units import duration
-from tracediff.readers import kineto_device, kineto_names, kineto_syncs
 from tracediff.readers.events import Spans
-from tracediff.readers.kineto_device import DeviceWork
-from tracediff.readers.kineto_host import Host, read_host
+from tracediff.readers.kineto import names, syncs
+from tracediff.readers.kineto.device import DeviceWork, kernels, queued_before, read_device, step_bounds
+from tracediff.readers.kineto.host import Host, read_host
 from tracediff.readers.names import printable
 from tracediff.readers.operators import operator_totals
 from tracediff.readers.threads import NO_DEVICE, NO_STEPS, per_call_notice
@@ -47,42 +47,42 @@ class Trace:
         """The number of steps, less the stubs."""
         return len(self.start_ns) if len(self.host.step_start_ns) else 0
 
-    def waits(self) -> list[kineto_syncs.Wait]:
+    def waits(self) -> list[syncs.Wait]:
         """The loop's waits for the device."""
         if not len(self.work.rows):
             return []
         first_ns = self.host.step_start_ns[0] if self.steps else self.start_ns[0]
-        return kineto_syncs.waits(self.host, self.work, int(first_ns), int(self.end_ns[-1]))
+        return syncs.waits(self.host, self.work, int(first_ns), int(self.end_ns[-1]))
 
     def device(self) -> Device | None:
         """The device's totals, if there was one."""
         spans, work = self.host.spans, self.work
         if not len(work.rows) and not _counted_kernels_only(spans):
             return None
-        early = kineto_device.queued_before(self.host, work)
+        early = queued_before(self.host, work)
         return Device(
             name=_device_name(spans, work),
             busy_ns=work.holder.busy_ns,
             step_busy_ns=int(work.holder.busy_within(self.start_ns, self.end_ns).sum()),
             unlaunched_ns=Timeline.of(spans.start_ns[early], spans.end_ns[early], np.ones_like(early)).busy_ns,
-            kernels=kineto_device.kernels(self.host, work),
-            syncs=kineto_syncs.by_site(self.waits(), lambda wait: wait.stack),
+            kernels=kernels(self.host, work),
+            syncs=syncs.by_site(self.waits(), lambda wait: wait.stack),
         )
 
 
 def recognises(spans: Spans) -> bool:
     """Whether the trace has Kineto's categories. Its header tells nothing, and is often trimmed."""
-    return any(kineto_names.meaning(kind) != "other" for kind in spans.kinds)
+    return any(names.meaning(kind) != "other" for kind in spans.kinds)
 
 
 def analyse(spans: Spans) -> Trace:
     """Work out the steps, the host's stacks and the device's work."""
     host = read_host(spans)
-    work = kineto_device.read_device(host)
+    work = read_device(host)
     if not len(host.step_start_ns):
         real = host.spans_of("operator", "annotation", "python", "runtime", "device", "step")
         return Trace(host, work, column([spans.start_ns[real].min()]), column([spans.end_ns[real].max()]), 0)
-    start_ns, end_ns = kineto_device.step_bounds(host, work)
+    start_ns, end_ns = step_bounds(host, work)
     kept = _whole_steps(host, end_ns - start_ns)
     return Trace(host, work, start_ns[kept], end_ns[kept], len(start_ns) - len(kept))
 
@@ -95,7 +95,7 @@ def read(spans: Spans) -> Run:
     samples = trace.work.timeline.over(host.loop).samples(trace.start_ns, trace.end_ns)
     device = trace.device()
     operators = operator_totals(
-        spans, host.spans_of("operator"), host.self_ns, lambda kind: (kind.name, *kineto_names.inputs(kind))
+        spans, host.spans_of("operator"), host.self_ns, lambda kind: (kind.name, *names.inputs(kind))
     )
     job = spans.header.get("distributedInfo")
     rank, world_size = (_count(job.get(key)) if isinstance(job, dict) else 0 for key in ("rank", "world_size"))
@@ -122,7 +122,7 @@ def read(spans: Spans) -> Run:
 def _end_at_the_stop(spans: Spans) -> None:
     """A span that is open when the profiler stops is closed after its long processing, which is not the job's time."""
     recording = spans.where(lambda kind: kind.category == "Trace")
-    open_ended = spans.where(lambda kind: kineto_names.meaning(kind) in ("annotation", "python"))
+    open_ended = spans.where(lambda kind: names.meaning(kind) in ("annotation", "python"))
     if recording.any():
         stop_ns = max(spans.end_ns.max(where=~open_ended, initial=0), spans.start_ns.max())
         np.minimum(spans.end_ns, stop_ns, out=spans.end_ns)  # In place, since a large trace's columns fill the memory.
@@ -158,9 +158,9 @@ def _count(value: object) -> int:
 def _device_name(spans: Spans, work: DeviceWork) -> str:
     listed = spans.header.get("deviceProperties")
     entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
-    names = {str(entry.get("id")): entry["name"] for entry in entries if isinstance(entry.get("name"), str)}
+    named = {str(entry.get("id")): entry["name"] for entry in entries if isinstance(entry.get("name"), str)}
     used = spans.kinds[spans.kind[work.rows[0]]].thread[0] if len(work.rows) else ""
-    return printable(names.get(used) or next(iter(names.values()), "")) or "GPU"
+    return printable(named.get(used) or next(iter(named.values()), "")) or "GPU"
 
 
 def _settings(spans: Spans, device: Device | None) -> dict[str, Setting]:

@@ -6,9 +6,9 @@ import numpy as np
 
 from tracediff.model.frames import Frame, marker
 from tracediff.model.run import Column, column
-from tracediff.readers import kineto_names
 from tracediff.readers.events import Mask, Spans, Thread
-from tracediff.readers.kineto_names import Meaning
+from tracediff.readers.kineto import names
+from tracediff.readers.kineto.names import Meaning
 from tracediff.readers.timeline import IDLE, Stacks, Timeline, nest
 
 # Without Python stacks, only the order of operators shows which phase the time between them belongs to.
@@ -48,16 +48,16 @@ class Host:
 def read_host(spans: Spans) -> Host:
     """Nest each thread's spans. Steps stay out of the stacks: they can open and close in the middle of any call."""
     stacks = Stacks()
-    meanings = tuple(map(kineto_names.meaning, spans.kinds))
+    meanings = tuple(map(names.meaning, spans.kinds))
     frames = column(
         [
-            0 if what in ("step", "device", "other") else stacks.frame(kineto_names.host_frame(kind.name, what))
+            0 if what in ("step", "device", "other") else stacks.frame(names.host_frame(kind.name, what))
             for kind, what in zip(spans.kinds, meanings, strict=True)
         ]
     )
     rows_of = spans.by_thread(_spans_of(spans, meanings, "operator", "annotation", "python", "runtime"))
     operators = _spans_of(spans, meanings, "operator", "annotation")
-    backward = operators & spans.where(lambda kind: kineto_names.BACKWARD.match(kind.name))
+    backward = operators & spans.where(lambda kind: names.BACKWARD.match(kind.name))
     steps_of = spans.by_thread(_spans_of(spans, meanings, "step"))
     stepping = max(steps_of, key=lambda thread: len(steps_of[thread]), default=("", ""))
     main = stepping if steps_of and stepping in rows_of else _loop_thread(spans, rows_of, operators, backward)
@@ -125,7 +125,7 @@ def _backward_passes(spans: Spans, nodes: Column, others: Column) -> tuple[Colum
 
 def _closures(spans: Spans, rows: Column, pass_end_ns: Column) -> tuple[Column, Column]:
     """Lightning and L-BFGS run forward and backward inside `Optimizer.step`, whose own work only starts after them."""
-    updates = rows[spans.where(lambda kind: kind.name.startswith(kineto_names.OPTIMIZER_STEP))[rows]]
+    updates = rows[spans.where(lambda kind: kind.name.startswith(names.OPTIMIZER_STEP))[rows]]
     start_ns = spans.start_ns[updates]
     end_ns = np.append(0, pass_end_ns)[np.searchsorted(pass_end_ns, spans.end_ns[updates], side="right")]
     return start_ns[end_ns > start_ns], end_ns[end_ns > start_ns]
