@@ -17,9 +17,9 @@ from pathlib import Path
 
 from tracediff.capture.command import Command
 from tracediff.capture.interleave import DEFAULT_ROUNDS, Job, Series, turns
-from tracediff.diff.engine import compare
-from tracediff.diff.sides import Side, load_side, side_of
+from tracediff.engine import compare
 from tracediff.model.results import Comparison
+from tracediff.profile.sides import Side, load_side, side_of
 from tracediff_collectors.options import Options
 
 SCRIPT = Path(__file__).with_name("calibration_job.py")

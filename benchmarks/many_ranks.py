@@ -22,7 +22,7 @@ STEPS, STACKS, DEPTH, STEP_NS = 10_000, 500, 30, 20_000_000
 
 # Linux's ru_maxrss would start at the size of the process that started this one.
 COMPARE = """
-import json, resource, sys, time, tracediff, tracediff.diff.engine
+import json, resource, sys, time, tracediff, tracediff.engine
 start = time.perf_counter()
 result = tracediff.compare(*sys.argv[1:])
 seconds = time.perf_counter() - start

@@ -4,6 +4,7 @@ import importlib
 
 # A sub-package binds its name here when it is first imported, which must not happen after the function has taken it.
 importlib.import_module("tracediff.capture")
+importlib.import_module("tracediff.compare")
 
 from tracediff._api import Comparison, Run, capture, compare, load  # noqa: E402
 from tracediff.model.errors import TracediffError  # noqa: E402

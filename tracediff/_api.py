@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from tracediff.model.errors import TracediffError
 
 if TYPE_CHECKING:
-    from tracediff.diff.sides import Side
     from tracediff.model import results
+    from tracediff.profile.sides import Side
 
 StrPath = str | os.PathLike[str]
 Records = list[dict[str, Any]]
@@ -82,7 +82,7 @@ class Run(_Result):
 
     @cached_property
     def _result(self) -> results.Overview:
-        from tracediff.diff.engine import overview
+        from tracediff.engine import overview
 
         return overview(self._side)
 
@@ -170,7 +170,7 @@ def load(path: StrPath, *, rules: Iterable[StrPath] = (), keep_private: bool = F
 
     `rules` are files of further layer rules. `keep_private` leaves paths, names and secrets in.
     """
-    from tracediff.diff.sides import load_side
+    from tracediff.profile.sides import load_side
 
     files = [rules] if isinstance(rules, str | os.PathLike) else rules
     return Run(load_side(Path(path), rules=[Path(file) for file in files], keep_private=keep_private))
@@ -178,7 +178,7 @@ def load(path: StrPath, *, rules: Iterable[StrPath] = (), keep_private: bool = F
 
 def compare(baseline: Run | StrPath, candidate: Run | StrPath) -> Comparison:
     """Explain the gap between two runs, each given as a path or as what `load` returned."""
-    from tracediff.diff import engine
+    from tracediff import engine
 
     first, second = (run if isinstance(run, Run) else load(run) for run in (baseline, candidate))
     return Comparison(engine.compare(first._side, second._side))

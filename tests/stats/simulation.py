@@ -6,12 +6,12 @@ import math
 import numpy as np
 from scipy.signal import lfilter
 
-from tracediff.diff.engine import compare
-from tracediff.diff.reduce import reduce
-from tracediff.diff.sides import side_of
-from tracediff.layers import rules
+from tracediff.engine import compare
+from tracediff.frameworks import rules
 from tracediff.model.frames import Frame
 from tracediff.model.run import Operator, Run, Samples, Steps, column
+from tracediff.profile.reduce import reduce
+from tracediff.profile.sides import side_of
 
 TICK_NS = 5_000_000
 STEP_SECONDS = 0.004

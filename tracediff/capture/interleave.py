@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tracediff.capture.command import Command
 from tracediff.capture.launch import Outcome, capture
-from tracediff.diff.stats import ROUND_COUNTER
+from tracediff.compare.judge import ROUND_COUNTER
 from tracediff.model.capture_file import write_capture
 from tracediff.model.errors import TracediffError
 from tracediff.model.redact import redact

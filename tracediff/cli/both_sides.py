@@ -10,8 +10,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from tracediff.cli.console import progress
-from tracediff.diff.sides import Side, load_side
 from tracediff.model.errors import TracediffError
+from tracediff.profile.sides import Side, load_side
 from tracediff.readers import turns
 
 _LEAST_BYTES = 10_000_000
@@ -33,7 +33,7 @@ def load_both(arguments: argparse.Namespace) -> tuple[Side, Side]:
     with ProcessPoolExecutor(2, context, _prepare, (context.Lock() if size > _HUGE_BYTES else None,)) as pool:
         sides = pool.map(_load, paths, (arguments, arguments))
         with progress(f"Reading {paths[0]} and {paths[1]}"):
-            importlib.import_module("tracediff.diff.engine")
+            importlib.import_module("tracediff.engine")
             try:
                 return next(sides), next(sides)
             except BrokenExecutor as error:

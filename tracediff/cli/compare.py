@@ -15,7 +15,7 @@ def main(arguments: argparse.Namespace) -> int:
     # Imports and reports make many objects and few cycles. Collecting as usual takes a tenth of a short run.
     gc.set_threshold(100_000)
     sides = load_both(arguments)
-    from tracediff.diff.engine import compare  # Not before, so that the import overlaps with reading.
+    from tracediff.engine import compare  # Not before, so that the import overlaps with reading.
 
     gc.freeze()
     with progress("Comparing"):

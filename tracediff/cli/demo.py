@@ -11,9 +11,9 @@ from pathlib import Path
 from tracediff.capture.launch import capture
 from tracediff.cli.console import progress, say
 from tracediff.cli.outputs import Outputs
-from tracediff.diff.engine import compare
-from tracediff.diff.sides import Side, load_side
+from tracediff.engine import compare
 from tracediff.model.errors import TracediffError
+from tracediff.profile.sides import Side, load_side
 from tracediff_collectors.options import Options
 
 _SCRIPTS = Path(__file__).resolve().parent.parent / "demo"

@@ -4,7 +4,7 @@ import argparse
 
 from tracediff.cli.console import progress, say
 from tracediff.cli.outputs import check_targets, write_text
-from tracediff.diff.sides import read_runs
+from tracediff.profile.sides import read_runs
 from tracediff.report.export import render
 
 

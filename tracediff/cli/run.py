@@ -14,9 +14,9 @@ from tracediff.cli.compare import gate
 from tracediff.cli.console import progress, say
 from tracediff.cli.outputs import Outputs
 from tracediff.cli.show import load
-from tracediff.diff import verification
-from tracediff.diff.engine import compare
-from tracediff.layers import rules
+from tracediff.engine import compare
+from tracediff.findings import verification
+from tracediff.frameworks import rules
 from tracediff.model.errors import TracediffError
 from tracediff.model.redact import redact_text
 from tracediff.model.results import Comparison, Finding
@@ -103,7 +103,8 @@ def _verify(
     for job, finding in trials.items():
         if job not in tested:
             sides = [load(series.folder / name, arguments) for name in (control.name, job.name)]
-            tested[job] = verification.conclude(finding, result.unit, result.candidate.seconds_per_unit, *sides)
+            rerun = compare(*sides[::-1])
+            tested[job] = verification.conclude(finding, result.unit, result.candidate.seconds_per_unit, rerun)
     replaced = {id(trials[job]): finding for job, finding in tested.items()}
     return dataclasses.replace(result, findings=tuple(replaced.get(id(old), old) for old in result.findings))
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tracediff.cli.console import progress
 from tracediff.cli.outputs import Outputs
-from tracediff.diff.engine import overview
-from tracediff.diff.sides import Side, load_side
+from tracediff.engine import overview
+from tracediff.profile.sides import Side, load_side
 
 
 def main(arguments: argparse.Namespace) -> int:

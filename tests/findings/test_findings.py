@@ -1,0 +1,218 @@
+"""What is blamed, and what is not, on runs whose every instant is known."""
+
+import pytest
+
+from scripted import DISPATCH, FETCH, FIT, FORWARD, MAIN, OPERATORS, PLAIN, UPDATE, compared, scripted, slowed
+from tracediff.model.run import Operator, StepFlag, Workers
+
+
+def found(candidate, baseline=None):
+    return compared(baseline or scripted(PLAIN), candidate).findings
+
+
+def with_cost(*stack, microseconds=400, **facts):
+    return scripted({**PLAIN, (MAIN, *stack): microseconds}, **facts)
+
+
+@pytest.mark.parametrize(
+    ("stack", "kind", "layer", "function"),
+    [
+        (
+            (*FIT, DISPATCH, "train.py:Audit.on_train_batch_end", "!json/encoder.py:encode"),
+            "hook",
+            "hooks.callback",
+            "Audit.on_train_batch_end",
+        ),
+        (
+            ("@torch/utils/tensorboard/writer.py:SummaryWriter.add_scalar",),
+            "logger",
+            "logging.logger",
+            "SummaryWriter.add_scalar",
+        ),
+        (("@tqdm/std.py:tqdm.set_postfix",), "progress_bar", "logging.progress_bar", "tqdm.set_postfix"),
+        (("@torchmetrics/metric.py:Metric.forward",), "metrics", "logging.metrics", "Metric.forward"),
+        (("@torch/serialization.py:save",), "checkpoint", "checkpoint", "save"),
+        (("train.py:tidy", "<garbage collection>"), "gc", "gc", "tidy"),
+        (("@torch/_dynamo/convert_frame.py:_compile",), "recompile", "compile", "_compile"),
+        (
+            (*FETCH, "train.py:Images.__getitem__", "@PIL/Image.py:open"),
+            "slow_dataset",
+            "data.fetch",
+            "Images.__getitem__",
+        ),
+        (("train.py:smooth", "@numpy/core/fromnumeric.py:mean"), "hotspot", "user", "smooth"),
+        (("@newkit/loop.py:Runner.run", "@newkit/state.py:snapshot"), "hotspot", "framework.newkit", "snapshot"),
+    ],
+)
+def test_one_added_cost_gives_one_finding(stack, kind, layer, function):
+    (finding,) = found(with_cost(*stack))
+    assert (finding.id, finding.layer, finding.paid) == (kind, layer, "per_step")
+    assert finding.where.startswith(f"{function} (")
+    assert finding.seconds == pytest.approx(400e-6)
+    assert finding.evidence and finding.advice
+
+
+def test_diffuse_overhead_says_when_it_stops_mattering():
+    parts = {(MAIN, *FIT, f"@pytorch_lightning/loops/progress.py:part{index}"): 50 for index in range(8)}
+    (finding,) = found(scripted({**PLAIN, **parts}))
+    assert finding.id == "fixed_overhead"
+    assert "under 5% once a step takes over 8.00 ms" in finding.evidence
+
+
+def test_a_cost_that_grows_with_the_step():
+    (finding,) = found(scripted(lambda step: {**PLAIN, (MAIN, "train.py:smooth"): 5 * step}))
+    assert finding.paid == "growing"
+
+
+def test_a_rise_on_a_crowded_machine_is_not_called_growth():
+    crowded = {"span_ns": 100, "waiting_for_core_ns": 47}
+    (finding,) = found(scripted(lambda step: {**PLAIN, (MAIN, "train.py:smooth"): 5 * step}, counters=crowded))
+    assert finding.paid == "per_step"
+
+
+def test_anomaly_modes_stack_traces_in_a_framework_are_no_second_cause():
+    tracing = {(MAIN, *FIT, "!traceback.py:format_stack"): 400}
+    candidate = scripted({**slowed(3), **tracing}, settings={"torch.anomaly_mode": True})
+    assert [(each.id, each.seconds) for each in found(candidate)] == [("anomaly_mode", pytest.approx(2000e-6))]
+
+
+def test_a_cost_at_each_epoch():
+    starts = dict.fromkeys(range(0, 200, 20), StepFlag.EPOCH_START)
+    shuffling = (MAIN, *FETCH, "train.py:Sampler.__iter__")
+    candidate = scripted(lambda step: {**PLAIN, shuffling: 9000 * (step in starts)}, flags=starts)
+    (finding,) = found(candidate, scripted(PLAIN, flags=starts))
+    assert (finding.paid, finding.seconds) == ("per_epoch", pytest.approx(450e-6))
+
+
+@pytest.mark.parametrize(
+    ("key", "before", "after", "kind"),
+    [
+        ("torch.anomaly_mode", False, True, "anomaly_mode"),
+        ("torch.num_threads", 1, 16, "threads"),
+        ("model.dtype", "float32", "float16", "dtype"),
+        ("input.channels_last", False, True, "dtype"),
+        ("torch.grad_enabled", False, True, "autograd"),
+    ],
+)
+def test_a_setting_is_always_listed_and_blamed_only_for_measured_time(key, before, after, kind):
+    baseline = scripted(PLAIN, settings={key: before})
+    harmless = compared(baseline, scripted(PLAIN, settings={key: after}))
+    assert ([row.key for row in harmless.differences], harmless.findings) == ([key], ())
+    (finding,) = found(scripted(slowed(3), settings={key: after}), baseline)
+    assert (finding.id, finding.seconds) == (kind, pytest.approx(1600e-6))
+
+
+def test_more_operators():
+    operators = (Operator("aten::mm", "[[32,8],[8,8]]", "float,float", 9, 7_200_000, 7_200_000),)
+    (finding,) = found(scripted(slowed(3), operators=operators))
+    assert finding.id == "more_work"
+    assert "Calls of `aten::mm` per step went from 1 to 3" in finding.evidence
+
+
+@pytest.mark.parametrize(
+    ("flag", "device", "blamed"),
+    [("cudnn.benchmark", "cpu", False), ("cudnn.benchmark", "cuda", True), ("mkldnn.enabled", "cuda", False)],
+)
+def test_a_backends_flag_is_blamed_only_where_that_backend_runs(flag, device, blamed):
+    operators = (Operator("aten::mm", "[[32,8],[8,8]]", "float,float", 9, 7_200_000, 7_200_000),)
+    before, after = ({f"torch.backends.{flag}": value, "model.device": device} for value in (True, False))
+    (finding,) = found(scripted(slowed(3), operators=operators, settings=after), scripted(PLAIN, settings=before))
+    assert (finding.id, flag in finding.evidence) == ("more_work", blamed)
+
+
+def test_a_costlier_update_shows_though_the_whole_model_is_within_the_noise():
+    adam = (*OPERATORS, Operator("aten::addcdiv_", "[[8,8]]", "float", 30, 900_000, 900_000))
+    (finding,) = found(scripted({**PLAIN, (MAIN, *UPDATE): 400}, operators=adam))
+    assert (finding.id, finding.layer, finding.seconds) == ("more_work", "compute.optimizer", pytest.approx(300e-6))
+    assert "clipping" in finding.advice
+
+
+def test_printing_tensors_is_logging_which_no_trainer_setting_governs():
+    printing = (*OPERATORS, Operator("aten::select", "[[10]]", "float", 240, 2_000_000, 2_000_000))
+    stack = (*FIT, "train.py:Net.training_step", "@torch/_tensor.py:Tensor.__repr__", "@torch/_tensor_str.py:_str")
+    (finding,) = found(with_cost(*stack, microseconds=900, operators=printing))
+    assert (finding.id, finding.advice[:21]) == ("logger", "Print every 50th step")
+
+
+@pytest.mark.parametrize(("steady_us", "costs_us"), [(200, [600]), (2000, [2200, 440])])
+def test_restarting_workers_is_not_blamed_for_a_long_steady_wait(steady_us, costs_us):
+    loader = "@torch/utils/data/dataloader.py:_MultiProcessingDataLoaderIter."
+
+    def costs(step):
+        first = step % 50 == 0
+        waits = {(MAIN, *FETCH, loader + "_try_get_data"): 10_000 * first + steady_us}
+        return {(MAIN, loader + "__init__"): 10_000 * first, **waits, **PLAIN}
+
+    starts = dict.fromkeys(range(0, 200, 50), StepFlag.EPOCH_START)
+    findings = found(scripted(costs, flags=starts, workers=Workers(4, 4, "fork")))
+    assert [finding.seconds * 1e6 for finding in findings] == pytest.approx(costs_us, rel=0.15)
+    assert findings[-1].id == "worker_startup"
+
+
+def test_a_first_batch_that_the_baseline_waits_for_too_is_not_blamed_on_restarts():
+    loader = "@torch/utils/data/dataloader.py:_MultiProcessingDataLoaderIter."
+
+    def run(start_us, steady_us, launches):
+        def costs(step):
+            first = step % 50 == 0
+            waits = {(MAIN, *FETCH, loader + "_try_get_data"): 20_000 if first else steady_us}
+            return {(MAIN, loader + "__init__"): start_us * first, **waits, **PLAIN}
+
+        starts = dict.fromkeys(range(0, 200, 50), StepFlag.EPOCH_START)
+        return scripted(costs, flags=starts, workers=Workers(launches, launches, "fork"))
+
+    finding = next(each for each in found(run(20_000, 3000, 4), run(0, 0, 1)) if each.id == "worker_startup")
+    assert finding.seconds == pytest.approx(400e-6, rel=0.15)
+
+
+def test_a_metrics_operators_are_not_the_models():
+    tiny = Operator("aten::clone", "[[10]]", "float", 90, 900_000, 900_000)
+    costs = {**{stack: 2 * cost for stack, cost in PLAIN.items()}, (MAIN, "@torchmetrics/metric.py:forward"): 800}
+    assert [each.id for each in found(scripted(costs, operators=(*OPERATORS, tiny)))] == ["metrics"]
+
+
+def test_more_validation_is_one_finding():
+    def run(passes):
+        stacks = (FORWARD, FETCH, ("@torchmetrics/metric.py:forward",))
+        costs = {**PLAIN, **{(MAIN, "train.py:validate", *stack): passes for stack in stacks}}
+        return scripted(costs, counters={"backwards": 200, "evaluations": passes}, settings={"model.training": True})
+
+    (finding,) = found(run(400), run(20))
+    assert (finding.title, finding.where) == ("More validation", "validate (train.py:1)")
+    assert finding.seconds == pytest.approx(1140e-6)
+
+
+def test_less_accumulation():
+    candidate = scripted({**PLAIN, (MAIN, *UPDATE): 400}, counters={"updates": 200})
+    (finding,) = found(candidate, scripted(PLAIN, counters={"updates": 50}))
+    assert (finding.id, finding.seconds) == ("batching", pytest.approx(300e-6))
+    assert "from 4 to 1" in finding.evidence
+
+
+def test_garbage_that_compiling_leaves_is_the_compilers():
+    compiling = (MAIN, "@torch/_dynamo/convert_frame.py:_compile")
+    (finding,) = found(scripted({**PLAIN, compiling: 900, (*compiling, "<garbage collection>"): 300}))
+    assert (finding.id, finding.seconds) == ("recompile", pytest.approx(1200e-6))
+
+
+def test_lost_batching():
+    (finding,) = [each for each in found(scripted(PLAIN, rows=4)) if each.id == "batching"]
+    assert "batch_size=32" in finding.advice
+
+
+def test_the_loaders_cost_for_each_call_is_part_of_lost_batching():
+    assert [each.id for each in found(scripted(PLAIN, rows=4))].count("slow_dataset") == 0
+
+
+def test_a_slower_machine_is_no_finding():
+    assert found(scripted({stack: 1.5 * cost for stack, cost in PLAIN.items()})) == ()
+
+
+def test_code_that_only_moved_is_no_finding():
+    assert found(with_cost("train.py:new_name"), with_cost("train.py:old_name")) == ()
+
+
+def test_findings_come_costliest_first_over_the_whole_run():
+    costs = {**PLAIN, (MAIN, "@tqdm/std.py:tqdm.update"): 600, (MAIN, "train.py:smooth"): 9000}
+    findings = found(scripted(costs, startup_us=1_001_000))
+    assert [each.id for each in findings] == ["hotspot", "startup", "progress_bar"]

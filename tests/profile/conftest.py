@@ -1,0 +1,1 @@
+from capture.jobs import jobs  # noqa: F401

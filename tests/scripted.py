@@ -1,0 +1,69 @@
+"""Runs written out by hand, in which every instant has a known stack."""
+
+import numpy as np
+
+from tracediff import engine
+from tracediff.frameworks import rules
+from tracediff.model.builder import StackTable
+from tracediff.model.frames import marker, python_frame
+from tracediff.model.run import Operator, Run, Samples, Steps, column
+from tracediff.profile.reduce import reduce
+from tracediff.profile.sides import side_of
+
+MAIN = "train.py:<module>"
+CALL = "@torch/nn/modules/module.py:Module._call_impl"
+FORWARD = (CALL, "train.py:Net.forward", CALL, "@torch/nn/modules/linear.py:Linear.forward")
+BACKWARD = ("@torch/_tensor.py:Tensor.backward", "@torch/autograd/graph.py:_engine_run_backward")
+UPDATE = ("@torch/optim/sgd.py:SGD.step",)
+FETCH = ("@torch/utils/data/dataloader.py:_BaseDataLoaderIter.__next__",)
+FIT = ("@pytorch_lightning/trainer/trainer.py:Trainer.fit", "@pytorch_lightning/loops/fit_loop.py:_FitLoop.advance")
+DISPATCH = "@pytorch_lightning/trainer/call.py:_call_callback_hooks"
+PLAIN = {(MAIN, *FETCH): 100, (MAIN, *FORWARD): 300, (MAIN, *BACKWARD): 500, (MAIN, *UPDATE): 100}
+OPERATORS = (Operator("aten::mm", "[[32,8],[8,8]]", "float,float", 3, 2_400_000, 2_400_000),)
+
+
+def frame(text, root="/env/lib/python3.11/site-packages"):
+    """`file:function`, with `@` before a library's file and `!` before the standard library's, or `<marker>`."""
+    if text.startswith("<"):
+        return marker(text[1:-1])
+    file, _, name = text.partition(":")
+    return python_frame(name, file.replace("@", f"{root}/").replace("!", "/usr/lib/python3.11/"), 1)
+
+
+def scripted(costs, steps=200, rows=32, startup_us=1000, flags=None, **facts):
+    """`costs` gives each stack's microseconds in a step, or is a function from the step's number to that."""
+    table, samples, bounds = StackTable(), [], [startup_us * 1000]
+    indices = {}
+    for step in range(steps):
+        now = bounds[-1]
+        for stack, microseconds in (costs(step) if callable(costs) else costs).items():
+            if stack not in indices:
+                indices[stack] = table.stack(table.frame(frame(text)) for text in stack)
+            if microseconds:
+                samples.append((now, indices[stack], round(microseconds * 1000)))
+                now += samples[-1][2]
+        bounds.append(now)
+    marks = column([(flags or {}).get(step, 0) for step in range(steps)])
+    ones = np.ones(steps, dtype=np.int64)
+    facts = {"operators": OPERATORS, "operator_steps": 3, "sampler": "timer", "tick_ns": 50_000, **facts}
+    return Run(
+        "capture",
+        bounds[-1],
+        table.frames,
+        table.stacks,
+        Samples(*column(samples).reshape(-1, 3).T),
+        Steps(column(bounds[:-1]), column(bounds[1:]), ones, rows * ones, marks),
+        **facts,
+    )
+
+
+def compared(baseline, candidate):
+    return engine.compare(*(side_of("run", [reduce(run, rules.load())]) for run in (baseline, candidate)))
+
+
+def changes_us(result):
+    return {layer.id: round(layer.delta * 1e6, 3) for layer in result.layers if abs(layer.delta) > 1e-12}
+
+
+def slowed(factor, costs=PLAIN):
+    return {stack: cost * (factor if stack[1:] in (FORWARD, BACKWARD) else 1) for stack, cost in costs.items()}

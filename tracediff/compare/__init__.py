@@ -1,0 +1,1 @@
+"""Two profiles side by side: the unit, the ledger and the aligned call graph."""

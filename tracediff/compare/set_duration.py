@@ -1,0 +1,49 @@
+"""Comparing recordings that lasted a set time. The clock ended them, so their length says nothing of the jobs."""
+
+import dataclasses
+import math
+
+from tracediff.model.errors import TracediffError
+from tracediff.model.results import Comparison, Gap, Precision, Work
+from tracediff.model.run import SET_DURATION, Notice
+from tracediff.model.units import duration
+from tracediff.profile.sides import Side
+
+_UNKNOWN = Notice(
+    SET_DURATION,
+    "Both runs were recorded for a set time, with no steps, so which is faster is unknown and the verdict means "
+    "nothing. A layer's share also grows when another layer gets cheaper. For times per step, start each job under "
+    "`tracediff capture --duration SECONDS --`.",
+)
+
+
+def reconsider(result: Comparison, baseline: Side, candidate: Side) -> Comparison:
+    """Take back what such recordings cannot show. Any other comparison is returned as it is."""
+    sides = (baseline, candidate)
+    timed = [any(notice.id == SET_DURATION for notice in side.mean.run.notices) for side in sides]
+    if not any(timed):
+        return result
+    if not all(timed):
+        raise TracediffError(
+            f"{sides[timed.index(True)].name} was recorded for a set time with --pid, and the other side was not, so "
+            "their times cannot be compared. Record both in the same way, or look at each with `tracediff show`."
+        )
+    before, after = (side.mean.totals.wall_seconds for side in sides)
+    if not math.isclose(before, after, rel_tol=0.1):
+        raise TracediffError(
+            f"{baseline.name} covers {duration(before)} and {candidate.name} covers {duration(after)}, with no steps "
+            "to divide them by. Record both for the same --duration, or look at each with `tracediff show`."
+        )
+    return dataclasses.replace(
+        result,
+        work=Work(None, "How much work each did in that time is unknown. The layers show only how it divides."),
+        gap=Gap(result.gap.delta, None, None),
+        verdict="no_difference",
+        precision=Precision("Recordings of a set length, which allow no interval."),
+        layers=tuple(dataclasses.replace(layer, low=None, high=None) for layer in result.layers),
+        findings=(),
+        warnings=(
+            _UNKNOWN,
+            *(notice for notice in result.warnings if notice.id not in (SET_DURATION, "no_interval", "undecided")),
+        ),
+    )

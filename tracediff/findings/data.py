@@ -1,0 +1,138 @@
+"""Getting batches: starting workers, and the dataset behind a wait."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tracediff.findings.case import Case, Group, spell
+from tracediff.model.results import CallPath, Finding
+from tracediff.model.run import Setting
+from tracediff.model.units import duration
+from tracediff.profile.form import Part
+
+_MOST_AFTERMATH = 3
+"""Waiting after the first batch, beyond this many times the cost of starting, is not the restart's doing."""
+
+
+def worker_startup(case: Case) -> Iterator[Finding]:
+    """Workers that are started and stopped again and again."""
+    group, workers = case.layers("data.worker_startup"), case.candidate.profile.run.workers
+    # A few long stalls are few samples, but the count of process starts vouches for them.
+    counted = workers and workers.launches > 1 and group.delta > max(0.1 * case.baseline.total, group.baseline)
+    if not (counted or case.grew(group)):
+        return
+    node = case.leader(group, case.entry)
+    if node and case.alignment.frames[node].origin == "marker":
+        frames = case.alignment.frames
+        node = case.leader(group, lambda path: next((up for up in reversed(path.nodes) if frames[up].package), None))
+    evidence = f"Starting and stopping workers takes {case.times(group)}."
+    advice = "Pass `DataLoader(persistent_workers=True)`, so that workers start once."
+    override: dict[str, Setting] = {}
+    saving = None
+    if workers:
+        each = duration(group.candidate * case.candidate.units / max(1, workers.launches))
+        before = case.baseline.profile.run.workers
+        evidence += (
+            f" {workers.starts} processes were started by {workers.start_method} in {workers.launches} rounds of about "
+            f"{each} each, against {before.starts if before else 'none'} in the baseline."
+        )
+        override, saving = {"dataloader.persistent_workers": True}, group.candidate
+        if case.setting("pipeline.class"):
+            advice = "Pass `num_workers=0` to the pipeline: it starts its workers anew on every call."
+            override = {"dataloader.num_workers": 0}
+        elif case.setting("dataloader.persistent_workers"):
+            advice = "Build the DataLoader once: a new one starts new workers, persistent or not."
+            override = {"dataloader.num_workers": 0}
+        if workers.start_method != "fork":
+            advice += f" With {workers.start_method}, each worker imports the script again; "
+            advice += '`multiprocessing_context="fork"` does not.'
+            if "dataloader.num_workers" in override:
+                override, saving = {"dataloader.start_method": "fork"}, group.candidate
+    waiting = case.layers("data.wait")
+    seconds = group.delta
+    if waiting.delta > 0 and not _workers_explain(case, waiting):
+        # A fresh worker has no batch ready, and is slow until it has touched its memory.
+        waited = max(0.0, case.part_growth(waiting, Part.EPOCH_START))
+        if waiting.delta - waited < _MOST_AFTERMATH * group.candidate:
+            waited, group = waiting.delta, case.group((*group.rows, *waiting.rows))
+        if waited:
+            evidence += f" Waiting for the new workers' batches adds {case.per_unit(waited)}."
+        seconds, saving = seconds + waited, saving and saving + waited
+    yield case.explain(
+        "worker_startup",
+        group,
+        node,
+        title="DataLoader workers start again for each pass over the data",
+        evidence=evidence,
+        advice=advice,
+        paid="once" if case.basis.unit == "run" else "per_epoch",
+        layer="data.worker_startup",
+        seconds=seconds,
+        override=override,
+        saving=saving,
+    )
+
+
+def slow_dataset(case: Case) -> Iterator[Finding]:
+    """Time to produce batches, in the loop's process or in the workers that it waits for."""
+    group = case.layers("data.wait", "data.fetch", "data.collate")
+    if not case.grew(group):
+        return
+    waiting = case.layers("data.wait")
+    evidence = f"Getting batches takes {case.times(group)}."
+    title = "Producing batches"
+    node = case.leader(group, lambda path: dataset_function(case, path))
+    # With workers, the loop's own thread only asks for batches and unpacks them.
+    if waiting.delta <= group.delta / 2 and (node or not case.candidate.profile.run.workers):
+        own = case.split(group, lambda path: dataset_function(case, path)).get(node or "")
+        if own and own.delta > 0.2 * group.delta:
+            evidence += f" They are made on the loop's own thread, above all in {case.name(node)}.{case.blocked(group)}"
+            advice = f"Make {case.name(node)} cheaper or cache it, or overlap it with `DataLoader(num_workers=2)`."
+        else:
+            node = case.leader(group, case.entry)
+            evidence += " That is the loader's own work of fetching items one by one and joining them."
+            advice = "Use larger batches, or slice whole batches from tensors, as with a dataset's `__getitems__`."
+    elif _workers_explain(case, waiting):
+        node, seconds = _busiest_in_workers(case)
+        evidence += f" The loop waits for its workers, which spend {case.per_unit(seconds)} more in {case.name(node)}."
+        count = case.setting("dataloader.num_workers")
+        advice = f"Make {case.name(node)} cheaper or cache its result, or raise `num_workers` from {count}."
+    else:
+        node, title = case.leader(group, case.entry), "Waiting for batches"
+        if case.candidate.profile.run.workers:
+            evidence += " The workers did no more work than before, so they are too few, or handing over is slow."
+            advice = "Try other values of `num_workers`, 0 among them, and return fewer and larger tensors in a batch."
+        else:
+            evidence += " What the loader did meanwhile was not recorded."
+            advice = "Give the loader more workers, or time the dataset by itself."
+    changed = case.changed("dataloader.num_workers", "dataloader.class", "dataloader.prefetch", "dataloader.pin")
+    if changed := [row for row in changed if None not in (row.baseline, row.candidate)]:
+        evidence += f" {spell(changed)}."
+    yield case.explain("slow_dataset", group, node, title=title, evidence=evidence, advice=advice)
+
+
+def dataset_function(case: Case, path: CallPath) -> str | None:
+    """The script's or a dataset library's function that makes the batch; None for torch's own machinery."""
+    frames = case.alignment.frames
+    node = case.innermost(path, "script")
+    if node and frames[node].origin in ("script", "operator", "annotation"):
+        return node
+    return next((node for node in path.nodes[path.anchor :] if frames[node].package not in ("", "torch")), None)
+
+
+def _workers_explain(case: Case, waiting: Group) -> bool:
+    """Whether the workers' own work grew by enough to account for much of the wait."""
+    return waiting.delta > 0 and _busiest_in_workers(case)[1] > 0.3 * waiting.delta
+
+
+def _busiest_in_workers(case: Case) -> tuple[str | None, float]:
+    alignment = case.alignment
+    growth = (
+        alignment.candidate[:, Part.WORKERS] / case.candidate.per_step
+        - alignment.baseline[:, Part.WORKERS] / case.baseline.per_step
+    )
+    by_function: defaultdict[str, float] = defaultdict(float)
+    for row in growth.nonzero()[0].tolist():
+        nodes = alignment.paths[row].nodes
+        own = [node for node in nodes if alignment.frames[node].origin == "script"]
+        by_function[(own or nodes)[-1]] += float(growth[row])
+    return max(by_function.items(), key=lambda item: item[1], default=(None, 0.0))

@@ -1,0 +1,1 @@
+"""What is known of each framework: a folder with its layer rules."""

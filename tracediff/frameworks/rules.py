@@ -1,0 +1,119 @@
+"""Loading rule tables: ours, and the user's own. docs/layers.md describes the format."""
+
+import fnmatch
+import functools
+import re
+import tomllib
+from collections.abc import Callable, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from tracediff.model.errors import TracediffError
+from tracediff.model.frames import Frame, Origin
+
+FAMILIES = (
+    *("compute", "padding", "data", "preprocess", "hooks", "logging", "checkpoint", "framework", "gc", "device"),
+    *("communication", "compile", "user", "unattributed"),
+)
+INHERIT = "inherit"
+
+
+class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Frames that match every given pattern begin `layer`."""
+
+    layer: str
+    file: str | tuple[str, ...] = ()
+    function: str | tuple[str, ...] = ()
+    """Matched against the name both with and without its class."""
+    origin: Origin | tuple[Origin, ...] = ()
+    inside: str = ""
+    """Apply only when the caller is in this layer or family."""
+    overrides: Literal["framework", "compute", "all"] | None = None
+    """The firmest kind of caller's layer that this rule may replace."""
+    callees: str = ""
+    """The layer of code without a rule that is called from here."""
+    wraps: bool = False
+    """The layer holds for this frame alone, and what it calls is judged as if it were not there."""
+
+
+class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One TOML file. The first rule that fits a frame is the one used."""
+
+    rule: tuple[Rule, ...] = ()
+    packages: tuple[str, ...] = ()
+    """Import names that are libraries, even when they are run from a checkout."""
+    neutral: tuple[str, ...] = ()
+    """Packages with no meaning of their own, whose time is their caller's."""
+    aliases: dict[str, str] = {}
+    """Path prefixes that name the same code as another."""
+
+    def matcher(self) -> Callable[[Frame], list[Rule]]:
+        """A function that gives the rules whose patterns fit a frame. Many frames share a file and an origin."""
+
+        @functools.cache
+        def for_file(file: str, origin: str) -> list[Rule]:
+            return [rule for rule in self.rule if _fits(rule.origin, origin) and _fits(rule.file, file)]
+
+        def matching(frame: Frame) -> list[Rule]:
+            names = {frame.name, frame.function}
+            rules = for_file(frame.file, frame.origin)
+            return [rule for rule in rules if any(_fits(rule.function, name) for name in names)]
+
+        return matching
+
+
+def load(own_files: Sequence[Path] = ()) -> Table:
+    """The user's tables, which win, and then ours."""
+    tables = [*map(_read_own, own_files), *_built_in()]
+    return Table(
+        tuple(rule for table in tables for rule in table.rule),
+        tuple(name for table in tables for name in table.packages),
+        tuple(name for table in tables for name in table.neutral),
+        {alias: name for table in tables for alias, name in table.aliases.items()},
+    )
+
+
+@functools.cache
+def _built_in() -> tuple[Table, ...]:
+    folders = sorted(resources.files(__package__).iterdir(), key=lambda folder: folder.name)
+    files = (folder / "rules.toml" for folder in folders)
+    return tuple(_parse(file.read_text(encoding="utf-8")) for file in files if file.is_file())
+
+
+def _read_own(path: Path) -> Table:
+    try:
+        table = _parse(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise TracediffError(f"Cannot read the rules in {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise TracediffError(f"The rules in {path} are not valid: {error}.") from error
+    rules = tuple(msgspec.structs.replace(rule, overrides=rule.overrides or "all") for rule in table.rule)
+    return msgspec.structs.replace(table, rule=rules)
+
+
+def _parse(text: str) -> Table:
+    table = msgspec.convert(tomllib.loads(text), Table)
+    for number, rule in enumerate(table.rule, 1):
+        if not (rule.file or rule.function or rule.origin):
+            raise ValueError(f"rule {number} needs a `file` or a `function`")
+        for layer in (rule.layer, rule.callees or rule.layer):
+            if layer != INHERIT and not is_layer(layer):
+                raise ValueError(f"rule {number} names the layer {layer!r}; the families are {', '.join(FAMILIES)}")
+    return table
+
+
+def is_layer(layer: str) -> bool:
+    """Whether this is a family, with or without a detail."""
+    return layer.partition(".")[0] in FAMILIES
+
+
+def _fits(patterns: str | tuple[str, ...], text: str) -> bool:
+    return not patterns or _compiled(patterns).match(text) is not None
+
+
+@functools.cache
+def _compiled(patterns: str | tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, [patterns] if isinstance(patterns, str) else patterns)))

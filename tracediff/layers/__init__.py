@@ -1,1 +1,0 @@
-"""Which layer a stack belongs to. The rules are data, in `tables/`."""

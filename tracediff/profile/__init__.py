@@ -1,0 +1,1 @@
+"""A run reduced to labelled time."""

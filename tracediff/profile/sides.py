@@ -1,0 +1,114 @@
+"""One side of a comparison, from a file or from a folder of ranks or repeats."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracediff import readers
+from tracediff.frameworks import rules as rule_tables
+from tracediff.model.errors import TracediffError
+from tracediff.model.redact import redact, redact_text
+from tracediff.model.run import Notice, Run
+from tracediff.profile.executors import map_in_order
+from tracediff.profile.form import Mean, Profile
+from tracediff.profile.ranks import Ranks
+from tracediff.profile.reduce import reduce
+from tracediff.readers import spool
+
+_NOT_TRACES = (".html", ".md", ".svg", ".png", ".log", ".out", ".err", ".py", ".sh", ".toml", ".yaml", ".yml")
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The repeats of one command, each with its ranks folded together."""
+
+    name: str
+    repeats: tuple[Profile, ...]
+    mean: Profile
+
+
+def side_of(name: str, repeats: Sequence[Profile], notices: Sequence[Notice] = ()) -> Side:
+    """Average the repeats."""
+    if len({bool(profile.totals.steps) for profile in repeats}) > 1:
+        raise TracediffError(f"Some runs in {name} have steps and some have none, so they are not repeats of one job.")
+    if len({(profile.run.source, profile.run.clock) for profile in repeats}) > 1:
+        raise TracediffError(f"{name} mixes files from different tools. Keep one job's ranks or repeats in a folder.")
+    mean = Mean()
+    for profile in repeats:
+        mean.add(profile)
+    # The nodes of one job have commands of their own, and any of them may have come first.
+    if len({profile.run.command for profile in repeats if profile.run.rank == 0}) > 1:
+        notices = [*notices, Notice("mixed_commands", "Its runs had different commands, and were taken as repeats.")]
+    result = mean.result()
+    run = dataclasses.replace(result.run, notices=(*result.run.notices, *notices))
+    return Side(name, tuple(repeats), dataclasses.replace(result, run=run))
+
+
+def read_runs(path: Path, keep_private: bool = False) -> tuple[Run, ...]:
+    """The ranks in a file, or in what a capture left behind when it was killed."""
+    left = spool.left_behind(path)
+    runs = spool.read(left) if left else readers.read(path)
+    if later := spool.overtaken_by(path):
+        message = f"A later capture that was meant to replace {path.name} has not finished. It is in {later.name}."
+        runs = tuple(dataclasses.replace(run, notices=(*run.notices, Notice("overtaken", message))) for run in runs)
+    return runs if keep_private else tuple(map(redact, runs))
+
+
+def load_side(
+    path: Path,
+    *,
+    rules: Sequence[Path] = (),
+    keep_private: bool = False,
+    scheduler: str | None = None,
+    progress: Callable[[int, int], None] = lambda done, of: None,
+) -> Side:
+    """Read and reduce a side, one file at a time. Files with different ranks are one run; the rest are repeats."""
+    files = _files(path)
+    task = functools.partial(_reduce_file, table=rule_tables.load(rules), keep_private=keep_private)
+    runs: dict[Path, list[Ranks]] = {}
+    errors = []
+    progress(0, len(files))
+    results = map_in_order(task, [file.absolute() for file in files] if scheduler else files, scheduler)
+    for done, (file, profiles) in enumerate(zip(files, results, strict=True), 1):
+        if isinstance(profiles, str):
+            errors.append(profiles)
+            continue
+        siblings = runs.setdefault(file.parent, [])
+        ranks = next((ranks for ranks in siblings if all(map(ranks.has_room_for, profiles))), None)
+        if ranks is None:
+            siblings.append(ranks := Ranks(profiles[0].run.world_size))
+        for profile in profiles:
+            ranks.add(profile)
+        progress(done, len(files))
+    if not runs:
+        raise TracediffError(errors[0])
+    clean = str if keep_private else redact_text
+    skipped = [Notice("files_skipped", clean(f"Skipped {len(errors)} of its files. {error}")) for error in errors[:1]]
+    return side_of(clean(str(path)), [ranks.result() for siblings in runs.values() for ranks in siblings], skipped)
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir() or spool.left_behind(path):
+        return [path]
+    try:
+        entries = [entry for entry in sorted(path.iterdir()) if not entry.name.startswith(".")]
+        files = [entry for entry in entries if entry.is_file() and entry.suffix not in _NOT_TRACES]
+        files += [entry for entry in entries if entry.is_dir() and spool.left_behind(entry)]
+        # Repeats of a job on several machines are a folder each.
+        folders = [] if files else [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
+        folders = [folder for folder in folders if any(folder.iterdir())]
+    except OSError as error:
+        raise TracediffError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    files = files or [file for folder in folders for file in _files(folder)]
+    if not files:
+        raise TracediffError(f"The folder {path} holds no captures or traces.")
+    return files
+
+
+def _reduce_file(path: Path, table: rule_tables.Table, keep_private: bool) -> list[Profile] | str:
+    try:
+        return [reduce(run, table) for run in read_runs(path, keep_private)]
+    except TracediffError as error:
+        return str(error)
