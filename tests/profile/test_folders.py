@@ -96,6 +96,16 @@ def test_repeats_of_a_job_on_several_nodes_are_a_folder_each(tmp_path):
     assert (run["ranks"], run["repeats"], run["warnings"]) == (2, 3, [])
 
 
+def test_a_stray_file_does_not_hide_the_folders_beside_it(tmp_path):
+    for name in ("a", "bb"):
+        write_job(tmp_path / name, 2)
+    write_job(tmp_path / "a" / "older", 2)
+    (tmp_path / "notes.txt").write_text("Two runs on the new cluster.")
+    run = tracediff.load(tmp_path).to_dict()
+    assert (run["ranks"], run["repeats"]) == (2, 2)
+    assert "notes.txt" in run["warnings"][0]["message"]
+
+
 def test_dask_local_processes_and_one_process_agree(tmp_path, capfd, monkeypatch):
     sides = write_job(tmp_path / "a", 8), write_job(tmp_path / "b", 8, late_rank=5, delay={AUGMENT: 800})
 

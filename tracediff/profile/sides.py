@@ -12,12 +12,11 @@ from tracediff.model.errors import TracediffError
 from tracediff.model.redact import redact, redact_text
 from tracediff.model.run import Notice, Run
 from tracediff.profile.executors import map_in_order
+from tracediff.profile.folders import files_by_depth
 from tracediff.profile.form import Mean, Profile
 from tracediff.profile.ranks import Ranks
 from tracediff.profile.reduce import reduce
 from tracediff.readers import spool
-
-_NOT_TRACES = (".html", ".md", ".svg", ".png", ".log", ".out", ".err", ".py", ".sh", ".toml", ".yaml", ".yml")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,46 +64,28 @@ def load_side(
     progress: Callable[[int, int], None] = lambda done, of: None,
 ) -> Side:
     """Read and reduce a side, one file at a time. Files with different ranks are one run; the rest are repeats."""
-    files = _files(path)
     task = functools.partial(_reduce_file, table=rule_tables.load(rules), keep_private=keep_private)
     runs: dict[Path, list[Ranks]] = {}
     errors = []
-    progress(0, len(files))
-    results = map_in_order(task, [file.absolute() for file in files] if scheduler else files, scheduler)
-    for done, (file, profiles) in enumerate(zip(files, results, strict=True), 1):
-        if isinstance(profiles, str):
-            errors.append(profiles)
-            continue
-        siblings = runs.setdefault(file.parent, [])
-        ranks = next((ranks for ranks in siblings if all(map(ranks.has_room_for, profiles))), None)
-        if ranks is None:
-            siblings.append(ranks := Ranks(profiles[0].run.world_size))
-        for profile in profiles:
-            ranks.add(profile)
-        progress(done, len(files))
+    for files in files_by_depth(path, runs):
+        progress(0, len(files))
+        results = map_in_order(task, [file.absolute() for file in files] if scheduler else files, scheduler)
+        for done, (file, profiles) in enumerate(zip(files, results, strict=True), 1):
+            if isinstance(profiles, str):
+                errors.append(profiles)
+                continue
+            siblings = runs.setdefault(file.parent, [])
+            ranks = next((ranks for ranks in siblings if all(map(ranks.has_room_for, profiles))), None)
+            if ranks is None:
+                siblings.append(ranks := Ranks(profiles[0].run.world_size))
+            for profile in profiles:
+                ranks.add(profile)
+            progress(done, len(files))
     if not runs:
-        raise TracediffError(errors[0])
+        raise TracediffError(errors[0] if errors else f"The folder {path} holds no captures or traces.")
     clean = str if keep_private else redact_text
     skipped = [Notice("files_skipped", clean(f"Skipped {len(errors)} of its files. {error}")) for error in errors[:1]]
     return side_of(clean(str(path)), [ranks.result() for siblings in runs.values() for ranks in siblings], skipped)
-
-
-def _files(path: Path) -> list[Path]:
-    if not path.is_dir() or spool.left_behind(path):
-        return [path]
-    try:
-        entries = [entry for entry in sorted(path.iterdir()) if not entry.name.startswith(".")]
-        files = [entry for entry in entries if entry.is_file() and entry.suffix not in _NOT_TRACES]
-        files += [entry for entry in entries if entry.is_dir() and spool.left_behind(entry)]
-        # Repeats of a job on several machines are a folder each.
-        folders = [] if files else [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
-        folders = [folder for folder in folders if any(folder.iterdir())]
-    except OSError as error:
-        raise TracediffError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    files = files or [file for folder in folders for file in _files(folder)]
-    if not files:
-        raise TracediffError(f"The folder {path} holds no captures or traces.")
-    return files
 
 
 def _reduce_file(path: Path, table: rule_tables.Table, keep_private: bool) -> list[Profile] | str:
