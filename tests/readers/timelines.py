@@ -45,7 +45,9 @@ class Job:
     def annotate(self, name, body):
         self._around("user_annotation", name, body)
 
-    def operator(self, name, host, device=0, kernel="gemm", stream=STREAM, dims=((8, 8),), category="kernel"):
+    def operator(
+        self, name, host, device=0, kernel="gemm", stream=STREAM, dims=((8, 8),), category="kernel", dtype="float"
+    ):
         """Takes `host` to queue work that lasts `device`. The launch is its last microsecond."""
 
         def body():
@@ -57,8 +59,13 @@ class Job:
             self._free[stream] = start + device
             self.events.append(span(category, kernel, start, device, stream, 0, correlation=self._ids))
 
-        inputs = {"Input Dims": dims, "Input type": ["float"] * len(dims)}
+        inputs = {"Input Dims": dims, "Input type": [dtype] * len(dims)}
         self._around("cpu_op", name, body if device else lambda: self.spend(host), **inputs)
+
+    def load_module(self, length):
+        """CUDA loads a kernel's code inside the first call that needs it."""
+        self.events.append(span("overhead", "Runtime Triggered Module Loading", self.now, length, tid=0, pid=-1))
+        self._around("cuda_runtime", "cudaFuncSetAttribute", lambda: self.spend(length))
 
     def backward(self, host, device):
         self.operator("autograd::engine::evaluate_function: MmBackward0", host, device)
@@ -92,4 +99,26 @@ def training(steps=10, hook=0, item=False, forward=4000, backward=8000, fetch=10
             job.call("train.py(30): report", job.item)
 
     job.call("train.py(1): loop", lambda: [job.step(step) for _ in range(steps)])
+    return job
+
+
+def decoding(cache=True, dtype="c10::BFloat16", passes=12, layers=2, loading=90_000, prompt=1024):
+    """Greedy decoding with no step marks and no warm-up. With a cache, only the first pass takes the whole prompt.
+
+    A product takes the host 400. It takes the device 40, and for each token 0.2 more in bfloat16 or 1.4 in float32.
+    """
+    job = Job(stacks=False)
+    for number in range(passes):
+        tokens = 1 if cache and number else prompt + number
+        product = round(40 + tokens * (1.4 if dtype == "float" else 0.2))
+        job.operator("aten::embedding", 50, 5, "gather", dims=((4096, 512), (1, tokens)), dtype=dtype)
+        if not number:
+            job.load_module(loading)
+        for width in (*(1536, 512, 2048) * layers, 4096):
+            job.operator("aten::linear", 400, product, dims=((1, tokens, 512), (width, 512)), dtype=dtype)
+            if width == 1536:
+                job.operator("aten::scaled_dot_product_attention", 50, 10, "attention", dtype=dtype)
+        job.operator("aten::argmax", 50, 5, "reduce", dims=((1, 4096),), dtype=dtype)
+        if not cache:
+            job.item()
     return job

@@ -148,6 +148,8 @@ class Device:
     launches: tuple[Launch, ...] = ()
     """With `exposures`, what a capture's window showed. Empty when the samples already follow the critical path."""
     exposures: tuple[Exposure, ...] = ()
+    queued_kernels: tuple[Kernel, ...] = ()
+    """The work behind `unlaunched_ns`. It is not among `kernels`, since no recorded step launched it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,7 @@
 """While the device is busy, time belongs to whoever launched its work. While it is idle, to what the host is doing."""
 
+import functools
+
 import pytest
 
 import tracediff
@@ -161,3 +163,82 @@ def test_a_run_that_waits_for_collectives_is_bound_by_communication(tmp_path):
     job = Job()
     job.step(lambda: (job.backward(10, 100), job.operator("c10d::allreduce_", 10, 900, "ncclKernel"), job.item()))
     assert tracediff.load(job.write(tmp_path / "t.json")).to_dict()["bound"] == "communication"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "layer"),
+    [
+        ("void deep_ep::internode_ll::dispatch<true, 3, 10>(void*)", "communication"),
+        ("void dpsk::ep::internode::combine<false, 4>(int4*)", "communication"),
+        ("EpCombineIntraNodeKernel_bf16", "communication"),
+        ("void (anonymous namespace)::multimem_all_reduce_kernel<c10::BFloat16, 16>(int)", "communication"),
+        ("void deep_ep::layout::get_dispatch_layout<256, 32, 8>(long const*)", "compute.forward"),
+        ("void flash::flash_fwd_splitkv_combine_kernel<Traits>(Params)", "compute.forward"),
+        ("void groupnorm_kernel_dispatch_up<float>(int)", "compute.forward"),
+    ],
+)
+def test_kernels_that_talk_to_other_ranks(tmp_path, kernel, layer):
+    job = Job()
+    job.step(lambda: (job.operator("moe", 1, 900, kernel), job.synchronize()))
+    assert layers_us(job.write(tmp_path / "t.json"))[layer] >= 900
+
+
+def test_work_with_no_recorded_launch_is_the_devices_under_its_own_name(tmp_path):
+    def recorded(name, length):
+        events = [
+            span("kernel", "void gemm<float>(int)", 0, length, STREAM, 0, correlation=1),
+            span("kernel", "ncclKernel_AllReduce", length, 50, STREAM, 0, correlation=2),
+        ]
+        return write(tmp_path / name, events)
+
+    assert layers_us(recorded("a.json", 100)) == {"compute": 100, "communication": 50}
+    comparison = tracediff.compare(tmp_path / "a.json", recorded("b.json", 900))
+    assert [row["candidate_device"] for row in comparison.operators() if row["name"] == "gemm"] == [900e-6]
+    assert not any("between operators" in finding["title"] for finding in comparison.findings())
+
+
+def test_module_loading_has_a_layer_of_its_own(tmp_path):
+    job = Job()
+    job.call("train.py(1): forward", lambda: (job.load_module(700), job.operator("aten::mm", 10, 90)))
+    assert layers_us(job.write(tmp_path / "t.json")) == {"device.loading": 700, "compute.forward": 100}
+
+
+@pytest.mark.parametrize(
+    ("wait", "expected"), [(9000, {"compute.forward": 9100}), (2, {"compute.forward": 100, "user": 2})]
+)
+def test_a_long_read_of_a_value_is_the_work_of_a_device_that_the_trace_does_not_show(tmp_path, wait, expected):
+    job = Job(stacks=False)
+    for _ in range(4):
+        job.step(lambda: (job.operator("aten::mm", 100), job.operator("aten::_local_scalar_dense", wait)))
+    assert layers_us(job.write(tmp_path / "t.json")) == expected
+    assert ("device_unseen" in warning_ids(tracediff.load(tmp_path / "t.json"))) == (wait > 2)
+
+
+@pytest.mark.parametrize(
+    "first", ["aten::_amp_foreach_non_finite_check_and_unscale_", "aten::_foreach_norm", "aten::norm"]
+)
+def test_unscaling_and_clipping_are_the_optimizers(tmp_path, first):
+    job = Job(stacks=False)
+
+    def step():
+        job.operator("aten::norm", 1, 200)
+        job.backward(1, 500)
+        for name in (first, "aten::stack", "aten::clamp", "aten::mul_"):
+            job.operator(name, 1, 100)
+        job.annotate("Optimizer.step#SGD.step", lambda: (job.operator("aten::add_", 1, 50), job.synchronize()))
+
+    job.step(step)
+    expected = {"compute.forward": 201, "compute.backward": 500, "compute.optimizer": 450}
+    assert layers_us(job.write(tmp_path / "t.json")) == expected
+
+
+def test_each_modules_forward_is_a_function_of_its_own(tmp_path):
+    job = Job()
+    for module, line, length in (("Attention_0", 10, 100), ("Output_0", 50, 30), ("Attention_1", 10, 100)):
+        inside = functools.partial(job.call, f"bert.py({line}): forward", functools.partial(job.spend, length))
+        job.call(f"nn.Module: {module}", inside)
+    rows = tracediff.load(job.write(tmp_path / "t.json")).functions()
+    assert {row["name"]: round(row["seconds"] * 1e6) for row in rows if row["name"].endswith("forward")} == {
+        "Attention.forward": 200,
+        "Output.forward": 30,
+    }

@@ -7,13 +7,14 @@ import numpy as np
 
 from tracediff.model.frames import Frame, marker
 from tracediff.model.run import Column, Kernel, column
-from tracediff.readers.events import NO_CORRELATION, Kind
+from tracediff.readers.events import NO_CORRELATION, Kind, Mask
 from tracediff.readers.kineto import names
 from tracediff.readers.kineto.host import Host
 from tracediff.readers.timeline import IDLE, Timeline, distinct, innermost, map_pairs, totals
 
 UNLAUNCHED = -1
-_UNLAUNCHED_FRAME = replace(marker("device work with no recorded launch"), role="unattributed")
+_QUEUED_FRAME = replace(marker("device work queued before the recording"), role="unattributed")
+_UNLAUNCHED_FRAME = replace(marker("device work with no recorded launch"), role="compute")
 _BACKLOG_SHARE = 0.1
 """Marks that spend more of their time than this on earlier steps' work would give a ledger of the wrong work."""
 _OVERHANG_SHARE = 0.02
@@ -48,14 +49,16 @@ def read_device(host: Host) -> DeviceWork:
     rows = np.flatnonzero(host.spans_of("device"))
     launch = _launches(host, rows)
     linked = launch != UNLAUNCHED
-    stack = np.full(len(rows), stacks.of([_UNLAUNCHED_FRAME]) if not linked.all() else IDLE)
+    early = _launched_earlier(spans.correlation[rows], linked)
+    stack = np.full(len(rows), stacks.of([_QUEUED_FRAME]) if early.any() else IDLE)
 
     def charged(caller: int, kind: int) -> int:
         frames = without_runtime_calls(stacks.frames_of(caller))
         return stacks.of([*frames, _device_frame(spans.kinds[kind], frames)])
 
-    if linked.any():
-        stack[linked] = map_pairs(host.stack_at(launch[linked]), spans.kind[rows[linked]], charged)
+    caller = np.full(len(rows), IDLE if (linked | early).all() else stacks.of([_UNLAUNCHED_FRAME]))
+    caller[linked] = host.stack_at(launch[linked])
+    stack[~early] = map_pairs(caller[~early], spans.kind[rows[~early]], charged)
     # Where streams overlap, a collective or a copy costs only what computing does not hide.
     urgency = column(
         [_urgency(k) if what == "device" else 0 for k, what in zip(spans.kinds, host.meanings, strict=True)]
@@ -105,17 +108,22 @@ def step_bounds(host: Host, work: DeviceWork) -> tuple[Column, Column]:
     return host.step_start_ns, host.step_end_ns
 
 
-def queued_before(host: Host, work: DeviceWork) -> Column:
-    """The spans of work that has no launch, and whose ids show that it was launched before any that has one."""
-    correlation = host.spans.correlation[work.rows]
-    linked = work.launch != UNLAUNCHED
-    return work.rows[~linked & (correlation < correlation[linked].min())] if linked.any() else column()
+def queued_before(host: Host, work: DeviceWork) -> Mask:
+    """Which work has no launch, and an id which shows that it was launched before any that has one."""
+    return _launched_earlier(host.spans.correlation[work.rows], work.launch != UNLAUNCHED)
+
+
+def _launched_earlier(correlation: Column, linked: Mask) -> Mask:
+    if not linked.any():
+        return np.zeros_like(linked)
+    earlier: Mask = ~linked & (correlation != NO_CORRELATION) & (correlation < correlation[linked].min())
+    return earlier
 
 
 def _backlog_end_ns(host: Host, work: DeviceWork) -> int:
     """When the device got through the work that was queued before the recording began."""
     spans, linked = host.spans, work.launch != UNLAUNCHED
-    early = queued_before(host, work)
+    early = work.rows[queued_before(host, work)]
     if len(early):
         return int(spans.end_ns[early].max())
     # A recording with no warm-up does not show that work, only that the first kernel was kept waiting.
@@ -131,12 +139,13 @@ def _stopped_early(host: Host, work: DeviceWork) -> bool:
     return int((late & spans.where(lambda kind: "LaunchKernel" in kind.name)).sum()) > _LOST_LAUNCHES
 
 
-def kernels(host: Host, work: DeviceWork) -> tuple[Kernel, ...]:
-    """Launched work by the innermost operator around its launch, and that operator's shapes."""
+def kernels(host: Host, work: DeviceWork, chosen: Mask) -> tuple[Kernel, ...]:
+    """The chosen work by the innermost operator around its launch, and that operator's shapes."""
     spans = host.spans
-    linked = work.launch != UNLAUNCHED
-    rows, kinds = work.rows[linked], len(spans.kinds)
-    keys, group = distinct((_enclosing_operators(host, work.launch[linked]) + 1) * kinds + spans.kind[rows])
+    rows, launch, kinds = work.rows[chosen], work.launch[chosen], len(spans.kinds)
+    enclosing = np.full(len(rows), -1)
+    enclosing[launch != UNLAUNCHED] = _enclosing_operators(host, launch[launch != UNLAUNCHED])
+    keys, group = distinct((enclosing + 1) * kinds + spans.kind[rows])
     sums_ns = totals(group, spans.end_ns[rows] - spans.start_ns[rows], len(keys))
     merged: dict[tuple[str, str, str], list[int]] = defaultdict(lambda: [0, 0])
     for key, count, total_ns in zip(keys.tolist(), np.bincount(group).tolist(), sums_ns.tolist(), strict=True):
@@ -160,6 +169,8 @@ def _launches(host: Host, rows: Column) -> Column:
 
 def _enclosing_operators(host: Host, calls: Column) -> Column:
     """The kind of the innermost operator around each call, or -1."""
+    if not len(calls):
+        return calls
     spans = host.spans
     found = np.full(len(spans.kind), -1)
     operators_of = spans.by_thread(host.spans_of("operator"))

@@ -16,6 +16,8 @@ _BACKWARD = replace(marker("backward"), role="compute.backward")
 _CLOSURE = replace(marker("closure"), role="compute.forward")
 _CLOSURE_PYTHON = replace(marker("closure"), role="unattributed")
 
+_GRADIENTS = replace(marker("unscaling and clipping"), role="compute.optimizer")
+
 
 @dataclass(frozen=True, eq=False)
 class Host:
@@ -75,9 +77,10 @@ def read_host(spans: Spans) -> Host:
         if thread == main and not has_python:
             passes = _backward_passes(spans, np.flatnonzero(backward), rows[operators[rows] & ~backward[rows]])
             outer = _marked(*passes, stacks.frame(_BACKWARD))
+            checks = _marked(*_gradient_checks(spans, rows, passes[1]), stacks.frame(_GRADIENTS))
             inner = _marked(*_closures(spans, rows, passes[1]), stacks.frame(_CLOSURE))
-            columns = [np.concatenate(parts) for parts in zip(outer, columns, inner, strict=True)]
-            skipped = len(outer[0])
+            columns = [np.concatenate(parts) for parts in zip(outer, checks, columns, inner, strict=True)]
+            skipped = len(outer[0]) + len(checks[0])
         threads[thread], own_ns = nest(columns[0], columns[1], columns[2], stacks)
         self_ns[rows] = own_ns[skipped : skipped + len(rows)]
 
@@ -129,6 +132,19 @@ def _closures(spans: Spans, rows: Column, pass_end_ns: Column) -> tuple[Column, 
     start_ns = spans.start_ns[updates]
     end_ns = np.append(0, pass_end_ns)[np.searchsorted(pass_end_ns, spans.end_ns[updates], side="right")]
     return start_ns[end_ns > start_ns], end_ns[end_ns > start_ns]
+
+
+def _gradient_checks(spans: Spans, rows: Column, pass_end_ns: Column) -> tuple[Column, Column]:
+    """`unscale_` and `clip_grad_norm_` have no annotation. They last from the first check to the update."""
+    updates_ns, checks_ns = (
+        np.sort(spans.start_ns[rows[spans.where(wanted)[rows]]])
+        for wanted in (lambda k: k.name.startswith(names.OPTIMIZER_STEP), lambda k: names.GRADIENT_CHECK.match(k.name))
+    )
+    backward_ns = np.append(0, pass_end_ns)[np.searchsorted(pass_end_ns, updates_ns, side="right")]
+    start_ns = np.append(checks_ns, spans.end_ns.max())[np.searchsorted(checks_ns, backward_ns)]
+    # With several optimizers or a closure, there may be no backward pass since the update before.
+    found = (start_ns < updates_ns) & (backward_ns > np.append(0, updates_ns)[:-1])
+    return start_ns[found], updates_ns[found]
 
 
 def _marked(start_ns: Column, end_ns: Column, frame: int) -> list[Column]:

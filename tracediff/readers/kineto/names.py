@@ -2,9 +2,13 @@
 
 import functools
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
+from tracediff.model.builder import StackTable
 from tracediff.model.frames import Frame, marker
+from tracediff.model.run import Stack
 from tracediff.readers.events import Kind
 from tracediff.readers.names import source_frame, stable
 
@@ -35,8 +39,11 @@ LEGACY_PID = "CPU functions"
 """The autograd profiler's exporter from before Kineto writes this, and no category."""
 
 BACKWARD = re.compile(r"autograd::engine::evaluate_function|torch::autograd::|\w+Backward\d*$")
+GRADIENT_CHECK = re.compile(r"aten::(?:_amp_foreach_|(?:_foreach_|linalg_vector_|frobenius_)?norm$)")
+"""How unscaling and clipping gradients begin."""
 OPTIMIZER_STEP = "Optimizer.step#"
 
+_MODULE = "nn.Module: "
 _STEP = re.compile(r"ProfilerStep#\d+")
 _OLD_ANNOTATION = re.compile(r".*#|\[pl\]|nccl:|gloo:")
 _PYTHON = re.compile(r"(.*)\((\d{1,9})\): (.*)")
@@ -45,7 +52,10 @@ _MARKER = re.compile(r"<([a-z][a-z ]{,60})>")
 _COUNTER = re.compile(r"(?<=#)\d+$|(?<=^nn\.Module: )(\w+?)_\d+$")
 _LAUNCH = re.compile(r"^(?:cuda|cu|hip)(?:Ext)?(?:Module)?LaunchKernel\w*")
 _COLLECTIVE = re.compile(
-    r"(?:void )?(?:[nr]ccl|msccl|oneccl)|.*(?:cross_device_reduce|_shot_all_reduce)", re.IGNORECASE
+    r"(?:void )?(?:[nr]ccl|msccl|oneccl|nvshmem)|.*(?:cross_device_reduce|(?:_shot|multimem)_all_(?:reduce|gather))"
+    # Expert parallelism sends tokens to their experts' ranks and back. These are DeepEP's kernels and MORI's.
+    r"|(?:void )?(?:(?:deep_ep|dpsk::ep)::(?![\w:]*get_dispatch_layout)|[\w:]*Ep(?:Dispatch|Combine)\w*Node)",
+    re.IGNORECASE,
 )
 _KERNEL_NOISE = re.compile(r"^void |\(anonymous namespace\)::")
 _NOT_TENSORS = re.compile(r"|Scalar|ScalarList|TensorList|Generic\w+|Int|Double|Bool|Device|None|String|Tuple")
@@ -73,6 +83,30 @@ def host_frame(name: str, what: Meaning) -> Frame:
     if found := _MARKER.fullmatch(name):
         return marker(found[1])
     return Frame(_COUNTER.sub(r"\1", stable(name)), origin="annotation")
+
+
+def with_class_names(table: StackTable) -> tuple[tuple[Frame, ...], tuple[Stack, ...]]:
+    """The frames and stacks, with each module's `forward` named for its class. Kineto gives no class names."""
+    frames = table.frames
+    classes = {index: f.name.removeprefix(_MODULE) for index, f in enumerate(frames) if f.name.startswith(_MODULE)}
+    forwards = {index for index, frame in enumerate(frames) if frame.name == "forward" and frame.file}
+
+    @functools.cache
+    def method(owner: str, index: int) -> int:
+        return table.frame(replace(frames[index], name=f"{owner}.forward"))
+
+    def named(stack: Stack) -> Iterator[int]:
+        owner = ""
+        for index in stack:
+            if owner and index in forwards:
+                yield method(owner, index)
+                owner = ""
+            else:
+                yield index
+                owner = classes.get(index, owner)
+
+    stacks = tuple(tuple(named(stack)) for stack in table.stacks) if classes else table.stacks
+    return table.frames, stacks
 
 
 def is_collective(kind: Kind) -> bool:

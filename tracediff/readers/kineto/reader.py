@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracediff.model.run import Column, Device, Notice, Run, Setting, Steps, column
+from tracediff.model.run import Column, Device, Notice, Run, Setting, StepFlag, Steps, column
 from tracediff.model.units import duration
 from tracediff.readers.events import Spans
-from tracediff.readers.kineto import names, syncs
+from tracediff.readers.kineto import names, stalls, syncs
 from tracediff.readers.kineto.device import DeviceWork, kernels, queued_before, read_device, step_bounds
 from tracediff.readers.kineto.host import Host, read_host
+from tracediff.readers.kineto.passes import find_passes
 from tracediff.readers.names import printable
 from tracediff.readers.operators import operator_totals
 from tracediff.readers.threads import NO_DEVICE, NO_STEPS, per_call_notice
@@ -18,10 +19,21 @@ from tracediff.readers.timeline import Timeline
 
 _STUB_SHARE = 0.1
 _NOTABLE_SHARE = 0.05
+_LONG_TAIL_SHARE = 0.25
 _EXPORTED = Notice(
     "exported",
     "This is an export for viewing. It holds one rank's stacks and steps, and has lost the operators, settings, "
     "sampling error and caveats. Compare the original instead.",
+)
+_INFERRED = Notice(
+    "inferred_steps",
+    "The trace marks no steps, so each repeat of the model's operators is taken as one, and the last is not timed. "
+    "In a window shorter than a pass, that is one layer.",
+)
+_WAITS_UNSEEN = Notice(
+    NO_DEVICE.id,
+    "The trace does not show the device, but reading values back takes so long that there must be one. Those waits "
+    "are counted as the model's work. Work that nothing waits for is missing, so times may be launch times.",
 )
 _VERSIONS = {
     "version.cuda": "cuda_runtime_version",
@@ -41,6 +53,8 @@ class Trace:
     """With `end_ns`, the bounds of the steps on the critical path, or of the whole recording when it has none."""
     end_ns: Column
     stubs: int
+    inferred: bool = False
+    """Whether the steps are repeats of the model's operators, for lack of marks."""
 
     @property
     def steps(self) -> int:
@@ -60,12 +74,14 @@ class Trace:
         if not len(work.rows) and not _counted_kernels_only(spans):
             return None
         early = queued_before(self.host, work)
+        rows = work.rows[early]
         return Device(
             name=_device_name(spans, work),
             busy_ns=work.holder.busy_ns,
             step_busy_ns=int(work.holder.busy_within(self.start_ns, self.end_ns).sum()),
-            unlaunched_ns=Timeline.of(spans.start_ns[early], spans.end_ns[early], np.ones_like(early)).busy_ns,
-            kernels=kernels(self.host, work),
+            unlaunched_ns=Timeline.of(spans.start_ns[rows], spans.end_ns[rows], np.ones_like(rows)).busy_ns,
+            kernels=kernels(self.host, work, ~early),
+            queued_kernels=kernels(self.host, work, early),
             syncs=syncs.by_site(self.waits(), lambda wait: wait.stack),
         )
 
@@ -87,11 +103,26 @@ def analyse(spans: Spans) -> Trace:
     return Trace(host, work, start_ns[kept], end_ns[kept], len(start_ns) - len(kept))
 
 
+def _with_passes(trace: Trace) -> Trace:
+    """A trace that marks no steps, with the model's passes as its steps if it has any."""
+    passes = find_passes(trace.host, began_mid_work=bool(queued_before(trace.host, trace.work).any()))
+    if passes is None:
+        return trace
+    host = replace(trace.host, step_start_ns=passes[0], step_end_ns=passes[1])
+    start_ns, end_ns = step_bounds(host, trace.work)
+    # A device that is not shown may do the passes' work only after the last of them has been launched.
+    if not len(trace.work.rows) and trace.end_ns[0] - end_ns[-1] > _LONG_TAIL_SHARE * (end_ns[-1] - start_ns[0]):
+        return trace
+    return Trace(host, trace.work, start_ns, end_ns, 0, inferred=True)
+
+
 def read(spans: Spans) -> Run:
     """Follow the critical path: the device's work while it is busy, and the host's while it is idle."""
     _end_at_the_stop(spans)
     trace = analyse(spans)
-    host, steps = trace.host, trace.steps
+    trace = trace if trace.steps else _with_passes(trace)
+    waiting = None if len(trace.work.rows) else stalls.with_unseen_device(trace.host)
+    host, steps = stalls.with_module_loading(waiting or trace.host), trace.steps
     samples = trace.work.timeline.over(host.loop).samples(trace.start_ns, trace.end_ns)
     device = trace.device()
     operators = operator_totals(
@@ -101,13 +132,16 @@ def read(spans: Spans) -> Run:
     rank, world_size = (_count(job.get(key)) if isinstance(job, dict) else 0 for key in ("rank", "world_size"))
     origin_ns = 0 if steps else trace.start_ns[0]
     zeros = np.zeros(steps, dtype=np.int64)
+    flags = zeros.copy()
+    flags[-1:] = StepFlag.UNTIMED * trace.inferred
+    frames, stacks = names.with_class_names(host.stacks)
     return Run(
         source="kineto",
         wall_ns=int(spans.end_ns.max() if steps else trace.end_ns[0] - origin_ns),
-        frames=host.stacks.frames,
-        stacks=host.stacks.stacks,
+        frames=frames,
+        stacks=stacks,
         samples=replace(samples, time_ns=samples.time_ns - origin_ns),
-        steps=Steps(trace.start_ns, trace.end_ns, zeros + 1, zeros, zeros) if steps else Steps(),
+        steps=Steps(trace.start_ns, trace.end_ns, zeros + 1, zeros, flags) if steps else Steps(),
         operators=operators,
         operator_steps=steps,
         device=device,
@@ -115,7 +149,7 @@ def read(spans: Spans) -> Run:
         world_size=max(world_size, 1),
         complete=not spans.cut_off,
         settings=_settings(spans, device),
-        notices=(*spans.notices, *_notices(trace, device)),
+        notices=(*spans.notices, *_notices(trace, device, waits_unseen=waiting is not None)),
     )
 
 
@@ -177,7 +211,7 @@ def _settings(spans: Spans, device: Device | None) -> dict[str, Setting]:
     return settings
 
 
-def _notices(trace: Trace, device: Device | None) -> Iterator[Notice]:
+def _notices(trace: Trace, device: Device | None, waits_unseen: bool) -> Iterator[Notice]:
     host = trace.host
     with_python = "python" in host.meanings
     if {"loop", "steps"} <= set(host.spans.row_names.values()):
@@ -192,12 +226,16 @@ def _notices(trace: Trace, device: Device | None) -> Iterator[Notice]:
         )
     if not trace.steps:
         yield NO_STEPS
+    if trace.inferred:
+        yield _INFERRED
     if trace.stubs:
         yield Notice("partial_steps", f"Steps that were only partly recorded are left out: {trace.stubs}.")
     if host.spans.cut_off and "runtime" in host.meanings:
         yield Notice("truncated_device", "Device work is written last, so this cut-off file may lack much of it.")
     if not device:
-        if host.spans.header.get("deviceProperties") or "runtime" in host.meanings:
+        if waits_unseen:
+            yield _WAITS_UNSEEN
+        elif host.spans.header.get("deviceProperties") or "runtime" in host.meanings:
             yield replace(NO_DEVICE, message=f"{NO_DEVICE.message} Record with `ProfilerActivity.CUDA` to see it.")
         return
     if not len(trace.work.rows):
@@ -214,6 +252,6 @@ def _notices(trace: Trace, device: Device | None) -> Iterator[Notice]:
         if abs(real_ns - host_ns) > _NOTABLE_SHARE * real_ns and not trace.stubs:
             yield Notice(
                 "host_ahead",
-                f"The host ran ahead of the device. Its step marks are {duration(host_ns / 1e9)} long, but a step is "
+                f"The host ran ahead of the device. It spends {duration(host_ns / 1e9)} on a step, but a step is "
                 f"timed to the end of its device work, which gives {duration(real_ns / 1e9)}.",
             )
