@@ -60,6 +60,20 @@ class Steps:
 
 
 @dataclass(frozen=True, eq=False)
+class Passes:
+    """Calls of the model that are not steps, such as validation in a training run. A row is a stretch of like ones."""
+
+    start_ns: Column = field(default_factory=column)
+    end_ns: Column = field(default_factory=column)
+    count: Column = field(default_factory=column)
+    evaluating: Column = field(default_factory=column)
+    """1 where the model was in evaluation mode and was fed by a loader."""
+
+    def __len__(self) -> int:
+        return len(self.start_ns)
+
+
+@dataclass(frozen=True, eq=False)
 class Samples:
     """Where the loop's thread was. Each weight belongs to the step that holds its time.
 
@@ -213,3 +227,4 @@ class Run:
     notices: tuple[Notice, ...] = ()
     periods: tuple[tuple[int, int], ...] = ()
     """(from when, period) for each rate of tracediff's own timer. Empty for other samplers."""
+    passes: Passes = field(default_factory=Passes)
