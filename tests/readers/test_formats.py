@@ -34,6 +34,7 @@ def text_file(path, text):
 @pytest.mark.parametrize(
     ("name", "source", "caveat"),
     [
+        ("austin.txt", "austin", "no_steps"),
         ("cprofile.pstats", "cprofile", "per_call_profiler"),
         ("pyinstrument.json", "pyinstrument", "per_call_profiler"),
         ("pyinstrument.pyisession", "pyinstrument", "per_call_profiler"),

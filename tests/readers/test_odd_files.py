@@ -14,8 +14,8 @@ from tracediff.model.errors import TracediffError
 from tracediff.readers import read, source
 
 FIXTURES = Path(__file__).resolve().parents[2] / "fixtures" / "traces"
-TEXT = ("kineto.json", "pyspy.chrometrace", "pyspy.speedscope", "pyspy.raw", "pyinstrument.pyisession")
-JSON = tuple(name for name in TEXT if name != "pyspy.raw")
+TEXT = ("kineto.json", "pyspy.chrometrace", "pyspy.speedscope", "pyspy.raw", "pyinstrument.pyisession", "austin.txt")
+JSON = tuple(name for name in TEXT if name not in ("pyspy.raw", "austin.txt"))
 SAVED = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
@@ -166,6 +166,15 @@ def test_the_header_may_follow_the_events_and_its_private_fields_stay_behind(tmp
         (b"", "is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 12\n", "Git LFS"),
         (bz2.compress(b"a;b 1"), "bzip2"),
+        (b"NVIDIA Tegra Profiler Report 2025@1@3@140-251335620677v0.\n\x0b", "nsys export --type sqlite"),
+        (b"NVR\0\x12\0\0\0", "Nsight Compute"),
+        (b'\n\xa1\xf0\x08\x12\x0e/host:metadata"\xbf', "XPlane"),
+        (b"\n\xa1\x08\x08\x01\x12\x0d/device:GPU:0\x1a", "XPlane"),
+        (b'{\n    "alloc_samples": 0,\n    "args": ["train.py"], "files": {}}', "Scalene"),
+        (b"MOJ\x03\x01austin\x003.7.0\0", "mojo2austin"),
+        (b"# austin: 3.7.0\n# mode: memory\n\nP1;T0:1;a.py:f:3 4096\n", "of memory"),
+        (b"SQLite format 3\0" + bytes(200), "SQLite file that is cut off"),
+        (b"Name  Self CPU %  Self CPU  # of Calls\naten::mm  50.00%\n1.0ms  3\n", "no whole row"),
         (b'{"name": "package"}', "not a trace"),
         (b'{"traceEvents": []}', "no timed spans"),
         (b"epoch 1\nloss went down to 3\nepoch 2\n", "not in a format"),

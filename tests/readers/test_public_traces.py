@@ -79,3 +79,20 @@ def test_two_vendors_kernels_are_matched_by_operator_and_shape():
 )
 def test_what_bounds_a_run(name, bound):
     assert tracediff.load(kineto(name)).to_dict()["bound"] == bound
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "total_ms", "layers"), [("before", 4010, 535.2, 17), ("after", 3587, 488.8, 15)]
+)
+def test_nsight_exports_of_two_gpus(name, count, total_ms, layers):
+    runs = read(FOLDER / "nsys" / f"{name}.sqlite")
+    work = [kernel for run in runs for kernel in (*run.device.kernels, *run.device.queued_kernels)]
+    kernels = [kernel for kernel in work if not kernel.name.startswith(("Memcpy", "Memset"))]
+    assert sum(kernel.count for kernel in kernels) == count
+    assert sum(kernel.total_ns for kernel in kernels) / 1e6 == pytest.approx(total_ms, abs=0.05)
+    assert [(run.wall_ns / 1e6, len(run.steps)) for run in runs] == [(pytest.approx(299.5, abs=0.5), layers)] * 2
+
+
+def test_a_table_with_an_annotation_that_stands_twice():
+    shown = tracediff.load(FOLDER / "tables/gfn_key_averages.txt").to_dict()
+    assert (shown["wall_seconds"], shown["device_busy_seconds"]) == pytest.approx((0.302849, 243.439e-6))

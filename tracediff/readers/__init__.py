@@ -3,42 +3,45 @@
 from pathlib import Path
 
 from tracediff.model.run import Run
-from tracediff.readers import capture, chrome, collapsed, pstats, pyinstrument, speedscope
+from tracediff.readers import (
+    austin,
+    capture,
+    chrome,
+    collapsed,
+    nsight,
+    pstats,
+    pyinstrument,
+    refusals,
+    speedscope,
+    tables,
+)
 from tracediff.readers.source import Source, opened
 
 # Any JSON may still turn out to be a Chrome trace, since its events can come last, so that reader comes after the rest.
-_OTHER_TOOLS = (pstats, pyinstrument, speedscope, chrome, collapsed)
-_CONTAINERS = {
-    b"PK\x03\x04": "a zip archive",
-    b"BZh9": "compressed with bzip2",
-    b"\xfd7zXZ": "compressed with xz",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\x1f\x8b": "gzipped twice",
-}
+_OTHER_TOOLS = (pstats, pyinstrument, speedscope, austin, chrome, collapsed)
 
 
 def read(path: Path) -> tuple[Run, ...]:
-    """The runs in one file: one for each rank of a capture, and one for anything else."""
+    """The runs in one file: one for each rank of a capture or of an Nsight export, and one for anything else."""
     with opened(path) as source:
-        if capture.recognises(source):
-            return capture.read(source)
+        for with_ranks in (capture, nsight):
+            if with_ranks.recognises(source):
+                runs: tuple[Run, ...] = with_ranks.read(source)
+                return runs
+        return (_read_one(source),)
+
+
+def _read_one(source: Source) -> Run:
+    if cause := refusals.other_profiler(source):
+        raise source.error(cause)
+    # The log around a table may have lines that look like JSON or like stacks.
+    if not tables.recognises(source):
         for reader in _OTHER_TOOLS:
             if reader.recognises(source):
-                return (reader.read(source),)
-        raise source.error(_why_unread(source))
-
-
-def _why_unread(source: Source) -> str:
-    if source.cut_off:
-        return "is a gzip file that is cut off or damaged. Copy it again."
-    if not source.head.strip():
-        return "is empty."
-    if source.head.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the file itself. Run `git lfs pull`."
-    for start, what in _CONTAINERS.items():
-        if source.head.startswith(start):
-            return f"is {what}. Unpack it first."
-    return (
-        "is not in a format that tracediff reads: its own captures, torch.profiler and other Chrome traces, py-spy, "
-        "pyinstrument, speedscope, collapsed stacks or cProfile."
-    )
+                run: Run = reader.read(source)
+                return run
+    if found := tables.find(source):
+        return found
+    if tables.recognises(source):
+        raise source.error("has the heading of a profiler's table, but no whole row. Copy it without wrapping lines.")
+    raise source.error(refusals.unknown(source))

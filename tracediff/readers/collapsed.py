@@ -4,14 +4,21 @@ import functools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 
 from tracediff.model.run import Notice, Run, column
 from tracediff.readers import pyspy
 from tracediff.readers.names import labelled_frame, printable
-from tracediff.readers.source import MAX_VALUE_BYTES, Source
-from tracediff.readers.threads import COUNT_NS, NO_RATE, ThreadSamples, loop_run, nanoseconds, started_by_threading
+from tracediff.readers.source import Source
+from tracediff.readers.threads import (
+    COUNT_NS,
+    NO_RATE,
+    ThreadSamples,
+    line_notices,
+    loop_run,
+    nanoseconds,
+    started_by_threading,
+)
 from tracediff.readers.timeline import Stacks
 
 _COUNT = re.compile(r"[0-9]{1,18}(?:\.[0-9]+)?")
@@ -46,7 +53,7 @@ def read(source: Source) -> Run:
     counts: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     lines = skipped = two_counts = 0
     from_pyspy = False
-    for line in _lines(source):
+    for line in source.lines():
         if _is_comment(line):
             continue
         lines += 1
@@ -73,10 +80,7 @@ def read(source: Source) -> Run:
         notices.append(_MERGED)
     if from_pyspy:
         notices.append(pyspy.CAVEAT)
-    if skipped:
-        notices.append(Notice("salvaged", f"{skipped:,} of {lines:,} lines have no count and were dropped."))
-    if source.cut_off:
-        notices.append(Notice("truncated", f"The file is cut off after {lines:,} lines, and the rest is missing."))
+    notices += line_notices(source, lines, skipped)
     return replace(
         loop_run(source, "py-spy" if from_pyspy else "collapsed", stacks, threads, *notices),
         sampler="py-spy" if from_pyspy else None,
@@ -85,19 +89,6 @@ def read(source: Source) -> Run:
         profile_weight=math.fsum(count for weights in counts.values() for count in weights.values()),
         complete=not source.cut_off,
     )
-
-
-def _lines(source: Source) -> Iterator[str]:
-    pending = bytearray()
-    for chunk in source.chunks():
-        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
-        if end:
-            yield from (line.decode(errors="ignore") for line in (pending + chunk[:end]).splitlines())
-            pending.clear()
-        pending += chunk[end:]
-        if len(pending) > MAX_VALUE_BYTES:
-            raise source.oversized()
-    yield pending.decode(errors="ignore")
 
 
 def _is_comment(line: str) -> bool:

@@ -59,6 +59,19 @@ class Source:
         """The whole content, from an offset within `head`."""
         return b"".join(self.chunks(start))
 
+    def lines(self) -> Iterator[str]:
+        """The content, a line at a time."""
+        pending = bytearray()
+        for chunk in self.chunks():
+            end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+            if end:
+                yield from (line.decode(errors="ignore") for line in (pending + chunk[:end]).splitlines())
+                pending.clear()
+            pending += chunk[end:]
+            if len(pending) > MAX_VALUE_BYTES:
+                raise self.oversized()
+        yield pending.decode(errors="ignore")
+
     def error(self, cause: str) -> TracediffError:
         """The error for a `cause` that reads as the rest of a sentence about this file."""
         return TracediffError(f"{self.name} {cause}")

@@ -43,6 +43,16 @@ def per_call_notice(tool: str) -> Notice:
     )
 
 
+def line_notices(source: Source, lines: int, skipped: int) -> list[Notice]:
+    """What was lost of a file with a stack on each line."""
+    notices = []
+    if skipped:
+        notices.append(Notice("salvaged", f"{skipped:,} of {lines:,} lines have no count and were dropped."))
+    if source.cut_off:
+        notices.append(Notice("truncated", f"The file is cut off after {lines:,} lines, and the rest is missing."))
+    return notices
+
+
 @dataclass(frozen=True, eq=False)
 class ThreadSamples:
     """One thread's stacks, in time order where the format has one."""

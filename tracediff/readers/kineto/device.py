@@ -72,7 +72,7 @@ def read_device(host: Host) -> DeviceWork:
 
 
 def _urgency(kind: Kind) -> int:
-    return 0 if names.is_collective(kind) else 1 + names.is_kernel(kind)
+    return 0 if names.is_collective(kind.name) else 1 + names.is_kernel(kind)
 
 
 def without_runtime_calls(frames: list[Frame]) -> list[Frame]:
@@ -151,7 +151,7 @@ def kernels(host: Host, work: DeviceWork, chosen: Mask) -> tuple[Kernel, ...]:
     for key, count, total_ns in zip(keys.tolist(), np.bincount(group).tolist(), sums_ns.tolist(), strict=True):
         operator = spans.kinds[key // kinds - 1] if key >= kinds else None
         name, shapes = (operator.name, names.inputs(operator)[0]) if operator else ("", "")
-        entry = merged[name, shapes, names.kernel_name(spans.kinds[key % kinds])]
+        entry = merged[name, shapes, names.kernel_name(spans.kinds[key % kinds].name)]
         entry[0] += count
         entry[1] += total_ns
     return tuple(Kernel(*key, count, total_ns) for key, (count, total_ns) in merged.items())
@@ -183,10 +183,10 @@ def _enclosing_operators(host: Host, calls: Column) -> Column:
 
 def _device_frame(kind: Kind, callers: list[Frame]) -> Frame:
     """Named for what the work is for, since kernel names differ between vendors and versions."""
-    if names.is_collective(kind):
+    if names.is_collective(kind.name):
         return Frame("collective on the device", origin="kernel", role="communication")
     if "HtoD" in kind.name or "HostToDevice" in kind.name:
         in_backward = any(names.BACKWARD.match(frame.name) for frame in callers)
         return Frame("copy to the device", origin="kernel", role="" if in_backward else "data.transfer")
     operator = next((frame.name for frame in reversed(callers) if frame.origin == "operator"), None)
-    return Frame(f"{operator or names.kernel_name(kind)} on the device", origin="kernel")
+    return Frame(f"{operator or names.kernel_name(kind.name)} on the device", origin="kernel")

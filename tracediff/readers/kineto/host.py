@@ -64,9 +64,9 @@ def read_host(spans: Spans) -> Host:
     stepping = max(steps_of, key=lambda thread: len(steps_of[thread]), default=("", ""))
     main = stepping if steps_of and stepping in rows_of else _loop_thread(spans, rows_of, operators, backward)
     main_rows = rows_of.setdefault(main, column())
-    autograd = [
-        other for other, rows in rows_of.items() if other != main and other[0] == main[0] and backward[rows].any()
-    ]
+    # With no operators recorded, autograd's threads show only as others that launch work.
+    sign = backward if "operator" in meanings else spans.where(lambda kind: "LaunchKernel" in kind.name)
+    autograd = [other for other, rows in rows_of.items() if other != main and other[0] == main[0] and sign[rows].any()]
     has_python = _spans_of(spans, meanings, "python")[main_rows].any()
 
     self_ns = np.zeros(len(spans.kind), dtype=np.int64)

@@ -42,10 +42,16 @@ BACKWARD = re.compile(r"autograd::engine::evaluate_function|torch::autograd::|\w
 GRADIENT_CHECK = re.compile(r"aten::(?:_amp_foreach_|(?:_foreach_|linalg_vector_|frobenius_)?norm$)")
 """How unscaling and clipping gradients begin."""
 OPTIMIZER_STEP = "Optimizer.step#"
+SYNCHRONIZE = re.compile(r"\w*(?:Device|Stream|Event|Ctx|Thread|Host)Synchronize")
+LOADING = ("Runtime Triggered Module Loading", "Lazy Function Loading")
+"""CUDA loads a kernel's code when it is first used."""
+LOADING_FRAME = replace(marker("module loading"), role="device.loading")
 
 _MODULE = "nn.Module: "
 _STEP = re.compile(r"ProfilerStep#\d+")
 _OLD_ANNOTATION = re.compile(r".*#|\[pl\]|nccl:|gloo:")
+_RUNTIME_CALL = re.compile(r"(?:cuda|cu|hip)[A-Z]\w+$")
+_OPERATOR = re.compile(r"[a-z_]\w*::|record_param_comms$|triton_")
 _PYTHON = re.compile(r"(.*)\((\d{1,9})\): (.*)")
 _MARKER = re.compile(r"<([a-z][a-z ]{,60})>")
 """Our own frames, such as garbage collection, in a run that was exported."""
@@ -67,6 +73,13 @@ def meaning(kind: Kind) -> Meaning:
     if found in ("operator", "annotation") and _STEP.fullmatch(kind.name):
         return "step"
     return "annotation" if found == "operator" and _OLD_ANNOTATION.match(kind.name) else found
+
+
+def meaning_of_name(name: str) -> Meaning:
+    """What a host span is, where its category has been lost."""
+    if _RUNTIME_CALL.match(name):
+        return "runtime"
+    return "operator" if _OPERATOR.match(name) or BACKWARD.match(name) else "annotation"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -109,9 +122,9 @@ def with_class_names(table: StackTable) -> tuple[tuple[Frame, ...], tuple[Stack,
     return table.frames, stacks
 
 
-def is_collective(kind: Kind) -> bool:
+def is_collective(kernel: str) -> bool:
     """Whether this device work talks to other ranks, or waits for them."""
-    return bool(_COLLECTIVE.match(kind.name))
+    return bool(_COLLECTIVE.match(kernel))
 
 
 def is_kernel(kind: Kind) -> bool:
@@ -119,13 +132,9 @@ def is_kernel(kind: Kind) -> bool:
     return kind.category.lower() == "kernel"
 
 
-def kernel_name(kind: Kind) -> str:
-    """A kernel's name without its template arguments and parameters."""
-    return _shortened(kind.name)
-
-
 @functools.lru_cache(maxsize=4096)
-def _shortened(kernel: str) -> str:
+def kernel_name(kernel: str) -> str:
+    """A kernel's name without its template arguments and parameters."""
     name = _KERNEL_NOISE.sub("", stable(kernel))
     return re.split(r"[<(]", name, maxsplit=1)[0].strip() or name
 

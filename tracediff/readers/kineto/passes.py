@@ -11,6 +11,8 @@ from tracediff.readers.kineto.host import Host
 from tracediff.readers.timeline import IDLE, Timeline, distinct
 
 _FEWEST_PASSES = 3
+_FEWEST_LAYERS = 8
+_EVEN_RATIO = 1.5
 _MOST_CALLS_A_PASS = 8
 """Of the rarest operator. Without shapes, a model's word, position and type embeddings look like one."""
 _BACKWARD = "backward"
@@ -37,19 +39,27 @@ def find_passes(host: Host, began_mid_work: bool) -> tuple[Column, Column] | Non
     if not len(counts) or counts.min() < _FEWEST_PASSES:
         return None
     rarest = [labels[index] for index in np.flatnonzero(counts == counts.min())]
-    maybe_layers = len(labels) == 1 or any(map(_ATTENTION.match, rarest))
+    surely_passes = any(name.startswith(_ONCE_A_PASS) for name in rarest)
+    maybe_layers = not surely_passes and (len(labels) == 1 or any(map(_ATTENTION.match, rarest)))
     # A window that was cut from the middle of a job has a length that says nothing, so there even layers help.
-    if maybe_layers and not began_mid_work and not any(name.startswith(_ONCE_A_PASS) for name in rarest):
+    if maybe_layers and not began_mid_work:
         return None
     anchors = np.flatnonzero(label == label[np.argmax(counts[label] == counts.min())])
     for calls in range(1, min(_MOST_CALLS_A_PASS, len(anchors) // _FEWEST_PASSES) + 1):
         first = anchors[::calls] - anchors[0]
         number = np.repeat(np.arange(len(first) - 1), np.diff(first))
-        if len(distinct(number * len(labels) + label[: first[-1]])[0]) == (len(first) - 1) * len(labels):
-            cut_ns = start_ns[first]
+        each_has_all = len(distinct(number * len(labels) + label[: first[-1]])[0]) == (len(first) - 1) * len(labels)
+        cut_ns = start_ns[first]
+        if each_has_all and (not began_mid_work or _even(np.diff(cut_ns), _FEWEST_LAYERS if maybe_layers else 0)):
             last_ns = min(cut_ns[-1] + int(np.median(np.diff(cut_ns))), host.spans.end_ns.max())
             return cut_ns, np.append(cut_ns[1:], last_ns)
     return None
+
+
+def _even(length_ns: Column, fewest: int) -> bool:
+    """Whether these are one thing repeated, and not a model's different kinds of layer."""
+    low_ns, high_ns = np.quantile(length_ns, (0.1, 0.9))
+    return bool(len(length_ns) >= fewest and high_ns < _EVEN_RATIO * low_ns)
 
 
 def _model_calls(host: Host) -> tuple[Column, Column, list[str]]:

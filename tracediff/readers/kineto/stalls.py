@@ -9,8 +9,6 @@ from tracediff.readers.kineto import names
 from tracediff.readers.kineto.host import Host
 from tracediff.readers.timeline import Timeline
 
-_LOADING = replace(marker("module loading"), role="device.loading")
-_LOADING_SPANS = ("Runtime Triggered Module Loading", "Lazy Function Loading")
 _READS_A_VALUE = "aten::_local_scalar_dense"
 _LONG_READ_NS = 100_000
 """Reading a value from the host's own memory takes about a microsecond."""
@@ -20,10 +18,12 @@ _LEAST_WAITING_SHARE = 0.05
 def with_module_loading(host: Host) -> Host:
     """Mark where CUDA loaded a kernel's code at its first use. The profiler does not say on which thread."""
     spans = host.spans
-    rows = np.flatnonzero(spans.where(lambda kind: kind.category == "overhead" and kind.name in _LOADING_SPANS))
+    rows = np.flatnonzero(spans.where(lambda kind: kind.category == "overhead" and kind.name in names.LOADING))
     if not len(rows):
         return host
-    loading = Timeline.of(spans.start_ns[rows], spans.end_ns[rows], np.full(len(rows), host.stacks.of([_LOADING])))
+    loading = Timeline.of(
+        spans.start_ns[rows], spans.end_ns[rows], np.full(len(rows), host.stacks.of([names.LOADING_FRAME]))
+    )
     return replace(host, loop=host.loop.combined(loading, host.stacks.joined))
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracediff.model.run import Column, Sync
+from tracediff.readers.kineto import names
 from tracediff.readers.kineto.device import DeviceWork, without_runtime_calls
 from tracediff.readers.kineto.host import Host
 
-_SYNCHRONIZE = re.compile(r"\w*(?:Device|Stream|Event|Ctx|Thread|Host)Synchronize")
 _COPY = re.compile(r"\w*Memcpy")
 
 
@@ -88,7 +88,7 @@ def by_site(found: Iterable[Wait], site: Callable[[Wait], int]) -> tuple[Sync, .
 def _blocking_calls(host: Host, work: DeviceWork) -> Column:
     """In time order: synchronize calls, and copies that were done before their call returned."""
     spans = host.spans
-    blocking = spans.where(lambda kind: _SYNCHRONIZE.match(kind.name))
+    blocking = spans.where(lambda kind: names.SYNCHRONIZE.match(kind.name))
     linked = work.launch >= 0
     launch, rows = work.launch[linked], work.rows[linked]
     copies = spans.where(lambda kind: _COPY.match(kind.name))[launch] & ~spans.where(lambda k: "DtoD" in k.name)[rows]
