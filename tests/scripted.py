@@ -1,12 +1,14 @@
 """Runs written out by hand, in which every instant has a known stack."""
 
+import functools
+
 import numpy as np
 
 from tracediff import engine
 from tracediff.frameworks import rules
 from tracediff.model.builder import StackTable
 from tracediff.model.frames import marker, python_frame
-from tracediff.model.run import Operator, Run, Samples, Steps, column
+from tracediff.model.run import Operator, Passes, Run, Samples, Steps, column
 from tracediff.profile.reduce import reduce
 from tracediff.profile.sides import side_of
 
@@ -19,6 +21,7 @@ FETCH = ("@torch/utils/data/dataloader.py:_BaseDataLoaderIter.__next__",)
 FIT = ("@pytorch_lightning/trainer/trainer.py:Trainer.fit", "@pytorch_lightning/loops/fit_loop.py:_FitLoop.advance")
 DISPATCH = "@pytorch_lightning/trainer/call.py:_call_callback_hooks"
 PLAIN = {(MAIN, *FETCH): 100, (MAIN, *FORWARD): 300, (MAIN, *BACKWARD): 500, (MAIN, *UPDATE): 100}
+IMPORT = (MAIN, "!importlib/_bootstrap.py:_find_and_load", "@torch/__init__.py:<module>")
 OPERATORS = (Operator("aten::mm", "[[32,8],[8,8]]", "float,float", 3, 2_400_000, 2_400_000),)
 
 
@@ -57,8 +60,62 @@ def scripted(costs, steps=200, rows=32, startup_us=1000, flags=None, **facts):
     )
 
 
-def compared(baseline, candidate):
-    return engine.compare(*(side_of("run", [reduce(run, rules.load())]) for run in (baseline, candidate)))
+class Job:
+    """A whole job, told in order, and sampled by a timer as the collectors would."""
+
+    TICK_NS = 381_966
+    """In the golden ratio to a millisecond, so that it keeps in step with no loop."""
+
+    def __init__(self):
+        self.table, self.now = StackTable(), 0
+        self.spans, self.steps, self.passes = [], [], []
+
+    def do(self, stack, milliseconds):
+        self.now += round(milliseconds * 1e6)
+        self.spans.append((self.now, self.stack(stack)))
+        return self
+
+    @functools.cache  # noqa: B019
+    def stack(self, texts):
+        return self.table.stack(self.table.frame(frame(text)) for text in texts)
+
+    def train(self, steps, costs=PLAIN, rows=32, under=(), epoch=False):
+        """`costs` are in microseconds, and `under` are the functions between the script's top and them."""
+        for step in range(steps):
+            start = self.now
+            for stack, microseconds in costs.items():
+                self.do((stack[0], *under, *stack[1:]), microseconds / 1000)
+            self.steps.append((start, self.now, rows, int(epoch and not step)))
+        return self
+
+    def infer(self, passes, milliseconds, under=(), evaluating=False):
+        start = self.now
+        for _ in range(passes):
+            self.do((MAIN, *under, *FORWARD), 0.8 * milliseconds).do((MAIN, *under), 0.2 * milliseconds)
+        self.passes.append((start, self.now, passes, evaluating))
+        return self
+
+    def run(self, **facts):
+        ends, stacks = column(self.spans).T
+        times = np.arange(self.TICK_NS // 2, self.now, self.TICK_NS)
+        samples = Samples(times, stacks[np.searchsorted(ends, times)], np.full(len(times), self.TICK_NS))
+        steps = Steps()
+        if self.steps:
+            starts, ends, rows, flags = column(self.steps).T
+            last = max([ends[-1], *(end for _, end, *_ in self.passes)])
+            steps = Steps(starts, np.append(starts[1:], last), np.ones_like(rows), rows, flags)
+            facts = {"operators": OPERATORS, "operator_steps": 3, "counters": {"backwards": len(rows)}, **facts}
+        facts = {"sampler": "timer", "tick_ns": self.TICK_NS, **facts}
+        passes = Passes(*column(self.passes).reshape(-1, 4).T)
+        return Run("capture", self.now, self.table.frames, self.table.stacks, samples, steps, passes=passes, **facts)
+
+
+def side(*runs):
+    return side_of("run", [reduce(run, rules.load()) for run in runs])
+
+
+def compared(baseline, candidate, **options):
+    return engine.compare(side(baseline), side(candidate), **options)
 
 
 def changes_us(result):

@@ -33,7 +33,7 @@ class _Result:
         raise NotImplementedError
 
     @property
-    def unit(self) -> Literal["step", "sample", "run"]:
+    def unit(self) -> results.Unit:
         """What the times are per."""
         return self._result.unit
 
@@ -42,6 +42,10 @@ class _Result:
         from tracediff.report.wording import caveats
 
         return _records(caveats(self._result))
+
+    def phases(self) -> Records:
+        """The parts of the job, with their seconds in all and their counts. One run stands as the candidate."""
+        return _records(self._result.phases)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` writes."""
@@ -140,7 +144,9 @@ class Comparison(_Result):
 
     def findings(self) -> Records:
         """Costs with their evidence and advice, costliest first."""
-        return _records(self._result.findings)
+        from tracediff.report.json import findings
+
+        return _records(findings(self._result))
 
     def functions(self) -> Records:
         """Each function's inclusive and self time on both sides."""
@@ -176,12 +182,17 @@ def load(path: StrPath, *, rules: Iterable[StrPath] = (), keep_private: bool = F
     return Run(load_side(Path(path), rules=[Path(file) for file in files], keep_private=keep_private))
 
 
-def compare(baseline: Run | StrPath, candidate: Run | StrPath) -> Comparison:
-    """Explain the gap between two runs, each given as a path or as what `load` returned."""
+def compare(baseline: Run | StrPath, candidate: Run | StrPath, *, per: results.Unit | None = None) -> Comparison:
+    """Explain the gap between two runs, each given as a path or as what `load` returned.
+
+    `per` is `run`, `step`, `sample` or `token`, and overrules the choice of the unit.
+    """
     from tracediff import engine
 
+    if per not in (None, "run", "step", "sample", "token"):
+        raise TracediffError(f"Times can be per run, step, sample or token, and not per {per!r}.")
     first, second = (run if isinstance(run, Run) else load(run) for run in (baseline, candidate))
-    return Comparison(engine.compare(first._side, second._side))
+    return Comparison(engine.compare(first._side, second._side, per=per))
 
 
 def _records(items: Iterable[object]) -> Records:

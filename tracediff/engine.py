@@ -2,86 +2,103 @@
 
 import dataclasses
 
+import numpy as np
+
 from tracediff import findings
-from tracediff.compare.align import Alignment, align, call_graph, describe
+from tracediff.compare.align import Alignment, align
 from tracediff.compare.caveats import caveats
-from tracediff.compare.drift import estimate_drift
-from tracediff.compare.judge import Judge, Measured
-from tracediff.compare.ledger import PADDED_LAYERS, open_ledger, padded_share, padded_shares, same_model_work
+from tracediff.compare.graph import call_graph, call_paths, describe
+from tracediff.compare.ledger import PADDED_LAYERS, open_ledgers, same_model_work
+from tracediff.compare.once import one_time_costs
+from tracediff.compare.phases import Phases, match_phases
 from tracediff.compare.set_duration import reconsider
-from tracediff.compare.summary import differences, operator_changes, summarise
-from tracediff.compare.work import choose_basis
+from tracediff.compare.summary import affects_operators, differences, operator_changes, summarise
+from tracediff.compare.work import Basis, choose_basis
 from tracediff.findings.case import Case
 from tracediff.model.errors import TracediffError
-from tracediff.model.results import CallPath, Comparison, LayerChange, Overview
+from tracediff.model.results import CallPath, Comparison, LayerChange, Overview, Unit
 from tracediff.profile.sides import Side
+from tracediff.stats.choice import choose_estimator
+from tracediff.stats.drift import estimate_drift
+from tracediff.stats.estimator import Estimator
 
 _PADDING_ERROR = 0.25
 """How far the estimate of padding's cost may be off, as a share of its change."""
 
 
-def compare(baseline: Side, candidate: Side) -> Comparison:
-    """Split the gap among layers, and name its causes."""
-    basis = choose_basis(baseline.mean, candidate.mean)
-    shares = padded_shares(baseline.mean, candidate.mean, basis)
-    measured = []
-    for side, share in zip((baseline, candidate), shares, strict=True):
-        mean = open_ledger(side.mean, basis, share)
-        if mean.total <= 0:
+def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comparison:
+    """Split the gap among layers, and name its causes. `per` overrules the choice of the unit."""
+    phases, basis, alignment = _prepared(baseline, candidate, per)
+    before, after = alignment.baseline.mean, alignment.candidate.mean
+    for side in (alignment.baseline, alignment.candidate):
+        if side.mean.total <= 0:
             raise TracediffError(f"{side.name} covers no time, so there is nothing to compare.")
-        runs = [open_ledger(profile, basis, share) for profile in side.repeats] if len(side.repeats) > 1 else [mean]
-        measured.append(Measured(mean, runs))
-    before, after = measured[0].mean, measured[1].mean
-    alignment = align(before, after)
-    changed = differences(baseline.mean.run, candidate.mean.run)
-    drift = estimate_drift(before, after, alignment, same_model_work(before, after, basis), changed)
-    judge = Judge(measured[0], measured[1], drift)
-    graph = call_graph(alignment)
-    operators = operator_changes(before, after)
+    changed = differences(before.run, after.run)
+    comparable = before.totals.steps and after.totals.steps and not any(map(affects_operators, changed))
+    matched = {index for index, node in enumerate(alignment.nodes) if alignment.status[node] == "matched"}
+    drift = estimate_drift(before, after, matched, same_model_work(before, after, basis) if comparable else False)
+    estimator = choose_estimator(alignment.baseline, alignment.candidate, drift)
+    paths = call_paths(alignment)
+    graph, operators = call_graph(paths), operator_changes(before, after)
+    frames = dict(zip(alignment.nodes, alignment.frames, strict=True))
+    described = phases.describe(_in_gap(paths))
     result = Comparison(
         unit=basis.unit,
-        baseline=summarise(baseline, before),
-        candidate=summarise(candidate, after),
+        baseline=summarise(alignment.baseline),
+        candidate=summarise(alignment.candidate),
         work=basis.work,
-        gap=judge.gap(),
-        verdict=judge.verdict(),
-        precision=judge.precision(),
-        layers=_layers(judge),
-        findings=findings.find(Case(basis, judge, alignment, graph, changed, operators)),
+        gap=estimator.gap(),
+        verdict=estimator.verdict(),
+        precision=estimator.precision(),
+        layers=_layers(estimator),
+        findings=findings.find(Case(basis, estimator, alignment, paths, frames, graph, changed, operators, described)),
         graph=describe(graph, alignment),
-        paths=_timed_paths(alignment),
+        paths=_timed(paths),
         operators=operators,
         differences=changed,
-        warnings=(*basis.notices, *caveats(judge, changed)),
+        warnings=(*basis.notices, *caveats(estimator, changed)),
+        phases=described,
     )
     return reconsider(result, baseline, candidate)
 
 
-def overview(side: Side) -> Overview:
+def overview(side: Side, *, per: Unit | None = None) -> Overview:
     """One side by itself."""
-    basis = choose_basis(side.mean, side.mean)
-    ledger = open_ledger(side.mean, basis, padded_share(side.mean))
-    alignment = align(None, ledger)
+    phases, basis, alignment = _prepared(side, side, per)
+    paths = [dataclasses.replace(path, baseline=0.0) for path in call_paths(alignment)]
     return Overview(
         unit=basis.unit,
-        run=summarise(side, ledger),
-        layers=dict(sorted(ledger.layers.items(), key=lambda item: -item[1])),
-        graph=describe(call_graph(alignment), alignment),
-        paths=_timed_paths(alignment),
-        operators=operator_changes(None, ledger),
+        run=summarise(alignment.candidate),
+        layers=dict(sorted(alignment.candidate.mean.layers.items(), key=lambda item: -item[1])),
+        graph=describe(call_graph(paths), alignment),
+        paths=_timed(tuple(paths)),
+        operators=operator_changes(None, alignment.candidate.mean),
+        phases=phases.describe(_in_gap(tuple(paths)), alone=True),
     )
 
 
-def _timed_paths(alignment: Alignment) -> tuple[CallPath, ...]:
-    return tuple(path for path in alignment.paths if path.baseline or path.candidate)
+def _prepared(baseline: Side, candidate: Side, per: Unit | None) -> tuple[Phases, Basis, Alignment]:
+    phases = match_phases(align(baseline, candidate))
+    once = one_time_costs(phases.alignment)
+    basis = choose_basis(phases, once, per)
+    return phases, basis, open_ledgers(phases.alignment, basis, once.counted)
 
 
-def _layers(judge: Judge) -> tuple[LayerChange, ...]:
-    before, after = judge.baseline.mean.layers, judge.candidate.mean.layers
+def _timed(paths: tuple[CallPath, ...]) -> tuple[CallPath, ...]:
+    return tuple(path for path in paths if path.baseline or path.candidate)
+
+
+def _in_gap(paths: tuple[CallPath, ...]) -> set[str]:
+    return {path.phase for path in _timed(paths)}
+
+
+def _layers(estimator: Estimator) -> tuple[LayerChange, ...]:
+    before, after = estimator.baseline.mean.layers, estimator.candidate.mean.layers
+    layer_of = np.array([label.layer for label in estimator.candidate.mean.labels])
     slack = _PADDING_ERROR * abs(after.get("padding", 0) - before.get("padding", 0))
     rows = []
     for layer in sorted(before.keys() | after.keys()):
-        gap = judge.gap(layer)
+        gap = estimator.gap(layer_of == layer)
         if layer in ("padding", *PADDED_LAYERS) and gap.low is not None and gap.high is not None:
             gap = dataclasses.replace(gap, low=gap.low - slack, high=gap.high + slack)
         rows.append(LayerChange(layer, before.get(layer, 0.0), after.get(layer, 0.0), gap.delta, gap.low, gap.high))

@@ -54,9 +54,9 @@ def test_a_longer_run_is_no_slowdown():
     assert (result.verdict, result.unit, changes_us(result), result.findings) == ("no_difference", "step", {}, ())
 
 
-def test_other_batch_sizes_are_compared_per_sample():
+def test_the_same_samples_in_other_batches_are_compared_per_sample():
     doubled = {stack: 2 * cost for stack, cost in PLAIN.items()}
-    result = compared(scripted(PLAIN, rows=32), scripted(doubled, rows=64))
+    result = compared(scripted(PLAIN, rows=32), scripted(doubled, steps=100, rows=64))
     assert (result.verdict, result.unit, changes_us(result)) == ("no_difference", "sample", {})
     assert result.baseline.seconds_per_unit == pytest.approx(1e-3 / 32)
 
@@ -70,7 +70,7 @@ def test_the_operator_window_stays_out_of_the_timings():
 def test_a_slow_first_step_is_paid_once():
     compiling = (MAIN, "@torch/_dynamo/convert_frame.py:_compile")
     result = compared(scripted(PLAIN), scripted(lambda step: {**PLAIN, compiling: 3e6 * (step == 0)}))
-    assert changes_us(result) == {}
+    assert changes_us(result) == {"compile": 3e6 / 200}
     assert [(found.id, found.paid, found.seconds) for found in result.findings] == [("recompile", "once", 3.0)]
 
 

@@ -1,8 +1,25 @@
 """What is blamed, and what is not, on runs whose every instant is known."""
 
+import random
+
 import pytest
 
-from scripted import DISPATCH, FETCH, FIT, FORWARD, MAIN, OPERATORS, PLAIN, UPDATE, compared, scripted, slowed
+from scripted import (
+    DISPATCH,
+    FETCH,
+    FIT,
+    FORWARD,
+    IMPORT,
+    MAIN,
+    OPERATORS,
+    PLAIN,
+    UPDATE,
+    Job,
+    compared,
+    scripted,
+    slowed,
+)
+from tracediff import findings as finding_rules
 from tracediff.model.run import Operator, StepFlag, Workers
 
 
@@ -65,7 +82,7 @@ def test_a_cost_that_grows_with_the_step():
 
 
 def test_a_rise_on_a_crowded_machine_is_not_called_growth():
-    crowded = {"span_ns": 100, "waiting_for_core_ns": 47}
+    crowded = {"span_ns": 10**9, "waiting_for_core_ns": 47 * 10**7}
     (finding,) = found(scripted(lambda step: {**PLAIN, (MAIN, "train.py:smooth"): 5 * step}, counters=crowded))
     assert finding.paid == "per_step"
 
@@ -196,12 +213,12 @@ def test_garbage_that_compiling_leaves_is_the_compilers():
 
 
 def test_lost_batching():
-    (finding,) = [each for each in found(scripted(PLAIN, rows=4)) if each.id == "batching"]
+    (finding,) = [each for each in found(scripted(PLAIN, steps=1600, rows=4)) if each.id == "batching"]
     assert "batch_size=32" in finding.advice
 
 
 def test_the_loaders_cost_for_each_call_is_part_of_lost_batching():
-    assert [each.id for each in found(scripted(PLAIN, rows=4))].count("slow_dataset") == 0
+    assert [each.id for each in found(scripted(PLAIN, steps=1600, rows=4))].count("slow_dataset") == 0
 
 
 def test_a_slower_machine_is_no_finding():
@@ -214,5 +231,37 @@ def test_code_that_only_moved_is_no_finding():
 
 def test_findings_come_costliest_first_over_the_whole_run():
     costs = {**PLAIN, (MAIN, "@tqdm/std.py:tqdm.update"): 600, (MAIN, "train.py:smooth"): 9000}
-    findings = found(scripted(costs, startup_us=1_001_000))
+    findings = found(Job().do(IMPORT, 1000).train(200, costs).run(), Job().train(200).run())
     assert [each.id for each in findings] == ["hotspot", "startup", "progress_bar"]
+
+
+def crowded_candidate():
+    """Costs that several finders could each take."""
+    compiling = (MAIN, "@torch/_dynamo/convert_frame.py:_compile")
+    costs = {
+        **slowed(3),
+        compiling: 900,
+        (*compiling, "<garbage collection>"): 300,
+        (MAIN, "train.py:tidy", "<garbage collection>"): 500,
+        (MAIN, *FIT, "@pytorch_lightning/loops/progress.py:snapshot"): 700,
+        **{(MAIN, *FIT, f"@pytorch_lightning/loops/progress.py:part{index}"): 60 for index in range(8)},
+    }
+    return scripted(costs, steps=400, rows=16, settings={"torch.num_threads": 16})
+
+
+def test_the_order_of_the_finders_decides_nothing(monkeypatch):
+    baseline, candidate = scripted(PLAIN, settings={"torch.num_threads": 1}), crowded_candidate()
+    expected = found(candidate, baseline)
+    assert {"threads", "recompile", "gc", "batching"} <= {each.id for each in expected}
+    for seed in range(4):
+        shuffled = random.Random(seed).sample(list(finding_rules.FINDERS.items()), len(finding_rules.FINDERS))
+        monkeypatch.setattr(finding_rules, "FINDERS", dict(shuffled))
+        assert found(candidate, baseline) == expected
+
+
+def test_each_finding_carries_its_own_stacks_and_no_others():
+    findings = found(crowded_candidate(), scripted(PLAIN, settings={"torch.num_threads": 1}))
+    for each in findings:
+        assert sum(path.candidate - path.baseline for path in each.paths) == pytest.approx(each.seconds)
+    paths = [path for each in findings for path in each.paths]
+    assert len(paths) == len(set(paths))

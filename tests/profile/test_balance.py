@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tracediff.model.run import Run, Samples, Steps, column
-from tracediff.profile.balance import balance_phases
+from tracediff.profile.balance import balance
 
 PERIOD_NS = 4_987_331
 
@@ -35,7 +35,7 @@ def share_found(run):
 
 def test_most_of_the_sampling_error_goes():
     runs = [sampled_loop(seed, 1_300_000, 0.27, jitter=0.3) for seed in range(100)]
-    plain, balanced = (np.array([share_found(weigh(run)) for run in runs]) for weigh in (lambda r: r, balance_phases))
+    plain, balanced = (np.array([share_found(weigh(run)) for run in runs]) for weigh in (lambda r: r, balance))
     assert balanced.mean() == pytest.approx(0.27, abs=0.002)
     assert balanced.std() < plain.std() / 2
 
@@ -47,7 +47,7 @@ def test_a_cost_that_grows_is_found_more_closely_too():
         growing = column(np.linspace(0, 1_000_000, 600))
         lengths = column(random.normal(1_300_000, 50_000, 600)) + growing
         run = sampled_steps(lengths, growing, lengths.sum() // PERIOD_NS)
-        errors.append(np.array([share_found(run), share_found(balance_phases(run))]) - growing.sum() / lengths.sum())
+        errors.append(np.array([share_found(run), share_found(balance(run))]) - growing.sum() / lengths.sum())
     plain, balanced = np.transpose(errors)
     assert balanced.mean() == pytest.approx(0, abs=0.003)
     assert balanced.std() < plain.std() / 2
@@ -69,7 +69,7 @@ def test_the_time_that_a_sample_takes_does_not_favour_the_end_of_the_step():
             tick_ns=PERIOD_NS,
             counters={"sampler_ns": 500 * cost_ns, "span_ns": 500 * PERIOD_NS},
         )
-        shares.append(share_found(balance_phases(run)))
+        shares.append(share_found(balance(run)))
     assert np.mean(shares) == pytest.approx(0.2, abs=0.003)
 
 
@@ -77,7 +77,7 @@ def test_the_time_that_a_sample_takes_does_not_favour_the_end_of_the_step():
 @pytest.mark.parametrize("native", [False, True])
 def test_no_share_is_biased_and_no_time_is_lost(step_ns, native):
     runs = [sampled_loop(seed, step_ns, 0.7, native) for seed in range(50)]
-    balanced = [balance_phases(run) for run in runs]
+    balanced = [balance(run) for run in runs]
     assert np.mean([share_found(run) for run in balanced]) == pytest.approx(0.7, abs=0.004)
     for run in balanced:
         assert run.samples.weight_ns.min() > 0
@@ -87,7 +87,7 @@ def test_no_share_is_biased_and_no_time_is_lost(step_ns, native):
 def test_ticks_are_counted_at_the_rate_of_their_time():
     run = sampled_loop(0, 1_300_000, 0.27)
     slower = dataclasses.replace(run, periods=((0, PERIOD_NS // 4), (1, PERIOD_NS)))
-    assert balance_phases(slower).samples.weight_ns.tolist() == balance_phases(run).samples.weight_ns.tolist()
+    assert balance(slower).samples.weight_ns.tolist() == balance(run).samples.weight_ns.tolist()
 
 
 def test_samples_that_cannot_be_placed_are_left_as_they_are():
@@ -99,4 +99,4 @@ def test_samples_that_cannot_be_placed_are_left_as_they_are():
         sampled_loop(0, 1_300_000, 0.27, ticks=5),
         sampled_loop(0, PERIOD_NS, 0.27, jitter=0),
     ):
-        assert balance_phases(unplaced) is unplaced
+        assert balance(unplaced) is unplaced

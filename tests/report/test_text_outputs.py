@@ -59,7 +59,7 @@ def test_a_layer_that_barely_left_its_interval_needs_a_finding_to_reach_the_head
 
 @pytest.mark.parametrize("render", TEXT_OUTPUTS)
 def test_what_explains_the_verdict_comes_first_and_untested_is_said_once(render):
-    text = render(comparison(findings=(finding(paid="once", seconds=9.0, title="Imports"), finding())))
+    text = render(comparison(findings=(finding(paid="once", seconds=9.0, title="Imports", in_gap=False), finding())))
     assert text.index("A callback runs") < text.index("Imports")
     assert text.count("untested") == 1
 
@@ -139,7 +139,7 @@ def test_json_of_a_comparison():
     assert document["schema"] == "tracediff.comparison/1"
     assert document.keys() == set(
         "schema unit baseline candidate work gap verdict precision layers findings graph operators differences "  # noqa: SIM905
-        "warnings".split()
+        "warnings phases".split()
     )
     assert document["findings"][1]["verified"].keys() == {"predicted", "measured", "low", "high"}
     assert "verified" not in document["findings"][2]

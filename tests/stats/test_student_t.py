@@ -1,7 +1,7 @@
 import pytest
 from scipy.stats import t
 
-from tracediff.stats.repeats import student_t
+from tracediff.stats.spread import student_t
 
 
 @pytest.mark.parametrize("freedom", [1, 1.3, 2, 2.7, 5, 9, 40, 1000, float("inf")])

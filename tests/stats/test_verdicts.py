@@ -8,7 +8,7 @@ import pytest
 from stats import simulation
 from stats.simulation import STEP_SECONDS, compared, rounds, run
 from tracediff.cli.compare import gate
-from tracediff.stats.repeats import Spread, rounds_to_show
+from tracediff.stats.spread import Spread, rounds_to_show
 
 
 @pytest.fixture

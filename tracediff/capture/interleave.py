@@ -10,10 +10,10 @@ from pathlib import Path
 
 from tracediff.capture.command import Command
 from tracediff.capture.launch import Outcome, capture
-from tracediff.compare.judge import ROUND_COUNTER
 from tracediff.model.capture_file import write_capture
 from tracediff.model.errors import TracediffError
 from tracediff.model.redact import redact
+from tracediff.profile.facts import ROUND_COUNTER
 from tracediff_collectors.options import Options
 
 DEFAULT_ROUNDS = 6

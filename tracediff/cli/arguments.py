@@ -38,6 +38,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     compare.add_argument("baseline", type=Path, metavar="BASELINE", help=_INPUT)
     compare.add_argument("candidate", type=Path, metavar="CANDIDATE", help="the same for the run under suspicion")
     _outputs(compare)
+    _unit(compare)
     _gate(compare)
     _reading(compare)
 
@@ -48,6 +49,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     run.add_argument("--captures", type=Path, metavar="FOLDER", help="a new folder to keep the captures in")
     run.add_argument("--verify", action="store_true", help="test the advice, by rerunning with one setting changed")
     _outputs(run)
+    _unit(run)
     _gate(run)
     _recording(run)
     _rules(run)
@@ -56,6 +58,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     show = command("show", "Describe one recording.")
     show.add_argument("file", type=Path, metavar="FILE", help=_INPUT)
     _outputs(show)
+    _unit(show)
     _reading(show)
 
     export = command("export", "Write a recording for another viewer.")
@@ -86,6 +89,11 @@ def _outputs(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--markdown", metavar="FILE", help="a body for a GitHub issue")
     group.add_argument("--json", metavar="FILE", help="the whole result, for scripts")
     group.add_argument("--image", metavar="FILE", help="the waterfall, as SVG")
+
+
+def _unit(parser: argparse.ArgumentParser) -> None:
+    units = ("run", "step", "sample", "token")
+    parser.add_argument("--per", choices=units, help="what times are per (chosen from what the runs did)")
 
 
 def _gate(parser: argparse.ArgumentParser) -> None:

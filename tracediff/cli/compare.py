@@ -7,6 +7,7 @@ from tracediff.cli.both_sides import load_both
 from tracediff.cli.console import progress, say
 from tracediff.cli.outputs import Outputs
 from tracediff.model.results import Comparison
+from tracediff.report.wording import working_time
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -19,7 +20,7 @@ def main(arguments: argparse.Namespace) -> int:
 
     gc.freeze()
     with progress("Comparing"):
-        result = compare(*sides)
+        result = compare(*sides, per=arguments.per)
     outputs.write(result)
     return gate(result, arguments.fail_above)
 
@@ -33,5 +34,9 @@ def gate(result: Comparison, percent: float | None) -> int:
         return 0
     least = 100 * result.gap.low / result.baseline.seconds_per_unit
     if least > percent:
-        say(f"The candidate is at least {least:.1f}% slower, which is above the limit of {percent:g}%.")
+        each = "" if result.unit == "run" else f" per {result.unit}"
+        say(f"The candidate is at least {least:.1f}% slower{each}, which is above the limit of {percent:g}%.")
+    before, after = result.baseline.working_seconds, result.candidate.working_seconds
+    if result.unit != "run" and (least > percent) != (after > before * (1 + percent / 100)):
+        say(f"--fail-above goes by the interval of the time per {result.unit}. {working_time(result)}")
     return int(least > percent)

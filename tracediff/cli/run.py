@@ -36,7 +36,7 @@ def main(arguments: argparse.Namespace) -> int:
         _record(series, jobs, rounds)
         sides = [load(series.folder / job.name, arguments) for job in jobs]
         with progress("Comparing"):
-            result = compare(*sides)
+            result = compare(*sides, per=arguments.per)
         if arguments.verify:
             result = _verify(result, series, jobs[1], rounds, arguments)
     except StoppedError as stop:
@@ -103,7 +103,7 @@ def _verify(
     for job, finding in trials.items():
         if job not in tested:
             sides = [load(series.folder / name, arguments) for name in (control.name, job.name)]
-            rerun = compare(*sides[::-1])
+            rerun = compare(*sides[::-1], per=arguments.per)
             tested[job] = verification.conclude(finding, result.unit, result.candidate.seconds_per_unit, rerun)
     replaced = {id(trials[job]): finding for job, finding in tested.items()}
     return dataclasses.replace(result, findings=tuple(replaced.get(id(old), old) for old in result.findings))

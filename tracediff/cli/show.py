@@ -12,7 +12,7 @@ from tracediff.profile.sides import Side, load_side
 def main(arguments: argparse.Namespace) -> int:
     """Describe one side."""
     outputs = Outputs(arguments, [arguments.file, *arguments.rules], report=False)
-    outputs.write(overview(load(arguments.file, arguments)))
+    outputs.write(overview(load(arguments.file, arguments), per=arguments.per))
     return 0
 
 

@@ -1,71 +1,136 @@
-"""Two runs in one call graph. Functions are matched by what they are, and never by depth, line or install path."""
+"""Two runs under one set of labels. Functions match by what they are, and never by depth, line or install path."""
 
-from collections import Counter, defaultdict
+import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
-import networkx as nx
 import numpy as np
 
-from tracediff.compare.ledger import Ledger
 from tracediff.model.frames import Frame
-from tracediff.model.results import CallPath, Edge, Graph, Node, Status
-from tracediff.profile.form import Floats, Part
+from tracediff.model.results import Status
+from tracediff.model.run import Column, column
+from tracediff.profile.classify import canonical, classify
+from tracediff.profile.form import Label, Mask, Profile, Stage
+from tracediff.profile.phases import Function
+from tracediff.profile.sides import Side
 
-_Identity = tuple[str, str]
 _ANCHORS = ("<module>", "forward", "backward", "step", "__getitem__", "__iter__", "__next__")
 """What these do is fixed by their callers, so they match even when a script has renamed their class."""
 
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """Every stack of both runs, in shared names."""
+    """Both sides, with the same frames and labels in every run. Each function is one frame."""
 
-    frames: dict[str, Frame]
-    """Each node's frame: the candidate's where it has one, at the line where it spent the most."""
+    baseline: Side
+    candidate: Side
+    nodes: tuple[str, ...]
+    """Each frame's id."""
     status: dict[str, Status]
-    paths: tuple[CallPath, ...]
-    """Also those with no time in the ledger, such as imports."""
-    baseline: Floats
-    """For each path, the baseline's `Profile.seconds`."""
-    candidate: Floats
+    recorded: tuple[Profile, Profile]
+    """Each side's mean as it was recorded, with a frame for each line."""
+    rows: tuple[Column, Column]
+    """For each label of those, the shared label that holds its time."""
+
+    @property
+    def frames(self) -> tuple[Frame, ...]:
+        """The candidate's where it has one, at the line where it spent the most."""
+        return self.candidate.mean.frames
+
+    def relabelled(self, change: Callable[[Label], Label]) -> "Alignment":
+        """The same time under changed labels."""
+        index: dict[Label, int] = {}
+        rows = column([index.setdefault(change(label), len(index)) for label in self.candidate.mean.labels])
+        labels = tuple(index)
+        changed = self.each(lambda profile: profile.relabelled(labels, rows))
+        return dataclasses.replace(changed, rows=(rows[self.rows[0]], rows[self.rows[1]]))
+
+    def each(self, change: Callable[[Profile], Profile]) -> "Alignment":
+        """With every run changed alike. Labels may only be added to."""
+        return dataclasses.replace(self, baseline=self.baseline.each(change), candidate=self.candidate.each(change))
+
+    def lines(self, node: str, rows: Mask, side: int = 1) -> dict[int, float]:
+        """The seconds that these labels spent at each line of a function. `side` is 0 for the baseline."""
+        profile, shared = self.recorded[side], self.candidate.mean.labels
+        wanted, seconds, found = self.nodes.index(node), profile.by_label(), defaultdict[int, float](float)
+        for row in np.flatnonzero(rows[self.rows[side]]).tolist():
+            stack = shared[self.rows[side][row]].stack
+            if wanted in stack:
+                innermost = len(stack) - 1 - stack[::-1].index(wanted)
+                found[profile.frames[profile.labels[row].stack[innermost]].line] += float(seconds[row])
+        return dict(found)
 
 
-def align(baseline: Ledger | None, candidate: Ledger) -> Alignment:
-    """Match the functions, and put equal stacks in one row."""
-    names = _names(baseline.profile.frames if baseline else (), candidate.profile.frames)
-    rows: dict[tuple[tuple[str, ...], int, str], int] = {}
-    tables, seen, frames = [], [], {}
-    for ledger, named in zip((baseline, candidate), names, strict=True):
-        places = ledger.profile.places if ledger else ()
-        own_frames = ledger.profile.frames if ledger else ()
-        seconds = ledger.profile.seconds if ledger else np.zeros((0, len(Part)))
-        ids = [named[frame.file, frame.name] for frame in own_frames]
-        keys = [(tuple(map(ids.__getitem__, place.stack)), place.anchor, place.layer) for place in places]
-        tables.append(([rows.setdefault(key, len(rows)) for key in keys], seconds))
-        self_seconds = dict.fromkeys({frame for place in places for frame in place.stack}, 0.0)
-        # A line of the loop outranks any line of start-up.
-        weights = seconds[:, [candidate.part, Part.WORKERS]].sum(axis=1) + 1e-12 * seconds[:, Part.WHOLE]
-        for place, spent in zip(places, weights.tolist(), strict=True):
-            if place.stack:
-                self_seconds[place.stack[-1]] += spent
-        for index in sorted(self_seconds, key=lambda index: (self_seconds[index], index)):
-            frames[ids[index]] = own_frames[index]
-        seen.append({ids[index] for index in self_seconds})
-    merged = [np.zeros((len(rows), len(Part))) for _ in tables]
-    for table, (indices, seconds) in zip(merged, tables, strict=True):
-        np.add.at(table, np.asarray(indices, dtype=np.int64), seconds)
-    before = merged[0][:, candidate.part] / (baseline.per_step if baseline else 1)
-    after = merged[1][:, candidate.part] / candidate.per_step
-    paths = tuple(CallPath(*key, *times) for key, *times in zip(rows, before.tolist(), after.tolist(), strict=True))
-    status: dict[str, Status] = {
-        node: "removed" if node not in seen[1] else "inserted" if baseline and node not in seen[0] else "matched"
-        for node in frames
+def align(baseline: Side, candidate: Side) -> Alignment:
+    """Match the functions, and give equal stacks one label."""
+    packages = {frame.package for side in (baseline, candidate) for frame in side.mean.frames} - {""}
+    sides = [side.each(lambda profile: _with_libraries(profile, packages)) for side in (baseline, candidate)]
+    names = _names(sides[0].mean.frames, sides[1].mean.frames)
+    shown = [_shown_frames(side.mean, named) for side, named in zip(sides, names, strict=True)]
+    frames = shown[0] | shown[1]
+    numbers = {node: number for number, node in enumerate(frames)}
+    index: dict[Label, int] = {}
+
+    def rows_of(profile: Profile, named: dict[Function, str]) -> Column:
+        own = [numbers.get(named.get((frame.file, frame.name), ""), -1) for frame in profile.frames]
+        labels = (label._replace(stack=tuple(map(own.__getitem__, label.stack))) for label in profile.labels)
+        return column([index.setdefault(label, len(index)) for label in labels])
+
+    rows = {
+        id(profile): rows_of(profile, named)
+        for side, named in zip(sides, names, strict=True)
+        for profile in (side.mean, *(side.repeats if len(side.repeats) > 1 else ()))
     }
-    return Alignment(frames, status, paths, merged[0], merged[1])
+    labels, shared_frames = tuple(index), tuple(frames.values())
+
+    def shared(side: Side, named: dict[Function, str]) -> Side:
+        def change(profile: Profile) -> Profile:
+            sites = {
+                site._replace(file=frames[node].file, name=frames[node].name): visits
+                for site, visits in profile.sites.items()
+                if (node := named[site.file, site.name]) in frames
+            }
+            return dataclasses.replace(profile.relabelled(labels, rows[id(profile)]), frames=shared_frames, sites=sites)
+
+        return side.each(change)
+
+    status: dict[str, Status] = {
+        node: "removed" if node not in shown[1] else "matched" if node in shown[0] else "inserted" for node in frames
+    }
+    recorded = (sides[0].mean, sides[1].mean)
+    own_rows = (rows[id(recorded[0])], rows[id(recorded[1])])
+    return Alignment(shared(sides[0], names[0]), shared(sides[1], names[1]), tuple(frames), status, recorded, own_rows)
 
 
-def _names(baseline: Iterable[Frame], candidate: Iterable[Frame]) -> list[dict[_Identity, str]]:
+def _with_libraries(profile: Profile, packages: set[str]) -> Profile:
+    """A package that one run has installed is a library in the other too, though that runs it from a checkout."""
+    rules = profile.rules.with_packages(packages)
+    frames = tuple(canonical(frame, rules) if frame.origin == "script" else frame for frame in profile.frames)
+    changed = {index for index, frame in enumerate(frames) if frame is not profile.frames[index]}
+    if not changed:
+        return profile
+    labels = list(profile.labels)
+    rows = [row for row, label in enumerate(labels) if label.stage <= Stage.AFTER and changed.intersection(label.stack)]
+    placements = classify(frames, [labels[row].stack for row in rows], rules, imports=False)
+    for row, placed in zip(rows, placements, strict=True):
+        labels[row] = labels[row]._replace(layer=placed.layer, anchor=placed.anchor)
+    return dataclasses.replace(profile, frames=frames, labels=labels)
+
+
+def _shown_frames(profile: Profile, named: dict[Function, str]) -> dict[str, Frame]:
+    """For each function that ran, its frame at the line that spent the most by itself, or else in its callees."""
+    spent: defaultdict[int, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+    for label, seconds in zip(profile.labels, profile.by_label().tolist(), strict=True):
+        for index in label.stack:
+            spent[index][2] += seconds
+        if label.stack:
+            spent[label.stack[-1]][label.stage != Stage.STEADY] += seconds  # A line of the loop outranks any other.
+    frames = (profile.frames[index] for index in sorted(spent, key=lambda index: (spent[index], index)))
+    return {named[frame.file, frame.name]: frame for frame in frames}
+
+
+def _names(baseline: Iterable[Frame], candidate: Iterable[Frame]) -> list[dict[Function, str]]:
     """A node id for each function of each side. Looser keys match only what is left over, and only one to one."""
     sides = [{(frame.file, frame.name): frame for frame in frames} for frames in (baseline, candidate)]
     names = [{key: f"{key[0]}:{key[1]}" if key[0] else key[1] for key in side} for side in sides]
@@ -76,7 +141,7 @@ def _names(baseline: Iterable[Frame], candidate: Iterable[Frame]) -> list[dict[_
         lambda frame: frame.function if frame.origin == "script" and frame.function in _ANCHORS else frame,
     )
     for loose in looser:
-        groups: defaultdict[Hashable, tuple[list[_Identity], list[_Identity]]] = defaultdict(lambda: ([], []))
+        groups: defaultdict[Hashable, tuple[list[Function], list[Function]]] = defaultdict(lambda: ([], []))
         for side in (0, 1):
             for key, frame in left[side].items():
                 groups[loose(frame)][side].append(key)
@@ -90,43 +155,3 @@ def _names(baseline: Iterable[Frame], candidate: Iterable[Frame]) -> list[dict[_
 def _are_different_classes(before: Frame, after: Frame) -> bool:
     qualified = before.name != before.function and after.name != after.function
     return qualified and before.name != after.name and not (before.origin == "script" and before.function in _ANCHORS)
-
-
-def call_graph(alignment: Alignment) -> "nx.DiGraph[str]":
-    """Nodes carry `inclusive` and `own` seconds per unit, and edges `inclusive`, each as [baseline, candidate]."""
-    inclusive: defaultdict[str | tuple[str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
-    own: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    layers: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for path in alignment.paths:
-        if path.nodes and (path.baseline or path.candidate):
-            # A recursive function counts once.
-            calls = dict.fromkeys(zip(path.nodes, path.nodes[1:], strict=False))
-            keys: list[str | tuple[str, str]] = [*dict.fromkeys(path.nodes), *calls]
-            for times in (own[path.nodes[-1]], *map(inclusive.__getitem__, keys)):
-                times[0] += path.baseline
-                times[1] += path.candidate
-            for node in path.nodes[path.anchor :]:
-                layers[node][path.layer] += path.baseline + path.candidate  # type: ignore[assignment]
-    graph: nx.DiGraph[str] = nx.DiGraph()
-    for key, times in inclusive.items():
-        if isinstance(key, str):
-            graph.add_node(key, inclusive=times, own=own[key])
-        else:
-            graph.add_edge(*key, inclusive=times)
-    # A wrapper that was never sampled by itself takes the layer of its nearest caller that was.
-    placed = {node: counts.most_common(1)[0][0] for node, counts in layers.items()}
-    for node in graph:
-        callers = (caller for _, caller in nx.bfs_edges(graph, node, reverse=True) if caller in placed)
-        graph.nodes[node]["layer"] = placed.get(node) or placed.get(next(callers, ""), "user")
-    return graph
-
-
-def describe(graph: "nx.DiGraph[str]", alignment: Alignment) -> Graph:
-    """The graph as plain data."""
-    nodes = []
-    for node, data in graph.nodes(data=True):
-        frame, (before, after), (own_before, own_after) = alignment.frames[node], data["inclusive"], data["own"]
-        times = (before, after, own_before, own_after)
-        nodes.append(Node(node, frame.name, alignment.status[node], *times, data["layer"], frame.file, frame.line))
-    edges = (Edge(source, target, *data["inclusive"]) for source, target, data in graph.edges(data=True))
-    return Graph(tuple(nodes), tuple(edges))

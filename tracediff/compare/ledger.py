@@ -1,16 +1,16 @@
-"""One side's time per unit, by stack and by layer. Each sums to the total."""
+"""Scaling both sides to their unit, after estimates have been moved to layers of their own."""
 
 import dataclasses
 import math
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
+from tracediff.compare.align import Alignment
 from tracediff.compare.operators import SAME_WITHIN, unmatched_shares
 from tracediff.compare.work import Basis
 from tracediff.profile.classify import within
-from tracediff.profile.form import Part, Place, Profile
+from tracediff.profile.form import Mask, Profile, Scale, Stage
 
 PADDED_LAYERS = ("compute.forward", "compute.backward")
 """An optimizer's work depends on the weights, and not on the length of the input."""
@@ -19,90 +19,39 @@ _ALSO_RUN_OPERATORS = (
     *("data.fetch", "data.collate", "preprocess", "checkpoint"),
 )
 _LEAST_PADDING = 0.01
+"""Of the positions. Less is not worth a layer."""
+_SAME_TEXT = 0.25
+"""Rows whose real tokens are this close in number may hold the same text, through another tokenizer."""
 
 
-@dataclass(frozen=True, eq=False)
-class Ledger:
-    """A profile in the comparison's unit, after estimates have been moved to layers of their own."""
+def open_ledgers(alignment: Alignment, basis: Basis, counted: Mask) -> Alignment:
+    """`counted` are the labels of the one-time costs that belong in a time per step."""
+    reference = basis.units(alignment.candidate.mean)
 
-    profile: Profile
-    part: Part
-    per_step: float
-    """Units in a step."""
-    total: float
-    layers: dict[str, float]
-    variance: dict[str, float]
-    """Of each layer, from the spread within the run."""
-    total_variance: float
-    tick: float
-    """What one stack sample adds to a layer; 0 when spans were timed exactly."""
-    units: float
-    """Units in the whole run."""
+    def scaled(profile: Profile) -> Profile:
+        units = basis.units(profile) or reference
+        # A one-time cost does not grow with the run, so both sides spread theirs over the same units.
+        once = profile.stage <= Stage.AFTER if basis.unit == "run" else counted
+        rate = np.where(profile.stage == Stage.STEADY, 1 / units, once / reference)
+        return dataclasses.replace(profile, scale=Scale(basis.unit, units, rate))
+
+    alignment = alignment.each(scaled)
+    shares = _padded_shares(alignment.baseline.mean, alignment.candidate.mean)
+    alignment = _moved(alignment, PADDED_LAYERS, "padding", lambda side, _: shares[side])
+    return _moved(alignment, ("communication",), "communication.wait", lambda _, profile: _waiting_share(profile))
 
 
-def open_ledger(profile: Profile, basis: Basis, padded_share: float = 0.0) -> Ledger:
-    """`padded_share` of the model's passes is moved to `padding`."""
-    for layer in PADDED_LAYERS:
-        profile = _move(profile, layer, "padding", padded_share)
-    if profile.per_rank:
-        # Even the rank that arrives last must exchange its data. What the others spend beyond that is waiting for it.
-        spent = [rank.communication for rank in profile.per_rank]
-        profile = _move(profile, "communication", "communication.wait", 1 - min(spent) / (np.mean(spent).item() or 1))
-    totals, whole = profile.totals, basis.unit == "run"
-    part, per_step = Part.WHOLE if whole else Part.LOOP, basis.per_step(profile)
-    total = totals.wall_seconds if whole else totals.step_seconds / per_step
-    samples = totals.whole_samples if whole else totals.loop_samples
-    return Ledger(
-        profile=profile,
-        part=part,
-        per_step=per_step,
-        total=total,
-        layers={layer: seconds / per_step for layer, seconds in profile.by_layer(part).items()},
-        variance={} if whole else {layer: value / per_step**2 for layer, value in profile.layer_variance.items()},
-        total_variance=0.0 if whole else totals.step_variance / per_step**2,
-        tick=total / samples if samples else 0.0,
-        units=1.0 if whole else totals.steps * per_step,
-    )
-
-
-def padded_share(profile: Profile) -> float:
-    """The share of positions that are padding. Compute is taken to be in proportion to positions."""
-    padding = profile.run.padding
-    share = 1 - padding.real / padding.positions if padding and padding.positions else 0.0
-    return share if share >= _LEAST_PADDING else 0.0
-
-
-def padded_shares(baseline: Profile, candidate: Profile, basis: Basis) -> tuple[float, float]:
-    """Each side's share, with the more padded side blamed for no more than its passes really grew.
-
-    A tiny model's time is overhead, and some kernels skip masked positions: there, padding costs less than its share.
-    """
-    profiles = (baseline, candidate)
-    shares = [padded_share(profile) for profile in profiles]
-    real = [p.run.padding.real / p.run.padding.rows if p.run.padding and p.run.padding.rows else 0 for p in profiles]
-    if all(real) and math.isclose(*real, rel_tol=0.25):
-        passes = [
-            sum(seconds for layer, seconds in ledger.layers.items() if layer in PADDED_LAYERS)
-            for ledger in (open_ledger(profile, basis) for profile in profiles)
-        ]
-        less, more = np.argsort(shares).tolist()
-        if passes[more]:
-            most = shares[less] * min(passes) + max(0.0, passes[more] - passes[less])
-            shares[more] = min(shares[more], max(shares[less], most / passes[more]))
-    return shares[0], shares[1]
-
-
-def seconds_in(ledger: Ledger, *layers: str) -> float:
+def seconds_in(profile: Profile, *layers: str) -> float:
     """The time per unit in these layers or families."""
-    return sum(spent for layer, spent in ledger.layers.items() if within(layer, *layers))
+    return sum(spent for layer, spent in profile.layers.items() if within(layer, *layers))
 
 
-def same_model_work(baseline: Ledger, candidate: Ledger, basis: Basis) -> bool | None:
+def same_model_work(baseline: Profile, candidate: Profile, basis: Basis) -> bool | None:
     """Whether the model's own operators are the same. Unknown if a metric, a hook or the like may be what differs."""
-    if basis.same_operators is not False or basis.unit != "step":
+    if basis.same_operators is not False or not math.isclose(baseline.totals.usual_rows, candidate.totals.usual_rows):
         return basis.same_operators
-    unmatched = unmatched_shares(baseline.profile.run, candidate.profile.run)
-    if unmatched is None:
+    unmatched = unmatched_shares(baseline.run, candidate.run)
+    if unmatched is None or not math.isclose(baseline.per_step, candidate.per_step):
         return basis.same_operators
     for share, own, other in zip(unmatched, (baseline, candidate), (candidate, baseline), strict=True):
         outside = sum(max(0.0, seconds_in(own, layer) - seconds_in(other, layer)) for layer in _ALSO_RUN_OPERATORS)
@@ -111,21 +60,51 @@ def same_model_work(baseline: Ledger, candidate: Ledger, basis: Basis) -> bool |
     return None
 
 
-def _move(profile: Profile, source: str, target: str, share: float) -> Profile:
-    rows = [row for row, place in enumerate(profile.places) if within(place.layer, source)]
-    if share <= 0 or not rows:
-        return profile
-    seconds = profile.seconds.copy()
-    moved = seconds[rows] * share
-    seconds[rows] -= moved
-    places = (Place(profile.places[row].stack, target, profile.places[row].anchor) for row in rows)
-    deviation = defaultdict(float, {layer: math.sqrt(value) for layer, value in profile.layer_variance.items()})
-    for layer in {profile.places[row].layer for row in rows}:
-        deviation[target] += share * deviation[layer]
-        deviation[layer] *= 1 - share
-    return dataclasses.replace(
-        profile,
-        places=(*profile.places, *places),
-        seconds=np.vstack((seconds, moved)),
-        layer_variance={layer: value**2 for layer, value in deviation.items()},
-    )
+def _waiting_share(profile: Profile) -> float:
+    """Even the rank that arrives last must exchange its data. What the others spend beyond that is waiting for it."""
+    spent = [rank.communication for rank in profile.per_rank]
+    return 1 - min(spent) * len(spent) / sum(spent) if any(spent) else 0.0
+
+
+def _padded_shares(baseline: Profile, candidate: Profile) -> list[float]:
+    """Each side's share of padded positions, the larger held to what its passes really grew.
+
+    Compute is taken to be in proportion to positions. But a tiny model's time is overhead, and some kernels skip
+    masked positions: there, padding costs less than its share.
+    """
+    counts = [profile.run.padding for profile in (baseline, candidate)]
+    shares = [1 - own.real / own.positions if own and own.positions else 0.0 for own in counts]
+    shares = [share if share >= _LEAST_PADDING else 0.0 for share in shares]
+    real = [own.real / own.rows if own and own.rows else 0 for own in counts]
+    if all(real) and math.isclose(*real, rel_tol=_SAME_TEXT):
+        passes = [seconds_in(profile, *PADDED_LAYERS) for profile in (baseline, candidate)]
+        less, more = np.argsort(shares).tolist()
+        if passes[more]:
+            most = shares[less] * min(passes) + max(0.0, passes[more] - passes[less])
+            shares[more] = min(shares[more], max(shares[less], most / passes[more]))
+    return shares
+
+
+def _moved(
+    alignment: Alignment, sources: tuple[str, ...], target: str, share: Callable[[int, Profile], float]
+) -> Alignment:
+    """A share of these layers' time goes to new labels in `target`. `share` is given the side's number and a run."""
+    sides, old = (alignment.baseline, alignment.candidate), alignment.candidate.mean.labels
+    chosen = np.array([within(label.layer, *sources) for label in old], dtype=bool)
+    if not chosen.any() or not any(share(number, side.mean) for number, side in enumerate(sides)):
+        return alignment
+    labels = (*old, *(old[row]._replace(layer=target) for row in np.flatnonzero(chosen).tolist()))
+
+    def move(profile: Profile, part: float) -> Profile:
+        assert profile.scale
+        kept = profile.samples.copy()
+        moved = kept[chosen[kept["label"]]]
+        moved["label"], moved["passes"] = len(old) - 1 + np.cumsum(chosen)[moved["label"]], 0
+        moved["seconds"] *= part
+        kept["seconds"][chosen[kept["label"]]] *= 1 - part
+        scale = dataclasses.replace(profile.scale, rate=np.append(profile.rate, profile.rate[chosen]))
+        return dataclasses.replace(profile, labels=labels, samples=np.concatenate((kept, moved)), scale=scale)
+
+    baseline = sides[0].each(lambda profile: move(profile, share(0, profile)))
+    candidate = sides[1].each(lambda profile: move(profile, share(1, profile)))
+    return dataclasses.replace(alignment, baseline=baseline, candidate=candidate)

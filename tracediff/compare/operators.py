@@ -26,3 +26,13 @@ def unmatched_shares(baseline: Run, candidate: Run) -> tuple[float, float] | Non
         for (own, times), (other, _) in (tables, tables[::-1])
     )
     return before, after
+
+
+def share_an_input(baseline: Run, candidate: Run, rows: int) -> bool:
+    """Whether some operator of each run takes a batch of the same shape, whose first dimension is `rows`."""
+    start = f"[[{rows},"
+    before, after = (
+        {operator.shapes.partition("]")[0] for operator in run.operators if operator.shapes.startswith(start)}
+        for run in (baseline, candidate)
+    )
+    return not before.isdisjoint(after)

@@ -9,6 +9,8 @@ from tracediff.model.run import SET_DURATION, Notice
 from tracediff.model.units import duration
 from tracediff.profile.sides import Side
 
+_SAME_LENGTH = 0.1
+"""Attaching and detaching take a moment, so two recordings of one --duration differ a little."""
 _UNKNOWN = Notice(
     SET_DURATION,
     "Both runs were recorded for a set time, with no steps, so which is faster is unknown and the verdict means "
@@ -29,7 +31,7 @@ def reconsider(result: Comparison, baseline: Side, candidate: Side) -> Compariso
             "their times cannot be compared. Record both in the same way, or look at each with `tracediff show`."
         )
     before, after = (side.mean.totals.wall_seconds for side in sides)
-    if not math.isclose(before, after, rel_tol=0.1):
+    if not math.isclose(before, after, rel_tol=_SAME_LENGTH):
         raise TracediffError(
             f"{baseline.name} covers {duration(before)} and {candidate.name} covers {duration(after)}, with no steps "
             "to divide them by. Record both for the same --duration, or look at each with `tracediff show`."

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from typing import Literal
 
-from tracediff.compare.ledger import Ledger
 from tracediff.model.frames import Frame
 from tracediff.model.results import (
     Difference,
@@ -15,16 +14,22 @@ from tracediff.model.results import (
 )
 from tracediff.model.run import Run
 from tracediff.profile.classify import within
-from tracediff.profile.form import Part, Profile
+from tracediff.profile.facts import counters
+from tracediff.profile.form import Actor, Profile, Stage
 from tracediff.profile.sides import Side
 
 _MOST_WORKER_FUNCTIONS = 12
+_BOUND_BY_WAITING = 0.4
+"""With this share, data or communication limits a step, since some of it always hides behind the rest."""
+_AFFECT_OPERATORS = ("torch.", "env.", "hardware.", "model.", "input.", "python.")
+_OPERATOR_LIBRARIES = ("version.torch", "version.cuda")
 
 
-def summarise(side: Side, ledger: Ledger) -> RunSummary:
+def summarise(side: Side) -> RunSummary:
     """The side's figures."""
     profile = side.mean
     run, totals, padding = profile.run, profile.totals, profile.run.padding
+    windows = max(1, profile.pooled.windows)
     loop_seconds = totals.loop_seconds if totals.steps else totals.wall_seconds
     return RunSummary(
         name=side.name,
@@ -34,22 +39,22 @@ def summarise(side: Side, ledger: Ledger) -> RunSummary:
         startup_seconds=totals.startup_seconds,
         loop_seconds=loop_seconds,
         teardown_seconds=max(0.0, totals.wall_seconds - totals.startup_seconds - loop_seconds),
-        warmup_seconds=totals.once_seconds,
+        warmup_seconds=profile.seconds_at(Stage.WARMUP),
         steps=round(totals.steps) or None,
         samples=round(totals.rows) or None,
         epochs=round(totals.epochs) or None,
-        seconds_per_unit=ledger.total,
+        seconds_per_unit=profile.total,
         profile_weight=run.profile_weight,
         sampler=run.sampler,
-        stack_samples=round(totals.whole_samples if ledger.part == Part.WHOLE else totals.loop_samples),
+        stack_samples=round(profile.ticks),
         ranks=len(profile.per_rank) or 1,
         repeats=len(side.repeats),
         complete=run.complete,
         cores_in_use=cores_in_use(run),
-        device_busy_seconds=run.device.busy_ns / 1e9 if run.device else None,
+        device_busy_seconds=run.device.busy_ns / 1e9 / windows if run.device else None,
         device=run.device.name if run.device else None,
-        bound=_bound(ledger),
-        operators=_operator_totals(run),
+        bound=_bound(profile),
+        operators=_operator_totals(run, windows),
         workers=_workers(profile),
         padding=PaddingSummary(
             padding.positions / padding.rows,
@@ -63,12 +68,23 @@ def summarise(side: Side, ledger: Ledger) -> RunSummary:
         timeline=profile.timeline,
         settings=dict(sorted(run.settings.items())),
         warnings=run.notices,
+        working_seconds=profile.working_seconds,
+        uncounted_seconds=profile.uncounted_seconds,
+        import_seconds=profile.seconds_at(Stage.IMPORTING),
+        idle_seconds=profile.seconds_at(Stage.IDLE),
+        tokens=counters(run).tokens or None,
     )
 
 
 def cores_in_use(run: Run) -> float | None:
     """CPU time over wall time during the loop, for the loop's process."""
-    return run.counters.get("cpu_ns", 0) / run.counters["span_ns"] if run.counters.get("span_ns") else None
+    own = counters(run)
+    return own.share(own.cpu_ns) if own.span_ns else None
+
+
+def affects_operators(difference: Difference) -> bool:
+    """Whether the same operators may take another time because of it."""
+    return difference.key.startswith(_AFFECT_OPERATORS) or difference.key in _OPERATOR_LIBRARIES
 
 
 def differences(baseline: Run, candidate: Run) -> tuple[Difference, ...]:
@@ -81,14 +97,13 @@ def differences(baseline: Run, candidate: Run) -> tuple[Difference, ...]:
     )
 
 
-def operator_changes(baseline: Ledger | None, candidate: Ledger) -> tuple[OperatorChange, ...]:
+def operator_changes(baseline: Profile | None, candidate: Profile) -> tuple[OperatorChange, ...]:
     """Operators by name and inputs, largest change first."""
     table: defaultdict[tuple[str, str, str], list[float]] = defaultdict(lambda: [0.0] * 6)
-    for side, ledger in enumerate((baseline, candidate)):
-        if ledger is None:
+    for side, profile in enumerate((baseline, candidate)):
+        if profile is None:
             continue
-        run = ledger.profile.run
-        units = 1.0 if ledger.part == Part.WHOLE else max(1, run.operator_steps) * ledger.per_step
+        run, units = profile.run, profile.window_units
         dtypes = {}
         for operator in run.operators:
             dtypes[operator.name, operator.shapes] = operator.dtypes
@@ -112,13 +127,13 @@ def innermost_own(frames: list[Frame]) -> Frame:
     return next((frame for frame in reversed(frames) if frame.origin == "script"), frames[-1])
 
 
-def _operator_totals(run: Run) -> dict[str, OperatorTotal]:
+def _operator_totals(run: Run, windows: int) -> dict[str, OperatorTotal]:
     counts: Counter[str] = Counter()
     times: Counter[str] = Counter()
     for operator in run.operators:
         counts[operator.name] += operator.count
         times[operator.name] += operator.total_ns
-    return {name: OperatorTotal(counts[name], ns / 1e9) for name, ns in times.most_common()}
+    return {name: OperatorTotal(-(-counts[name] // windows), ns / 1e9 / windows) for name, ns in times.most_common()}
 
 
 def _workers(profile: Profile) -> WorkerSummary | None:
@@ -127,9 +142,9 @@ def _workers(profile: Profile) -> WorkerSummary | None:
         return None
     seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
     names = {}
-    for place, spent in zip(profile.places, profile.seconds[:, Part.WORKERS].tolist(), strict=True):
-        if spent and place.stack:
-            frame = innermost_own([profile.frames[index] for index in place.stack])
+    for label, spent in zip(profile.labels, profile.by_label().tolist(), strict=True):
+        if spent and label.stack and label.actor == Actor.WORKERS:
+            frame = innermost_own([profile.frames[index] for index in label.stack])
             seconds[frame.file, frame.name] += spent
             names[frame.file, frame.name] = frame.where
     largest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:_MOST_WORKER_FUNCTIONS]
@@ -137,19 +152,19 @@ def _workers(profile: Profile) -> WorkerSummary | None:
     return WorkerSummary(workers.starts, workers.launches, workers.start_method, functions)
 
 
-def _bound(ledger: Ledger) -> Literal["host", "device", "data", "communication"] | None:
+def _bound(profile: Profile) -> Literal["host", "device", "data", "communication"] | None:
     def share(family: str) -> float:
-        return sum(seconds for layer, seconds in ledger.layers.items() if within(layer, family)) / (ledger.total or 1)
+        return sum(seconds for layer, seconds in profile.layers.items() if within(layer, family)) / (profile.total or 1)
 
-    run, totals = ledger.profile.run, ledger.profile.totals
+    run, totals = profile.run, profile.totals
     data, communication = share("data"), share("communication")
-    if max(data, communication) >= 0.4:
+    if max(data, communication) >= _BOUND_BY_WAITING:
         return "data" if data > communication else "communication"
     if any(notice.id == "device_unseen" for notice in run.notices):
         return None
     if run.device:
-        busy = run.device.busy_ns / 1e9 / (totals.wall_seconds or 1)
-        if run.operator_steps and totals.step_seconds:
-            busy = run.device.step_busy_ns / 1e9 / run.operator_steps / totals.step_seconds
+        busy = run.device.busy_ns / 1e9 / max(1, profile.pooled.windows) / (totals.wall_seconds or 1)
+        if run.operator_steps and (loop_seconds := profile.seconds_at(Stage.STEADY)):
+            busy = run.device.step_busy_ns / 1e9 / run.operator_steps * totals.steps / loop_seconds
         return "device" if busy >= 0.5 else "host"
     return "host" if share("unattributed") < 0.5 else None

@@ -1,4 +1,4 @@
-"""Naming the causes of a gap. Each finder claims the stacks that it explains, so that later ones leave them alone."""
+"""Naming the causes of a gap. A finder is a function from the evidence to claims, and `settle` decides among them."""
 
 from tracediff.findings import (
     data,
@@ -13,39 +13,41 @@ from tracediff.findings import (
     straggler,
 )
 from tracediff.findings.case import Case
+from tracediff.findings.settle import Finder, Grounds, settle
 from tracediff.model.results import Finding
 
-_FINDERS = (
-    straggler.straggler,
-    data.worker_startup,
-    once.imports,
-    schedule.validation,
-    hooks.hooks,
-    reporting.logger,
-    reporting.progress_bar,
-    reporting.metrics,
-    reporting.checkpoint,
-    overhead.recompilation,
-    overhead.garbage_collection,
-    overhead.background_threads,
-    device_sync.device_sync,
-    model.padding,
-    model.changed_modes,
-    model.batching,
-    schedule.accumulation,
-    data.slow_dataset,
-    model.more_work,
-    hotspots.in_frameworks,
-    overhead.fixed_overhead,
-    hotspots.elsewhere,
-    hotspots.without_stacks,
-    once.startup,
-    once.first_steps,
-)
+FINDERS: dict[Finder, Grounds] = {
+    once.imports: Grounds.COUNT,
+    once.set_up: Grounds.COUNT,
+    once.first_steps: Grounds.COUNT,
+    straggler.straggler: Grounds.COUNT,
+    data.worker_startup: Grounds.COUNT,
+    schedule.more_passes: Grounds.COUNT,
+    schedule.validation: Grounds.COUNT,
+    overhead.recompilation: Grounds.COUNT,
+    overhead.background_threads: Grounds.COUNT,
+    device_sync.device_sync: Grounds.COUNT,
+    model.padding: Grounds.COUNT,
+    model.changed_modes: Grounds.SETTING,
+    model.batching: Grounds.SETTING,
+    schedule.accumulation: Grounds.SETTING,
+    hooks.hooks: Grounds.LAYER,
+    reporting.logger: Grounds.LAYER,
+    reporting.progress_bar: Grounds.LAYER,
+    reporting.metrics: Grounds.LAYER,
+    reporting.checkpoint: Grounds.LAYER,
+    overhead.garbage_collection: Grounds.LAYER,
+    data.slow_dataset: Grounds.LAYER,
+    model.more_work: Grounds.LAYER,
+    hotspots.in_frameworks: Grounds.LAYER,
+    overhead.fixed_overhead: Grounds.DIFFUSE,
+    hotspots.elsewhere: Grounds.REST,
+    hotspots.without_stacks: Grounds.REST,
+}
 
 
 def find(case: Case) -> tuple[Finding, ...]:
     """The findings, costliest over the candidate's run first."""
-    found = [finding for finder in _FINDERS for finding in finder(case)]
-    found.sort(key=lambda finding: -finding.seconds * (1 if finding.paid == "once" else case.candidate.units))
+    found = [claim.finding for claim in settle(case, FINDERS)]
+    found.sort(key=lambda one: (-one.seconds * (1 if one.paid == "once" else case.candidate.units), one.id, one.title))
     return tuple(found)

@@ -1,37 +1,51 @@
 """The evidence that finders work from, and the tests that it must pass."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import networkx as nx
+import numpy as np
 
 from tracediff.compare.align import Alignment
-from tracediff.compare.drift import steady_seconds
-from tracediff.compare.judge import Judge
-from tracediff.compare.ledger import Ledger
 from tracediff.compare.work import Basis
-from tracediff.model.results import CallPath, Difference, Finding, OperatorChange, Paid
+from tracediff.frameworks.advice import Advice, advice_for, filled
+from tracediff.model.frames import Frame
+from tracediff.model.results import CallPath, Difference, Finding, OperatorChange, Paid, Phase
 from tracediff.model.run import Setting
 from tracediff.model.units import duration
 from tracediff.profile.classify import within
-from tracediff.profile.form import Part
+from tracediff.profile.form import Actor, Label, Mask, Mode, Profile, Records, Stage
+from tracediff.stats.drift import device_rows, steady_seconds, waiting_share
+from tracediff.stats.estimator import Estimator
+from tracediff.stats.thresholds import BUSY_SHARE, PLAIN_Z
 
 _LEAST_SHARE = 0.02
 """Of the baseline's time. A smaller cost is not worth a maintainer's attention."""
 _LEAST_SHARE_OF_GAP = 0.03
 _LEAST_SHARE_OF_GAP_IF_OLD = 0.1
 """A large new cost evicts caches, and so slows code that has not changed."""
-_CROWDED = 0.15
-"""The share of its time that a loop on a busy machine waits for a core."""
+_NEW = 0.2
+"""Time counts as new if the baseline has less than this share of it."""
 _HICCUP_SECONDS = 0.25
 """One sample up to this long may be the machine pausing the job."""
+MOSTLY = 0.6
+"""A part with this share speaks for the whole."""
+_NOTABLY_BLOCKED = 0.25
+_LEAST_RISE = 1.8
+"""From the loop's first third to its last, beyond the rest of the step. A cost that grows steadily rises 5-fold."""
+_LEAST_OWN_RISE = 1.5
+_MOST_LATE = 2.5
+"""Times the mean. More in the last third is one event, and no steady rise."""
+_LEAST_REST = 0.1
+"""Of the group. With less, the rest of the step is too small to show how the machine changed."""
 
 
 @dataclass(frozen=True)
 class Group:
-    """Some rows of the alignment, and their time per unit."""
+    """Some labels, by their rows, and their time per unit."""
 
     rows: tuple[int, ...]
     baseline: float
@@ -42,32 +56,54 @@ class Group:
         """Candidate minus baseline."""
         return self.candidate - self.baseline
 
+    @property
+    def is_new(self) -> bool:
+        """Whether the baseline has hardly any of it."""
+        return self.baseline < _NEW * self.candidate
 
-@dataclass(eq=False)
+
+class Claim(NamedTuple):
+    """A finding, and the rows whose time it explains."""
+
+    finding: Finding
+    rows: frozenset[int]
+
+
+@dataclass(frozen=True, eq=False)
 class Case:
-    """Both runs, aligned."""
+    """Both runs, aligned. A row is an index into `labels` and `paths`, and means the same in every run."""
 
     basis: Basis
-    judge: Judge
+    estimator: Estimator
     alignment: Alignment
+    paths: Sequence[CallPath]
+    frames: dict[str, Frame]
+    """By node."""
     graph: "nx.DiGraph[str]"
     differences: Sequence[Difference]
     operators: Sequence[OperatorChange]
-    claimed: set[int] = field(default_factory=set)
+    phases: Sequence[Phase]
+    taken: frozenset[int] = frozenset()
+    """The rows that claims on better grounds have already explained."""
 
     @property
-    def baseline(self) -> Ledger:
-        """The baseline's ledger."""
-        return self.judge.baseline.mean
+    def baseline(self) -> Profile:
+        """The baseline's mean, scaled to the unit."""
+        return self.alignment.baseline.mean
 
     @property
-    def candidate(self) -> Ledger:
-        """The candidate's ledger."""
-        return self.judge.candidate.mean
+    def candidate(self) -> Profile:
+        """The same for the candidate."""
+        return self.alignment.candidate.mean
+
+    @property
+    def labels(self) -> Sequence[Label]:
+        """Each row's."""
+        return self.candidate.labels
 
     def setting(self, key: str) -> Setting:
         """The candidate's value."""
-        return self.candidate.profile.run.settings.get(key)
+        return self.candidate.run.settings.get(key)
 
     def changed(self, *prefixes: str) -> list[Difference]:
         """The differences whose keys start with one of these."""
@@ -75,22 +111,37 @@ class Case:
 
     def group(self, rows: Iterable[int]) -> Group:
         """These rows together."""
-        rows, paths = tuple(rows), self.alignment.paths
+        rows, paths = tuple(rows), self.paths
         return Group(rows, sum(paths[row].baseline for row in rows), sum(paths[row].candidate for row in rows))
 
+    def where(self, test: Callable[[Label], object]) -> Group:
+        """The time in the ledger that is not yet taken, under the labels that pass."""
+        timed = np.flatnonzero(self.baseline.ledger + self.candidate.ledger).tolist()
+        return self.group(row for row in timed if row not in self.taken and test(self.labels[row]))
+
     def layers(self, *layers: str) -> Group:
-        """The unclaimed time in these layers or families."""
-        return self.group(
-            row
-            for row, path in enumerate(self.alignment.paths)
-            if (path.baseline or path.candidate) and row not in self.claimed and within(path.layer, *layers)
-        )
+        """The same, in these layers or families."""
+        return self.where(lambda label: within(label.layer, *layers))
+
+    def mask(self, rows: Iterable[int]) -> Mask:
+        """For `Estimator.gap`, and for `Alignment.lines`."""
+        return np.isin(np.arange(len(self.labels)), list(rows))
+
+    def behind(self, actor: Actor) -> dict[int, CallPath]:
+        """By row, what workers or the late rank did, per unit. None of it is in the ledger."""
+        before, after = ((side.by_label() * side.rate).tolist() for side in (self.baseline, self.candidate))
+        name = "workers" if actor == Actor.WORKERS else "late rank"
+        return {
+            row: dataclasses.replace(self.paths[row], baseline=before[row], candidate=after[row], thread=name)
+            for row, label in enumerate(self.labels)
+            if label.actor == actor and (before[row] or after[row])
+        }
 
     def split(self, group: Group, key: Callable[[CallPath], str | None]) -> dict[str, Group]:
         """The group by `key`, largest growth first."""
         rows = defaultdict(list)
         for row in group.rows:
-            if (name := key(self.alignment.paths[row])) is not None:
+            if (name := key(self.paths[row])) is not None:
                 rows[name].append(row)
         groups = {name: self.group(members) for name, members in rows.items()}
         return dict(sorted(groups.items(), key=lambda item: -item[1].delta))
@@ -105,59 +156,68 @@ class Case:
 
     def innermost(self, path: CallPath, *origins: str) -> str | None:
         """The innermost function of the path's layer with the first of these origins that it has; else its last."""
-        nodes, frames = path.nodes[path.anchor :], self.alignment.frames
+        nodes, frames = path.nodes[path.anchor :], self.frames
         for origin in origins:
             if found := next((node for node in reversed(nodes) if frames[node].origin == origin), None):
                 return found
         return nodes[-1] if nodes else None
 
+    def package(self, group: Group) -> str:
+        """The library through which most of the growth enters its layer."""
+        return self.leader(group, lambda path: self.frames[node].package if (node := self.entry(path)) else "") or ""
+
     def grew(self, group: Group) -> bool:
         """Whether the growth matters, and is beyond doubt."""
-        gap = self.candidate.total - self.baseline.total
-        of_gap = _LEAST_SHARE_OF_GAP if group.baseline < 0.2 * group.candidate else _LEAST_SHARE_OF_GAP_IF_OLD
-        if group.delta < max(_LEAST_SHARE * self.baseline.total, of_gap * gap):
+        baseline, candidate = self.baseline, self.candidate
+        of_gap = _LEAST_SHARE_OF_GAP if group.is_new else _LEAST_SHARE_OF_GAP_IF_OLD
+        if group.delta < max(_LEAST_SHARE * baseline.total, of_gap * (candidate.total - baseline.total)):
             return False
-        longest = self.alignment.candidate[list(group.rows), Part.LONGEST].max(initial=0)
-        hiccup = min(float(longest), _HICCUP_SECONDS) / self.candidate.units
-        steady = steady_seconds(self.alignment, [self.alignment.paths[row] for row in group.rows])
-        return self.judge.plainly_grew(group.baseline - steady, max(0.0, group.candidate - steady - hiccup))
+        hiccup = min(self._longest(group), _HICCUP_SECONDS) / candidate.units
+        steady = 0.0
+        if candidate.run.device:
+            steady = steady_seconds(baseline, candidate, device_rows(candidate) & self.mask(group.rows))
+        return self.estimator.plainly_grew(group.baseline - steady, max(0.0, group.candidate - steady - hiccup))
 
-    def part(self, group: Group, part: Part) -> float:
-        """The candidate's time in one part of the run, per unit."""
-        return float(self.alignment.candidate[list(group.rows), part].sum()) / self.candidate.per_step
-
-    def part_growth(self, group: Group, part: Part) -> float:
-        """How much more that is than the baseline's."""
-        before = float(self.alignment.baseline[list(group.rows), part].sum()) / self.baseline.per_step
-        return self.part(group, part) - before
+    def part(self, group: Group, test: Callable[[Records], Mask], profile: Profile | None = None) -> float:
+        """The group's time per unit in the samples that pass. It is the candidate's unless `profile` is given."""
+        profile = profile or self.candidate
+        return float((profile.by_label(test(profile.samples)) * profile.rate)[list(group.rows)].sum())
 
     def paid(self, group: Group) -> Paid:
         """How the cost recurs."""
-        totals = self.candidate.profile.totals
-        if self.basis.unit == "run":
-            return "once"
-        if totals.steps >= 2 * totals.epochs and self.part(group, Part.EPOCH_START) > 0.6 * group.candidate:
+        totals, labels = self.candidate.totals, self.labels
+        if self.group(row for row in group.rows if labels[row].stage != Stage.STEADY).delta > MOSTLY * group.delta:
+            # Outside the loop, one long call is paid once, and anything else is the cost of some other loop.
+            again = self.basis.unit == "run" and self._longest(group) <= MOSTLY * group.candidate
+            return "per_step" if again else "once"
+        each_epoch = {one.name for one in self.phases if 1 < (one.candidate_count or 0) <= totals.epochs + 1}
+        between = (row for row in group.rows if labels[row].phase in each_epoch or labels[row].mode == Mode.VALIDATION)
+        at_epochs = max(self.part(group, lambda samples: samples["epoch_start"]), self.group(between).candidate)
+        if totals.steps >= 2 * totals.epochs > 0 and at_epochs > MOSTLY * group.candidate:
             return "per_epoch"
         return "growing" if self._grows(group) else "per_step"
 
-    def _crowded(self) -> bool:
-        counters = self.candidate.profile.run.counters
-        return counters.get("waiting_for_core_ns", 0) > _CROWDED * counters.get("span_ns", 0)
+    def _longest(self, group: Group) -> float:
+        samples = self.candidate.samples
+        return float(samples["longest"][self.mask(group.rows)[samples["label"]]].max(initial=0))
+
+    def _thirds(self, group: Group) -> tuple[float, float]:
+        """The time per unit in the loop's first third, and in its last."""
+        early, late = (3 * self.part(group, lambda samples, at=at: samples["third"] == at) for at in (0, 2))  # type: ignore[misc]
+        return early, late
 
     def _grows(self, group: Group) -> bool:
-        if self._crowded():
+        if waiting_share(self.candidate) > BUSY_SHARE:
             return False  # Other programs come and go.
-        early, late = self.part(group, Part.EARLY), self.part(group, Part.LATE)
+        early, late = self._thirds(group)
         # Measured against the rest of the step, since a machine that slows down makes everything grow.
-        whole_early, whole_late = self.alignment.candidate[:, [Part.EARLY, Part.LATE]].sum(axis=0).tolist()
-        rest_early, rest_late = (
-            whole_early / self.candidate.per_step - early,
-            whole_late / self.candidate.per_step - late,
+        rest_early, rest_late = self._thirds(
+            self.group(set(np.flatnonzero(self.candidate.own).tolist()) - {*group.rows})
         )
-        expected = early * (rest_late / rest_early if rest_early > 0.1 * early else 1.0)
+        expected = early * (rest_late / rest_early if rest_early > _LEAST_REST * early else 1.0)
         noise = (3 * self.candidate.tick * (early + late)) ** 0.5
-        steady_rise = early < group.candidate < late and 1.5 * early < late < 2.5 * group.candidate
-        return steady_rise and late > 1.8 * expected and late - expected > 3 * noise
+        steady_rise = early < group.candidate < late and _LEAST_OWN_RISE * early < late < _MOST_LATE * group.candidate
+        return steady_rise and late > _LEAST_RISE * expected and late - expected > PLAIN_Z * noise
 
     def per_unit(self, seconds: float) -> str:
         """Such as `1.20 ms per step`."""
@@ -170,33 +230,50 @@ class Case:
 
     def name(self, node: str | None) -> str:
         """A function's name, as code."""
-        return f"`{self.alignment.frames[node].name}`" if node else "code that was not recorded"
+        return f"`{self.frames[node].name}`" if node else "code that was not recorded"
 
     def blocked(self, group: Group) -> str:
         """A sentence on waiting, if there was much."""
-        share = self.part(group, Part.BLOCKED) / (group.candidate or 1)
-        if share <= 0.25 or self._crowded():  # Waiting for a core looks the same.
+        share = self.part(group, lambda samples: samples["blocked"]) / (group.candidate or 1)
+        if (
+            share <= _NOTABLY_BLOCKED or waiting_share(self.candidate) > BUSY_SHARE
+        ):  # Waiting for a core looks the same.
             return ""
         return f" At least {share:.0%} of it is waiting, as for a disk, a server or a lock."
 
-    def explain(self, kind: str, group: Group, node: str | None, **fields: Any) -> Finding:
-        """Claim the group, and make its finding. `fields` are the finding's, and replace what is worked out here."""
-        self.claimed.update(group.rows)
+    def advice(self, default: Advice, package: str = "", changed: str = "", **values: Setting) -> Advice:
+        """A framework's own advice for this finding if it has any, or else `default`, with its blanks filled in."""
+        settings = self.candidate.run.settings
+        found = advice_for(default.finding, settings, package, changed) or default
+        override = {key: values["wanted"] if value == "{wanted}" else value for key, value in found.override.items()}
+        text, evidence = (filled(text, settings | values) for text in (found.text, found.evidence))
+        return Advice(found.finding, text, evidence=evidence and f" {evidence}", override=override)
+
+    def claim(self, kind: str, group: Group, node: str | None, **fields: Any) -> Claim:
+        """A claim to the group. `fields` are the finding's, and replace what is worked out here.
+
+        `seconds` and `saving` are per unit, and are turned into totals here if the cost is paid once.
+        """
         paid = fields.pop("paid", None) or self.paid(group)
         if paid == "growing":
-            early, late = duration(self.part(group, Part.EARLY)), duration(self.part(group, Part.LATE))
+            early, late = map(duration, self._thirds(group))
             fields["evidence"] += f" It grows: {early} in the first third of the run and {late} in the last."
         if self.changed("hardware.gpu") and kind in ("more_work", "hotspot"):
             fields["evidence"] += " The GPU differs too, and may account for any part of this."
+        if thread := self.leader(group, lambda path: path.thread):
+            fields["evidence"] += f" That is on the thread `{thread}`, which the loop waits for."
+        units = self.candidate.units if paid == "once" else 1
         worked_out: dict[str, Any] = {
             "id": kind,
             "layer": self.leader(group, lambda path: path.layer),
-            "seconds": group.delta,
+            "seconds": fields.pop("seconds", group.delta) * units,
+            "saving": (saving := fields.pop("saving", None)) and saving * units,
             "paid": paid,
-            "where": self.alignment.frames[node].where if node else None,
+            "where": self.frames[node].where if node else None,
             "node": node if node in self.graph else None,
+            "paths": tuple(self.paths[row] for row in sorted(group.rows)),
         }
-        return Finding(**(worked_out | fields))
+        return Claim(Finding(**(worked_out | fields)), frozenset(group.rows))
 
 
 def spell(differences: Iterable[Difference]) -> str:

@@ -3,26 +3,35 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tracediff.findings.case import Case, Group, spell
-from tracediff.model.results import CallPath, Finding
+from tracediff.findings.case import Case, Claim, Group, spell
+from tracediff.frameworks.advice import Advice
+from tracediff.model.results import CallPath
 from tracediff.model.run import Setting
 from tracediff.model.units import duration
-from tracediff.profile.form import Part
+from tracediff.profile.form import Actor, Stage
 
 _MOST_AFTERMATH = 3
 """Waiting after the first batch, beyond this many times the cost of starting, is not the restart's doing."""
+_LEAST_COUNTED_SHARE = 0.1
+"""Of the baseline's time, for growth that only the count of process starts vouches for."""
+_NOTABLE_PART = 0.2
+"""Of the growth. A function with less is not what makes batches slow."""
+_WORKERS_PART = 0.3
+"""Of the added wait. Workers overlap with the loop and with each other, so they explain it only roughly."""
 
 
-def worker_startup(case: Case) -> Iterator[Finding]:
+def worker_startup(case: Case) -> Iterator[Claim]:
     """Workers that are started and stopped again and again."""
-    group, workers = case.layers("data.worker_startup"), case.candidate.profile.run.workers
+    group = case.where(lambda label: label.layer == "data.worker_startup" and label.stage != Stage.WARMUP)
+    workers = case.candidate.run.workers
     # A few long stalls are few samples, but the count of process starts vouches for them.
-    counted = workers and workers.launches > 1 and group.delta > max(0.1 * case.baseline.total, group.baseline)
+    least = max(_LEAST_COUNTED_SHARE * case.baseline.total, group.baseline)
+    counted = workers and workers.launches > 1 and group.delta > least
     if not (counted or case.grew(group)):
         return
     node = case.leader(group, case.entry)
-    if node and case.alignment.frames[node].origin == "marker":
-        frames = case.alignment.frames
+    if node and case.frames[node].origin == "marker":
+        frames = case.frames
         node = case.leader(group, lambda path: next((up for up in reversed(path.nodes) if frames[up].package), None))
     evidence = f"Starting and stopping workers takes {case.times(group)}."
     advice = "Pass `DataLoader(persistent_workers=True)`, so that workers start once."
@@ -30,18 +39,17 @@ def worker_startup(case: Case) -> Iterator[Finding]:
     saving = None
     if workers:
         each = duration(group.candidate * case.candidate.units / max(1, workers.launches))
-        before = case.baseline.profile.run.workers
+        before = case.baseline.run.workers
         evidence += (
             f" {workers.starts} processes were started by {workers.start_method} in {workers.launches} rounds of about "
             f"{each} each, against {before.starts if before else 'none'} in the baseline."
         )
-        override, saving = {"dataloader.persistent_workers": True}, group.candidate
-        if case.setting("pipeline.class"):
-            advice = "Pass `num_workers=0` to the pipeline: it starts its workers anew on every call."
-            override = {"dataloader.num_workers": 0}
-        elif case.setting("dataloader.persistent_workers"):
-            advice = "Build the DataLoader once: a new one starts new workers, persistent or not."
-            override = {"dataloader.num_workers": 0}
+        usual = Advice("worker_startup", advice, override={"dataloader.persistent_workers": True})
+        if case.setting("dataloader.persistent_workers"):
+            text = "Build the DataLoader once: a new one starts new workers, persistent or not."
+            usual = Advice("worker_startup", text, override={"dataloader.num_workers": 0})
+        found = case.advice(usual)
+        advice, override, saving = found.text, found.override, group.candidate
         if workers.start_method != "fork":
             advice += f" With {workers.start_method}, each worker imports the script again; "
             advice += '`multiprocessing_context="fork"` does not.'
@@ -51,20 +59,22 @@ def worker_startup(case: Case) -> Iterator[Finding]:
     seconds = group.delta
     if waiting.delta > 0 and not _workers_explain(case, waiting):
         # A fresh worker has no batch ready, and is slow until it has touched its memory.
-        waited = max(0.0, case.part_growth(waiting, Part.EPOCH_START))
+        sides = (case.baseline, case.candidate)
+        first = [case.part(waiting, lambda samples: samples["epoch_start"], side) for side in sides]
+        waited = max(0.0, first[1] - first[0])
         if waiting.delta - waited < _MOST_AFTERMATH * group.candidate:
             waited, group = waiting.delta, case.group((*group.rows, *waiting.rows))
         if waited:
             evidence += f" Waiting for the new workers' batches adds {case.per_unit(waited)}."
         seconds, saving = seconds + waited, saving and saving + waited
-    yield case.explain(
+    yield case.claim(
         "worker_startup",
         group,
         node,
         title="DataLoader workers start again for each pass over the data",
         evidence=evidence,
         advice=advice,
-        paid="once" if case.basis.unit == "run" else "per_epoch",
+        paid="per_epoch",
         layer="data.worker_startup",
         seconds=seconds,
         override=override,
@@ -72,19 +82,19 @@ def worker_startup(case: Case) -> Iterator[Finding]:
     )
 
 
-def slow_dataset(case: Case) -> Iterator[Finding]:
+def slow_dataset(case: Case) -> Iterator[Claim]:
     """Time to produce batches, in the loop's process or in the workers that it waits for."""
     group = case.layers("data.wait", "data.fetch", "data.collate")
     if not case.grew(group):
         return
     waiting = case.layers("data.wait")
     evidence = f"Getting batches takes {case.times(group)}."
-    title = "Producing batches"
+    title, behind = "Producing batches", tuple[CallPath, ...]()
     node = case.leader(group, lambda path: dataset_function(case, path))
     # With workers, the loop's own thread only asks for batches and unpacks them.
-    if waiting.delta <= group.delta / 2 and (node or not case.candidate.profile.run.workers):
+    if waiting.delta <= group.delta / 2 and (node or not case.candidate.run.workers):
         own = case.split(group, lambda path: dataset_function(case, path)).get(node or "")
-        if own and own.delta > 0.2 * group.delta:
+        if own and own.delta > _NOTABLE_PART * group.delta:
             evidence += f" They are made on the loop's own thread, above all in {case.name(node)}.{case.blocked(group)}"
             advice = f"Make {case.name(node)} cheaper or cache it, or overlap it with `DataLoader(num_workers=2)`."
         else:
@@ -94,11 +104,12 @@ def slow_dataset(case: Case) -> Iterator[Finding]:
     elif _workers_explain(case, waiting):
         node, seconds = _busiest_in_workers(case)
         evidence += f" The loop waits for its workers, which spend {case.per_unit(seconds)} more in {case.name(node)}."
+        behind = tuple(case.behind(Actor.WORKERS).values())
         count = case.setting("dataloader.num_workers")
         advice = f"Make {case.name(node)} cheaper or cache its result, or raise `num_workers` from {count}."
     else:
         node, title = case.leader(group, case.entry), "Waiting for batches"
-        if case.candidate.profile.run.workers:
+        if case.candidate.run.workers:
             evidence += " The workers did no more work than before, so they are too few, or handing over is slow."
             advice = "Try other values of `num_workers`, 0 among them, and return fewer and larger tensors in a batch."
         else:
@@ -107,12 +118,12 @@ def slow_dataset(case: Case) -> Iterator[Finding]:
     changed = case.changed("dataloader.num_workers", "dataloader.class", "dataloader.prefetch", "dataloader.pin")
     if changed := [row for row in changed if None not in (row.baseline, row.candidate)]:
         evidence += f" {spell(changed)}."
-    yield case.explain("slow_dataset", group, node, title=title, evidence=evidence, advice=advice)
+    yield case.claim("slow_dataset", group, node, title=title, evidence=evidence, advice=advice, behind=behind)
 
 
 def dataset_function(case: Case, path: CallPath) -> str | None:
     """The script's or a dataset library's function that makes the batch; None for torch's own machinery."""
-    frames = case.alignment.frames
+    frames = case.frames
     node = case.innermost(path, "script")
     if node and frames[node].origin in ("script", "operator", "annotation"):
         return node
@@ -121,18 +132,13 @@ def dataset_function(case: Case, path: CallPath) -> str | None:
 
 def _workers_explain(case: Case, waiting: Group) -> bool:
     """Whether the workers' own work grew by enough to account for much of the wait."""
-    return waiting.delta > 0 and _busiest_in_workers(case)[1] > 0.3 * waiting.delta
+    return waiting.delta > 0 and _busiest_in_workers(case)[1] > _WORKERS_PART * waiting.delta
 
 
 def _busiest_in_workers(case: Case) -> tuple[str | None, float]:
-    alignment = case.alignment
-    growth = (
-        alignment.candidate[:, Part.WORKERS] / case.candidate.per_step
-        - alignment.baseline[:, Part.WORKERS] / case.baseline.per_step
-    )
     by_function: defaultdict[str, float] = defaultdict(float)
-    for row in growth.nonzero()[0].tolist():
-        nodes = alignment.paths[row].nodes
-        own = [node for node in nodes if alignment.frames[node].origin == "script"]
-        by_function[(own or nodes)[-1]] += float(growth[row])
+    for path in case.behind(Actor.WORKERS).values():
+        own = [node for node in path.nodes if case.frames[node].origin == "script"]
+        if path.nodes:
+            by_function[(own or path.nodes)[-1]] += path.candidate - path.baseline
     return max(by_function.items(), key=lambda item: item[1], default=(None, 0.0))

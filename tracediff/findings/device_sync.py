@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tracediff.compare.ledger import Ledger
-from tracediff.findings.case import Case, Group
+from tracediff.findings.case import Case, Claim, Group
 from tracediff.model.frames import Frame
-from tracediff.model.results import CallPath, Finding
+from tracediff.model.results import CallPath
 from tracediff.profile.classify import within
-from tracediff.profile.form import Part
+from tracediff.profile.form import Profile
 
 _MOST = 3
 _MORE_OFTEN = 1.2
@@ -33,12 +32,12 @@ _Sites = dict[tuple[str, str], _Site]
 """By operator and by function. An explicit synchronize has no operator, and a trace with no stacks no function."""
 
 
-def device_sync(case: Case) -> Iterator[Finding]:
+def device_sync(case: Case) -> Iterator[Claim]:
     """Waits that the baseline does not make, if the device really stands idle for longer."""
-    if not (case.baseline.profile.run.device and case.candidate.profile.run.device):
+    if not (case.baseline.run.device and case.candidate.run.device):
         return
     before, after = _sites(case.baseline), _sites(case.candidate)
-    paths = case.alignment.paths
+    paths = case.paths
     host = case.group(row for row, path in enumerate(paths) if not _on_device(case, path))
     # Idle time that only moved from one wait to another, or that the steps do not show, is no cost.
     left = min(host.delta, sum(site.idle for site in after.values()) - sum(site.idle for site in before.values()))
@@ -51,7 +50,7 @@ def device_sync(case: Case) -> Iterator[Finding]:
             yield _finding(case, key[0], old, site, host, seconds)
 
 
-def _finding(case: Case, operator: str, old: _Site, site: _Site, host: Group, seconds: float) -> Finding:
+def _finding(case: Case, operator: str, old: _Site, site: _Site, host: Group, seconds: float) -> Claim:
     what = f"`{operator}`" if operator else "A synchronize call"
     what += f" in `{site.caller.name}`" if site.caller else ""
     layer = case.leader(host, lambda path: path.layer)
@@ -69,18 +68,18 @@ def _finding(case: Case, operator: str, old: _Site, site: _Site, host: Group, se
         advice = "Keep the value on the device, such as in a running sum, and read it every Nth step or once an epoch."
     elif operator in _COPIES:
         advice = "Copy from or to pinned memory with `non_blocking=True`, or copy less often."
-    paths = case.alignment.paths
-    exposed = case.group(r for r in host.rows if r not in case.claimed and within(paths[r].layer, *_EXPOSED_LAYERS))
+    paths = case.paths
+    exposed = case.group(r for r in host.rows if r not in case.taken and within(paths[r].layer, *_EXPOSED_LAYERS))
     frame = site.caller or Frame(operator)
-    known = case.alignment.frames.items()
-    return case.explain(
+    known = case.frames.items()
+    return case.claim(
         "device_sync",
         exposed if seconds > exposed.delta / 2 else case.group(()),
         next((node for node, other in known if (other.file, other.name) == (frame.file, frame.name)), None),
         where=frame.where or None,
         layer=layer,
         seconds=seconds,
-        paid="once" if case.basis.unit == "run" else "per_step",
+        paid="per_step",
         title=f"{what} waits for the device",
         evidence=evidence,
         advice=advice,
@@ -88,7 +87,7 @@ def _finding(case: Case, operator: str, old: _Site, site: _Site, host: Group, se
 
 
 def _on_device(case: Case, path: CallPath) -> bool:
-    return bool(path.nodes) and case.alignment.frames[path.nodes[-1]].origin == "kernel"
+    return bool(path.nodes) and case.frames[path.nodes[-1]].origin == "kernel"
 
 
 def _is_added(key: tuple[str, str], before: _Sites, after: _Sites) -> bool:
@@ -98,9 +97,8 @@ def _is_added(key: tuple[str, str], before: _Sites, after: _Sites) -> bool:
     return after[key].count > _MORE_OFTEN * old and counts[1] - counts[0] > (after[key].count - old) / 2
 
 
-def _sites(ledger: Ledger) -> _Sites:
-    run = ledger.profile.run
-    units = 1.0 if ledger.part == Part.WHOLE else max(1, run.operator_steps) * ledger.per_step
+def _sites(profile: Profile) -> _Sites:
+    run, units = profile.run, profile.window_units
     sites: _Sites = defaultdict(_Site)
     for sync in run.device.syncs if run.device else ():
         frames = [run.frames[index] for index in run.stacks[sync.stack]]

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from tracediff.findings.case import Case
-from tracediff.model.results import Finding
+from tracediff.findings.case import Case, Claim
 
 _KINDS = {
     "hooks.callback": ("callback", "Do its work every Nth step or once an epoch, or remove the callback."),
@@ -18,14 +17,14 @@ _KINDS = {
 }
 
 
-def hooks(case: Case) -> Iterator[Finding]:
+def hooks(case: Case) -> Iterator[Claim]:
     """What each hook does, apart from the cost of calling it."""
     for layer, (kind, advice) in _KINDS.items():
         for node, group in case.split(case.layers(layer), case.entry).items():
             if case.grew(group):
                 inner = case.leader(group, lambda path: case.innermost(path, "script"))
                 inside = f" The largest part is in {case.name(inner)}." if inner != node else ""
-                yield case.explain(
+                yield case.claim(
                     "hook",
                     group,
                     node,

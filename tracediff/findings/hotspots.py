@@ -2,37 +2,40 @@
 
 from collections.abc import Iterator
 
-from tracediff.findings.case import Case, Group
+from tracediff.findings.case import Case, Claim, Group
 from tracediff.frameworks.rules import FAMILIES
-from tracediff.model.results import CallPath, Finding
+from tracediff.model.results import CallPath
 
 _MOST = 3
+_NOTABLE = 0.15
+"""Of a family's growth. A function with less is one of many."""
+_NEARLY_ALL = 0.9
 _CONCENTRATED = 0.4
 """A function with this share of a framework's growth is a cause by itself, and not part of a diffuse overhead."""
 
 
-def in_frameworks(case: Case) -> Iterator[Finding]:
+def in_frameworks(case: Case) -> Iterator[Claim]:
     """One function that stands out from a framework's overhead."""
     group = case.layers("framework", "hooks.dispatch", "data.transfer")
     yield from _hotspots(case, group, _CONCENTRATED * group.delta)
 
 
-def elsewhere(case: Case) -> Iterator[Finding]:
+def elsewhere(case: Case) -> Iterator[Claim]:
     """Whatever is still unexplained."""
     for family in FAMILIES:
         # Code that only moved between functions of a layer has not become slower.
         if family != "unattributed" and case.grew(group := case.layers(family)):
-            yield from _hotspots(case, group, 0.15 * group.delta)
+            yield from _hotspots(case, group, _NOTABLE * group.delta)
 
 
-def without_stacks(case: Case) -> Iterator[Finding]:
+def without_stacks(case: Case) -> Iterator[Claim]:
     """In a trace of spans alone, time outside any operator: under a span that has a name, and under none."""
     sides = (case.baseline, case.candidate)
-    if not all(any(notice.id == "no_python_stacks" for notice in side.profile.run.notices) for side in sides):
+    if not all(any(notice.id == "no_python_stacks" for notice in side.run.notices) for side in sides):
         return
     if not case.grew(group := case.layers("unattributed")):
         return
-    frames = case.alignment.frames
+    frames = case.frames
 
     def span(path: CallPath) -> str:
         return next((node for node in reversed(path.nodes[path.anchor :]) if frames[node].origin == "annotation"), "")
@@ -41,10 +44,10 @@ def without_stacks(case: Case) -> Iterator[Finding]:
     # A span that only the candidate has may merely give a name to time that the baseline spends as well.
     left = group.delta
     for node, own in list(spans.items())[:_MOST]:
-        if left < 0.15 * group.delta or not case.grew(own):
+        if left < _NOTABLE * group.delta or not case.grew(own):
             continue
         seconds, left = min(left, own.delta), left - own.delta
-        yield case.explain(
+        yield case.claim(
             "hotspot",
             own,
             node or None,
@@ -56,7 +59,7 @@ def without_stacks(case: Case) -> Iterator[Finding]:
         )
 
 
-def _hotspots(case: Case, group: Group, least: float) -> Iterator[Finding]:
+def _hotspots(case: Case, group: Group, least: float) -> Iterator[Claim]:
     if group.delta <= 0:
         return
     found = [item for item in case.split(group, lambda path: _culprit(case, path)).items() if item[1].delta >= least]
@@ -69,7 +72,7 @@ def _hotspots(case: Case, group: Group, least: float) -> Iterator[Finding]:
         evidence += f" It is called from {case.name(caller)}." if caller else ""
         evidence += f" The largest part is in {case.name(inner)}." if inner != node else ""
         new = case.alignment.status[node] == "inserted"
-        yield case.explain(
+        yield case.claim(
             "hotspot",
             own,
             node,
@@ -83,7 +86,7 @@ def _hotspots(case: Case, group: Group, least: float) -> Iterator[Finding]:
 
 def _culprit(case: Case, path: CallPath) -> str | None:
     """The function to name: the innermost of the layer's own code, or the new helper that it is a part of."""
-    frames, nodes = case.alignment.frames, path.nodes[path.anchor :]
+    frames, nodes = case.frames, path.nodes[path.anchor :]
     if not nodes:
         return None
     home = frames[nodes[0]].package
@@ -101,13 +104,13 @@ def _culprit(case: Case, path: CallPath) -> str | None:
 
 def _is_only_a_helper(case: Case, caller: str, callee: str) -> bool:
     """Whether `caller` is new, and spends most of its time on itself and `callee`, and a fair part on itself."""
-    if case.alignment.status[caller] != "inserted" or case.alignment.frames[caller].name == "<module>":
+    if case.alignment.status[caller] != "inserted" or case.frames[caller].name == "<module>":
         return False
     data = case.graph.nodes[caller]
     whole, own, call = data["inclusive"][1], data["own"][1], case.graph.edges[caller, callee]["inclusive"][1]
-    return bool(own + call > 0.9 * whole and own > 0.1 * whole)
+    return bool(own + call > _NEARLY_ALL * whole and own > (1 - _NEARLY_ALL) * whole)
 
 
 def _caller(case: Case, path: CallPath, node: str) -> str | None:
     callers = reversed(path.nodes[: path.nodes.index(node)])
-    return next((caller for caller in callers if case.alignment.frames[caller].origin != "stdlib"), None)
+    return next((caller for caller in callers if case.frames[caller].origin != "stdlib"), None)

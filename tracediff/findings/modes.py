@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 from tracediff.compare.summary import cores_in_use
 from tracediff.findings.case import Case, spell
+from tracediff.frameworks.advice import Advice
 from tracediff.model.run import Run, Setting
+from tracediff.profile.facts import counters
 
 _THREAD_SETTINGS = (
     "torch.num_threads",
@@ -18,6 +20,8 @@ _THREAD_SETTINGS = (
     "env.GOMP_",
 )
 _FLOATS = ("float", "double", "c10::Half", "c10::BFloat16")
+_MAIN_TYPE = 0.7
+"""Of the operators' time. Under mixed precision, some of it is always in float."""
 
 
 @dataclass(frozen=True)
@@ -34,18 +38,17 @@ class Suspect:
 def suspects(case: Case) -> Iterator[Suspect]:
     """Every such change between the runs."""
     if case.changed("torch.anomaly_mode") and case.setting("torch.anomaly_mode"):
-        lightning = case.setting("trainer.detect_anomaly")
         yield Suspect(
             "anomaly_mode",
             "Anomaly detection is on",
             "Autograd records a stack trace for every operator, and checks every gradient for NaN.",
-            f"Turn it off: `{'Trainer(detect_anomaly=False)' if lightning else 'set_detect_anomaly(False)'}`.",
+            case.advice(Advice("anomaly_mode", "Turn it off: `set_detect_anomaly(False)`.")).text,
             {"torch.anomaly_mode": False},
         )
     yield from _threads(case)
     yield from _number_types(case)
     if case.changed("torch.grad_enabled") and case.setting("torch.grad_enabled"):
-        trains = case.candidate.profile.run.counters.get("backwards")
+        trains = counters(case.candidate.run).backwards
         if not trains:
             yield Suspect(
                 "autograd",
@@ -57,7 +60,7 @@ def suspects(case: Case) -> Iterator[Suspect]:
 
 def _threads(case: Case) -> Iterator[Suspect]:
     changed = case.changed(*_THREAD_SETTINGS)
-    run, before = case.candidate.profile.run, case.baseline.profile.run
+    run, before = case.candidate.run, case.baseline.run
     if not changed or run.world_size != before.world_size:  # Launchers set the thread count by the number of ranks.
         return
     threads, cores, quota = (case.setting(key) for key in _THREAD_SETTINGS[:3])
@@ -83,7 +86,7 @@ def _number_types(case: Case) -> Iterator[Suspect]:
         if row.key == "torch.autocast"
         or (None not in (row.baseline, row.candidate) and "int" not in str(row.candidate))
     ]
-    before, after = (_main_float(ledger.profile.run) for ledger in (case.baseline, case.candidate))
+    before, after = (_main_float(profile.run) for profile in (case.baseline, case.candidate))
     evidence = f"{spell(changed)}." if changed else ""
     if before and after and before != after:
         evidence += f" Operators mostly run on {after}, against {before}."
@@ -107,4 +110,4 @@ def _main_float(run: Run) -> str | None:
         if kind := next((name for name in operator.dtypes.split(",") if name in _FLOATS), None):
             ns = device.get((operator.name, operator.shapes), 0) if device else operator.self_ns
             times[kind.removeprefix("c10::").lower()] += ns
-    return next((kind for kind, ns in times.items() if ns > 0.7 * times.total()), None)
+    return next((kind for kind, ns in times.items() if ns > _MAIN_TYPE * times.total()), None)

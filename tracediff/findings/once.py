@@ -1,85 +1,67 @@
-"""Costs that are paid once, and so are in no step's time."""
+"""Costs that are paid once: imports, set-up and first steps."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from tracediff.findings.case import Case, Group
-from tracediff.model.results import CallPath, Finding
+from tracediff.findings.case import Case, Claim, Group
+from tracediff.model.results import CallPath
 from tracediff.model.units import duration
-from tracediff.profile.classify import IMPORTS
-from tracediff.profile.form import Part
+from tracediff.profile.form import Actor, Label, Mode, Stage
+from tracediff.stats.thresholds import ONCE_RATIO, ONCE_SLACK_SECONDS
 
-_LEAST_SECONDS = 0.5
-_LEAST_RATIO = 1.4
-"""Start-up is measured once a run, and depends on what the disk has cached."""
 _LEAST_CONTROL_SECONDS = 0.1
-_NO_ROWS = Group((), 0, 0)
+"""A package that imports faster has too few samples to show how fast the machine was."""
+_NOTABLE_PART = 0.2
+"""Of the difference. A function with less is not named."""
+_SHORT_RUNS = "It matters only for short runs."
 
 
-def imports(case: Case) -> Iterator[Finding]:
-    """Libraries that are imported in a run with no steps, or inside the loop."""
-    group = case.layers(IMPORTS)
-    if case.grew(group):
-        node = case.leader(group, case.entry)
-        package = case.alignment.frames[node].package if node else ""
-        yield case.explain(
-            "startup",
-            group,
-            node,
-            seconds=group.delta * case.candidate.units,
-            paid="once",
-            title="Importing libraries",
-            evidence=f"Imports take {case.times(group)}. `{package}` grew the most.",
-            advice="It matters only for short runs. Import only what the run uses.",
-        )
-
-
-def startup(case: Case) -> Iterator[Finding]:
-    """Time before the first step, imports above all."""
-    before, after = (ledger.profile.totals.startup_seconds for ledger in (case.baseline, case.candidate))
-    if case.basis.unit == "run" or case.candidate.profile.run.source != "capture":
+def imports(case: Case) -> Iterator[Claim]:
+    """Importing libraries. It is no working time, and so is in no gap."""
+    group = _in_all(case, lambda label: label.stage == Stage.IMPORTING)
+    if not _longer(group.baseline * _slowing_of_shared_imports(case, group), group.candidate):
         return
-    if not _longer(before * _slowing_of_shared_imports(case), after):
+    evidence = f"Imports take {duration(group.candidate)}, against {duration(group.baseline)}."
+    node = _largest(case, group, case.entry)
+    if node and (package := case.frames[node].file.partition("/")[0].removesuffix(".py")):
+        evidence += f" `{package}` grew the most."
+    advice = f"{_SHORT_RUNS} Import only what the run uses."
+    yield _claim(case, "startup", group, node, layer="user", title="Slower imports", evidence=evidence, advice=advice)
+
+
+def set_up(case: Case) -> Iterator[Claim]:
+    """Work before the first step. When whole runs are compared, it is explained like any other."""
+    group = _in_all(case, lambda label: label.stage == Stage.BEFORE and label.mode == Mode.SET_UP)
+    if case.basis.unit == "run" or case.candidate.run.source != "capture":
         return
-    frames = case.alignment.frames
+    # It is the noisiest part of a run, so it must also be clear of a second allowance.
+    if not _longer(group.baseline, group.candidate) or group.delta < 2 * ONCE_SLACK_SECONDS:
+        return
+    frames = case.frames
 
     def cause(path: CallPath) -> str | None:
-        """The first library that the script imports or calls, or else its own function."""
+        """The first library that the script calls, or else its own function."""
         own = [node for node in path.nodes if frames[node].origin == "script"]
-        return next((node for node in path.nodes if frames[node].origin == "library"), own[-1] if own else None)
+        named = (node for node in path.nodes if not case.candidate.rules.is_plumbing(frames[node]))
+        return next((node for node in named if frames[node].origin == "library"), own[-1] if own else None)
 
-    node, seconds = _largest(case, Part.STARTUP, cause)
-    evidence = f"The first step begins after {duration(after)}, against {duration(before)}."
-    advice = "It matters only for short runs. Load less before the loop, or load it lazily."
-    if node and seconds > 0.2 * (after - before):
-        frame = frames[node]
-        what = f"Importing `{frame.package}`" if frame.name == "<module>" and frame.package else case.name(node)
-        # An import may contain others that the baseline made by itself.
-        part = f"{duration(seconds)} of the difference" if seconds < after - before else "all of the difference"
-        evidence += f" {what} accounts for {part}."
-    else:
-        node = None
-    yield case.explain(
-        "startup",
-        _NO_ROWS,
-        node,
-        layer="user",
-        seconds=after - before,
-        paid="once",
-        title="Slower start-up",
-        evidence=evidence,
-        advice=advice,
-    )
+    node = _largest(case, group, cause)
+    evidence = f"The work before the first step takes {duration(group.candidate)}, against {duration(group.baseline)}."
+    evidence += f" {case.name(node)} grew the most." if node else ""
+    advice = f"{_SHORT_RUNS} Load less before the loop, or load it lazily."
+    yield _claim(case, "startup", group, node, layer="user", title="Slower set-up", evidence=evidence, advice=advice)
 
 
-def first_steps(case: Case) -> Iterator[Finding]:
-    """First or last steps that take far longer than the rest."""
-    before, after = (ledger.profile.totals.once_seconds for ledger in (case.baseline, case.candidate))
-    if case.basis.unit == "run" or not _longer(before * max(1.0, case.judge.drift.ratio), after):
+def first_steps(case: Case) -> Iterator[Claim]:
+    """First steps that take far longer than the rest. In another tool's trace, the last step may too."""
+    foreign = case.candidate.run.source != "capture"
+    stages = (Stage.WARMUP, Stage.AFTER) if foreign else (Stage.WARMUP,)
+    group = _in_all(case, lambda label: label.stage in stages and label.mode == Mode.STEPS)
+    if not _longer(group.baseline * max(1.0, case.estimator.drift.ratio), group.candidate):
         return
-    layer, _ = _largest(case, Part.ONCE, lambda path: path.layer)
-    node, _ = _largest(case, Part.ONCE, lambda path: case.entry(path) if path.layer == layer else None)
-    workers = case.candidate.profile.run.workers
+    layer = _largest(case, group, lambda path: path.layer)
+    node = _largest(case, group, lambda path: case.entry(path) if path.layer == layer else None)
+    workers = case.candidate.run.workers
     if layer == "data.worker_startup" and workers and workers.launches > 1:
         return  # The first of many starts is no cause of its own.
     can_fork = layer == "data.worker_startup" and workers is not None and workers.start_method != "fork"
@@ -88,40 +70,52 @@ def first_steps(case: Case) -> Iterator[Finding]:
         "compile": (
             "recompile",
             "Compiling in the first steps",
-            "It matters only for short runs. Keep the compiler's cache between them.",
+            f"{_SHORT_RUNS} Keep the compiler's cache between them.",
         ),
         "data.worker_startup": (
             "worker_startup",
             f"Starting DataLoader workers{method}",
             'Pass `multiprocessing_context="fork"` where that is safe.' if can_fork else "Start fewer workers.",
         ),
-    }.get(layer or "", ("startup", "Slow first or last steps", "It matters only for short runs."))
-    yield case.explain(
+    }.get(layer or "", ("startup", f"Slow first{' or last' if foreign else ''} steps", _SHORT_RUNS))
+    yield _claim(
+        case,
         kind,
-        _NO_ROWS,
+        group,
         node,
         layer=layer or "unattributed",
-        seconds=after - before,
-        paid="once",
         title=title,
-        evidence=f"The first or last steps take {duration(after)} longer than the rest, against {duration(before)} in "
-        f"the baseline{f', mostly in `{layer}`' if layer else ''}. That is left out of the time per {case.basis.unit}.",
+        evidence=f"They take {duration(group.candidate)} longer than usual steps, against {duration(group.baseline)} "
+        f"in the baseline{f', mostly in `{layer}`' if layer else ''}.",
         advice=advice,
         override={"dataloader.start_method": "fork"} if can_fork else {},
-        saving=after - before if can_fork else None,
+        saving=group.delta / case.candidate.units if can_fork else None,
     )
 
 
-def _slowing_of_shared_imports(case: Case) -> float:
+def _in_all(case: Case, test: Callable[[Label], bool]) -> Group:
+    """Seconds over the whole run, whether or not the ledger has them."""
+    own = (row for row, label in enumerate(case.labels) if label.actor == Actor.JOB and test(label))
+    rows = [row for row in own if row not in case.taken]
+    before, after = (float(side.by_label()[rows].sum()) for side in (case.baseline, case.candidate))
+    return Group(tuple(rows), before, after)
+
+
+def _claim(case: Case, kind: str, in_all: Group, node: str | None, **fields: object) -> Claim:
+    counted = case.group(row for row in in_all.rows if case.paths[row].baseline or case.paths[row].candidate)
+    seconds = in_all.delta / case.candidate.units
+    return case.claim(kind, counted, node, paid="once", seconds=seconds, in_gap=bool(counted.rows), **fields)
+
+
+def _slowing_of_shared_imports(case: Case, group: Group) -> float:
     """The same modules of the same versions took this many times as long, so that much is the machine or its disk."""
     if any(None not in (row.baseline, row.candidate) for row in case.changed("version.")):
         return 1.0
-    before, after = (table[:, Part.STARTUP] for table in (case.alignment.baseline, case.alignment.candidate))
+    before, after = case.baseline.by_label(), case.candidate.by_label()
     by_package: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for row, path in enumerate(case.alignment.paths):
-        if path.layer == IMPORTS:
-            frames = (case.alignment.frames[node] for node in reversed(path.nodes))
-            package = next(frame.package for frame in frames if frame.package and frame.name == "<module>")
+    for row in group.rows:
+        frames = (case.frames[node] for node in reversed(case.paths[row].nodes))
+        if package := next((frame.package for frame in frames if frame.package and frame.name == "<module>"), ""):
             by_package[package][0] += before[row]
             by_package[package][1] += after[row]
     ratios = sorted(times[1] / times[0] for times in by_package.values() if min(times) > _LEAST_CONTROL_SECONDS)
@@ -129,13 +123,15 @@ def _slowing_of_shared_imports(case: Case) -> float:
 
 
 def _longer(before: float, after: float) -> bool:
-    return after - before > _LEAST_SECONDS and after > _LEAST_RATIO * before
+    return after > ONCE_RATIO * before + ONCE_SLACK_SECONDS
 
 
-def _largest(case: Case, part: Part, key: Callable[[CallPath], str | None]) -> tuple[str | None, float]:
-    growth = case.alignment.candidate[:, part] - case.alignment.baseline[:, part]
+def _largest(case: Case, group: Group, key: Callable[[CallPath], str | None]) -> str | None:
+    """The value of `key` that grew most, if that is a notable part of the whole."""
+    growth = case.candidate.by_label() - case.baseline.by_label()
     totals: defaultdict[str, float] = defaultdict(float)
-    for row in growth.nonzero()[0].tolist():
-        if name := key(case.alignment.paths[row]):
+    for row in group.rows:
+        if name := key(case.paths[row]):
             totals[name] += float(growth[row])
-    return max(totals.items(), key=lambda item: item[1], default=(None, 0.0))
+    name = max(totals, key=totals.__getitem__, default=None)
+    return name if name and totals[name] > _NOTABLE_PART * group.delta else None

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 
-from tracediff.compare.drift import background_share
-from tracediff.findings.case import Case
-from tracediff.model.results import Finding
+from tracediff.findings.case import Case, Claim
+from tracediff.frameworks.advice import Advice
 from tracediff.model.units import duration
+from tracediff.profile.facts import counters
+from tracediff.profile.form import Stage
+from tracediff.stats.thresholds import BUSY_SHARE
 
 _NEGLIGIBLE = 0.05
+"""Of a step. Few would give up a framework for less."""
 
 
-def fixed_overhead(case: Case) -> Iterator[Finding]:
+def fixed_overhead(case: Case) -> Iterator[Claim]:
     """A framework's bookkeeping, spread over many functions and the same whatever the model."""
     # With no device to move it to, "moving" a batch is bookkeeping too.
-    group = case.layers(
-        "framework", "hooks.dispatch", *(() if case.candidate.profile.run.device else ("data.transfer",))
-    )
+    group = case.layers("framework", "hooks.dispatch", *(() if case.candidate.run.device else ("data.transfer",)))
     if not case.grew(group):
         return
     layer = case.leader(group, lambda path: path.layer if path.layer.startswith("framework.") else None)
@@ -23,37 +24,35 @@ def fixed_overhead(case: Case) -> Iterator[Finding]:
     shown = name.capitalize() if name == "lightning" else name
     evidence = f"Its loop, wrappers and hook dispatch take {case.times(group)}, in many small calls."
     advice = "Call it less often, on more work at a time."
-    if case.basis.unit != "run":
+    if case.candidate.totals.steps:
         per_step = group.delta * case.candidate.per_step
         evidence += (
             f" That does not depend on the model, and falls under {_NEGLIGIBLE:.0%} once a step takes over "
             f"{duration(per_step / _NEGLIGIBLE)}."
         )
         advice = "Use larger batches, or measure with the real model."
-    if name == "lightning" and case.setting("trainer.barebones") is False:
-        advice += " `Trainer(barebones=True)` turns off what can be turned off."
-    yield case.explain(
+    advice = case.advice(Advice("fixed_overhead", advice), case.package(group)).text
+    yield case.claim(
         "fixed_overhead",
         group,
         case.leader(group, case.entry),
-        title=f"{'More' if group.baseline > 0.2 * group.candidate else 'Fixed'} overhead of {shown}",
+        title=f"{'Fixed' if group.is_new else 'More'} overhead of {shown}",
         evidence=evidence,
         advice=advice,
     )
 
 
-def garbage_collection(case: Case) -> Iterator[Finding]:
+def garbage_collection(case: Case) -> Iterator[Claim]:
     """Python's cycle collector."""
     group = case.layers("gc")
     if not case.grew(group):
         return
     node = case.leader(group, lambda path: path.nodes[path.anchor - 1] if path.anchor else None)
     evidence = f"It takes {case.times(group)}, and most often starts in {case.name(node)}."
-    counters = case.candidate.profile.run.counters
-    if counters.get("span_steps"):
-        full, young = counters.get("gc.collections.2", 0), counters.get("gc.collections.0", 0)
-        evidence += f" {counters['span_steps']:,} steps saw {full:,} full collections and {young:,} of young objects."
-    yield case.explain(
+    if (own := counters(case.candidate.run)).span_steps:
+        evidence += f" {own.span_steps:,} steps saw {own.full_collections:,} full collections and "
+        evidence += f"{own.young_collections:,} of young objects."
+    yield case.claim(
         "gc",
         group,
         node,
@@ -64,41 +63,43 @@ def garbage_collection(case: Case) -> Iterator[Finding]:
     )
 
 
-def recompilation(case: Case) -> Iterator[Finding]:
+def recompilation(case: Case) -> Iterator[Claim]:
     """Compiling that goes on after the first steps."""
-    group, paths = case.layers("compile"), case.alignment.paths
+    group, paths = case.where(lambda label: label.layer == "compile" and label.stage != Stage.WARMUP), case.paths
     if case.grew(group):
         compilers = set(case.split(group, case.entry))
         litter = (row for row in case.layers("gc").rows if compilers.intersection(paths[row].nodes))
+        usual = Advice("recompile", "Give the compiled code inputs of the same shapes and types at every call.")
+        advice = case.advice(usual, case.package(group))
         group = case.group((*group.rows, *litter))
-        yield case.explain(
+        yield case.claim(
             "recompile",
             group,
             case.leader(group, case.entry),
             title="Compiling again during the loop",
             evidence=f"Spread over the run, tracing and compiling take {case.times(group)}.",
-            advice="Run with `TORCH_LOGS=recompiles` to see what changed. Fix input shapes, or pass `dynamic=True`.",
+            advice=advice.text,
         )
 
 
-def background_threads(case: Case) -> Iterator[Finding]:
+def background_threads(case: Case) -> Iterator[Claim]:
     """Another Python thread that competes with the loop for the GIL, and so slows every layer."""
-    counters = case.candidate.profile.run.counters
-    extra = background_share(case.candidate) - background_share(case.baseline)
-    group = case.layers("compute", "padding", "user", "framework", "hooks.dispatch", "data.fetch", "data.collate")
-    waits = 1 - counters.get("loop_cpu_ns", 0) / (counters.get("span_ns") or 1)
-    if extra < 0.15 or waits < 0.15 or not case.grew(group):
+    own = counters(case.candidate.run)
+    extra, waits = own.background - counters(case.baseline.run).background, 1 - own.share(own.loop_cpu_ns)
+    slowed = case.layers("compute", "padding", "user", "framework", "hooks.dispatch", "data.fetch", "data.collate")
+    # Work on a thread that the loop waits for is a cost of its own, and no competition.
+    group = case.group(row for row in slowed.rows if not case.labels[row].thread)
+    if min(extra, waits) < BUSY_SHARE or not case.grew(group):
         return
-    busiest = max((key for key in counters if key.startswith("thread.")), key=counters.__getitem__)
-    where = busiest.removeprefix("thread.")
-    yield case.explain(
+    where = max(own.thread_ns, key=own.thread_ns.__getitem__)
+    yield case.claim(
         "threads",
         group,
         None,
         where=where,
         seconds=min(group.delta, waits * case.candidate.total),
         title="A busy background thread",
-        evidence=f"Other Python threads keep {background_share(case.candidate):.1f} cores busy, most of all "
+        evidence=f"Other Python threads keep {own.background:.1f} cores busy, most of all "
         f"`{where.partition(' (')[0]}`, and the loop's thread is kept from running {waits:.0%} of the time, as when "
         "it waits for the GIL.",
         advice="Let that thread sleep between rounds of work, or move it to a process of its own.",

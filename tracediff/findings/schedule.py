@@ -1,21 +1,60 @@
 """Work that the candidate does more often for each batch: updating the weights, and validating."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from tracediff.findings.case import Case
+from tracediff.findings.case import Case, Claim
 from tracediff.findings.model import model_time
-from tracediff.model.results import CallPath, Finding
+from tracediff.model.results import CallPath
+from tracediff.model.units import duration
 from tracediff.profile.classify import within
+from tracediff.profile.facts import Counters, counters
+from tracediff.profile.form import Profile
 
 _EVALUATES = re.compile(r"evaluat|validat|(?:^|[._])(?:eval|val|valid|test)(?:$|_)", re.IGNORECASE)
+_MORE_OFTEN = 1.5
+"""Times. Counts differ by less when one run merely ends in the middle of an epoch."""
+_LEAST_EVALUATIONS = 0.02
+"""For each step. A few passes are a check, and no validation."""
 
 
-def accumulation(case: Case) -> Iterator[Finding]:
+def more_passes(case: Case) -> Iterator[Claim]:
+    """A phase that calls the model more often, each call costing about what it did."""
+    for phase in case.phases:
+        if phase.counts == "visits" or not phase.in_gap or not phase.candidate_count:
+            continue
+        counts = phase.baseline_count or 0, phase.candidate_count
+        before, after = counts[0] / case.baseline.units, counts[1] / case.candidate.units
+        group = case.where(lambda label, name=phase.name: label.phase == name)  # type: ignore[misc]
+        # With other batches, a count of steps follows from their size.
+        if after < _MORE_OFTEN * before or (phase.counts == "steps" and case.basis.unit != "run"):
+            continue
+        if not before and phase.counts == "steps":
+            continue
+        explained = group.baseline * (after / before - 1) if before else group.delta
+        if explained < group.delta / 2 or not case.grew(group):
+            continue
+        evidence = f"It has {counts[1]:,} {phase.counts} of {duration(phase.candidate / counts[1])} each, against "
+        evidence += f"{counts[0]:,} of {duration(phase.baseline / counts[0])}." if counts[0] else "none."
+        named = phase.name.partition(" (")[2].removesuffix(")")
+        nodes = (node for row in group.rows for node in case.paths[row].nodes if case.frames[node].name == named)
+        yield case.claim(
+            "more_work",
+            group,
+            next(nodes, None),
+            title=f"More {phase.counts} in {phase.name}",
+            evidence=evidence,
+            advice="Validate less often, or on fewer batches."
+            if phase.name.startswith("validation")
+            else "Check that both runs are meant to do as much of it.",
+        )
+
+
+def accumulation(case: Case) -> Iterator[Claim]:
     """Fewer batches for each update of the weights."""
-    before, after = _per_step(case, "updates")
+    before, after = _per_step(case, lambda own: own.updates)
     optimizer = case.layers("compute.optimizer")
-    if not before or after <= 1.5 * before or not case.grew(optimizer):
+    if not before or after <= _MORE_OFTEN * before or not case.grew(optimizer):
         return
     evidence = f"Batches for each update went from {1 / before:.3g} to {1 / after:.3g}. The optimizer takes "
     evidence += f"{case.times(optimizer)}."
@@ -23,8 +62,8 @@ def accumulation(case: Case) -> Iterator[Finding]:
     if 0 < around.delta < around.baseline * after / before:
         evidence += f" The trainer's code around each update adds {case.per_unit(around.delta)}."
         group = case.group((*optimizer.rows, *around.rows))
-    frames = case.alignment.frames
-    yield case.explain(
+    frames = case.frames
+    yield case.claim(
         "batching",
         group,
         case.leader(optimizer, lambda path: next((n for n in path.nodes[::-1] if frames[n].function == "step"), None)),
@@ -34,12 +73,14 @@ def accumulation(case: Case) -> Iterator[Finding]:
     )
 
 
-def validation(case: Case) -> Iterator[Finding]:
-    """More evaluation passes. Their batches, metrics and hooks are part of what they cost."""
-    before, after = _per_step(case, "evaluations")
-    if not (all(_per_step(case, "backwards")) and case.setting("model.training")) or after <= 1.5 * before + 0.02:
+def validation(case: Case) -> Iterator[Claim]:
+    """More evaluation passes, in a recording that counts them and does not say when they ran."""
+    before, after = _per_step(case, lambda own: own.evaluations)
+    trains = all(_per_step(case, lambda own: own.backwards)) and case.setting("model.training")
+    timed = any(phase.counts == "passes" for phase in case.phases)
+    if timed or not trains or after <= _MORE_OFTEN * before + _LEAST_EVALUATIONS:
         return
-    frames = case.alignment.frames
+    frames = case.frames
 
     def evaluator(path: CallPath) -> str | None:
         # Inside a metric or a loss, such a name is a check of its arguments.
@@ -47,12 +88,12 @@ def validation(case: Case) -> Iterator[Finding]:
         return next((node for node in callers if _EVALUATES.search(frames[node].name)), None)
 
     # A function that also trains, such as `train_and_validate` or a test, holds more than the validation.
-    trainers = {node for row in case.layers("compute.backward").rows for node in case.alignment.paths[row].nodes}
+    trainers = {node for row in case.layers("compute.backward").rows for node in case.paths[row].nodes}
     loop = case.layers("compute", "padding", "data", "preprocess", "hooks", "logging", "framework", "user")
     named = {node: group for node, group in case.split(loop, evaluator).items() if node not in trainers}
     group = case.group(row for own in named.values() for row in own.rows) if named else model_time(case)
     if case.grew(group):
-        yield case.explain(
+        yield case.claim(
             "more_work",
             group,
             next(iter(named), None) or case.leader(group, case.entry),
@@ -63,9 +104,8 @@ def validation(case: Case) -> Iterator[Finding]:
         )
 
 
-def _per_step(case: Case, counter: str) -> tuple[float, float]:
-    before, after = (
-        ledger.profile.run.counters.get(counter, 0) / (ledger.profile.totals.steps or 1)
-        for ledger in (case.baseline, case.candidate)
-    )
-    return before, after
+def _per_step(case: Case, count: Callable[[Counters], int]) -> tuple[float, float]:
+    def per_step(profile: Profile) -> float:
+        return count(counters(profile.run)) / (profile.totals.steps or 1)
+
+    return per_step(case.baseline), per_step(case.candidate)

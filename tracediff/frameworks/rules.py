@@ -4,7 +4,7 @@ import fnmatch
 import functools
 import re
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Literal
@@ -49,6 +49,20 @@ class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Packages with no meaning of their own, whose time is their caller's."""
     aliases: dict[str, str] = {}
     """Path prefixes that name the same code as another."""
+    plumbing: tuple[str, ...] = ()
+    """Patterns for `file:function` of decorators and the like, which only pass a call on and so name nothing."""
+    waits: tuple[str, ...] = ()
+    """The same for functions in which a thread waits for another, or for a connection."""
+    servers: tuple[str, ...] = ()
+    """The same for a server's own loop, whose waits are idle time."""
+
+    def with_packages(self, packages: Iterable[str]) -> "Table":
+        """The table with more libraries."""
+        return msgspec.structs.replace(self, packages=(*self.packages, *packages))
+
+    def is_plumbing(self, frame: Frame) -> bool:
+        """Whether the frame only passes a call on."""
+        return listed(frame, self.plumbing)
 
     def matcher(self) -> Callable[[Frame], list[Rule]]:
         """A function that gives the rules whose patterns fit a frame. Many frames share a file and an origin."""
@@ -73,6 +87,9 @@ def load(own_files: Sequence[Path] = ()) -> Table:
         tuple(name for table in tables for name in table.packages),
         tuple(name for table in tables for name in table.neutral),
         {alias: name for table in tables for alias, name in table.aliases.items()},
+        tuple(pattern for table in tables for pattern in table.plumbing),
+        tuple(pattern for table in tables for pattern in table.waits),
+        tuple(pattern for table in tables for pattern in table.servers),
     )
 
 
@@ -108,6 +125,11 @@ def _parse(text: str) -> Table:
 def is_layer(layer: str) -> bool:
     """Whether this is a family, with or without a detail."""
     return layer.partition(".")[0] in FAMILIES
+
+
+def listed(frame: Frame, patterns: tuple[str, ...]) -> bool:
+    """Whether one of these patterns fits the frame's `file:function`."""
+    return bool(patterns) and _fits(patterns, f"{frame.file}:{frame.function}")
 
 
 def _fits(patterns: str | tuple[str, ...], text: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from tracediff.model.run import Notice, Setting
 
-Unit = Literal["step", "sample", "run"]
+Unit = Literal["step", "sample", "token", "run"]
 Verdict = Literal["slower", "faster", "no_difference"]
 Paid = Literal["once", "per_epoch", "per_step", "growing"]
 Status = Literal["matched", "inserted", "removed"]
@@ -45,6 +45,22 @@ class Verification:
     high: float | None
 
 
+@dataclass(frozen=True, slots=True)
+class CallPath:
+    """Self time of one whole stack. Each side's paths sum to its time per unit."""
+
+    nodes: tuple[str, ...]
+    anchor: int
+    """Where in `nodes` the layer begins. Paths line up across the runs from there, whatever wraps them."""
+    layer: str
+    baseline: float
+    candidate: float
+    phase: str = ""
+    thread: str = ""
+    """The other thread that the loop was waiting for, whose frames end the stack."""
+    module: str = ""
+
+
 @dataclass(frozen=True)
 class Finding:
     """A measured cost, its cause, and something to try."""
@@ -68,6 +84,12 @@ class Finding:
     verified: Verification | None = None
     experiment: str | None = None
     """What was tried and how it went, also when the experiment failed."""
+    in_gap: bool = True
+    """False for a cost that the times per unit leave out, such as imports."""
+    paths: tuple[CallPath, ...] = ()
+    """The stacks that it claims. No other finding has them, unless both say that they share their time."""
+    behind: tuple[CallPath, ...] = ()
+    """What workers or a late rank did while those stacks waited. `thread` says which."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,18 +125,6 @@ class Graph:
 
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class CallPath:
-    """Self time of one whole stack. Each side's paths sum to its time per unit."""
-
-    nodes: tuple[str, ...]
-    anchor: int
-    """Where in `nodes` the layer begins. Paths line up across the runs from there, whatever wraps them."""
-    layer: str
-    baseline: float
-    candidate: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,7 +219,7 @@ class RunSummary:
     loop_seconds: float
     teardown_seconds: float
     warmup_seconds: float
-    """The one-time excess of the first steps. It is in `loop_seconds` and not in `seconds_per_unit`."""
+    """The one-time excess of the first steps. It is in `loop_seconds`."""
     steps: int | None
     samples: int | None
     epochs: int | None
@@ -232,6 +242,30 @@ class RunSummary:
     timeline: Timeline
     settings: dict[str, Setting]
     warnings: tuple[Notice, ...]
+    working_seconds: float = 0.0
+    """All that the job did except starting the interpreter, importing, idling, the operator window and exiting."""
+    uncounted_seconds: float = 0.0
+    """The one-time part of that which `seconds_per_unit` leaves out."""
+    import_seconds: float = 0.0
+    idle_seconds: float = 0.0
+    """What a server spent waiting for requests."""
+    tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Phase:
+    """One part of the job, in seconds in all."""
+
+    name: str
+    baseline: float
+    candidate: float
+    baseline_count: int | None
+    candidate_count: int | None
+    """None when it is unknown."""
+    counts: Literal["steps", "passes", "visits"]
+    """What is counted: the loop's steps, other calls of the model, or the times that the job entered the phase."""
+    in_gap: bool
+    """False for a one-time phase that takes as long in both runs, which the times per unit leave out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -240,6 +274,7 @@ class Work:
 
     same: bool | None
     message: str
+    """Also says why the times are per this unit, and gives the other reading where one is in doubt."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -273,6 +308,7 @@ class Comparison:
     differences: tuple[Difference, ...]
     warnings: tuple[Notice, ...]
     """The comparison's own and both runs'."""
+    phases: tuple[Phase, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -285,3 +321,4 @@ class Overview:
     graph: Graph
     paths: tuple[CallPath, ...]
     operators: tuple[OperatorChange, ...]
+    phases: tuple[Phase, ...] = ()

@@ -1,11 +1,11 @@
 """Evening out the luck of where in a step the timer's ticks fell.
 
 The first tenth of all steps takes exactly a tenth of the loop's time, but gets a chance number of ticks. Steps do the
-same things in the same order, so giving each such phase its true weight removes much of the sampling error.
+same things in the same order, so giving each such slice its true weight removes much of the sampling error.
 
 A tick's place is measured in two ways: as a share of its step, which suits a machine whose speed wanders, and by the
 time since the step began, which suits a cost that varies or grows. The weights are the mean over several divisions of
-both, so that no one boundary between phases matters.
+both, so that no one boundary between slices matters.
 """
 
 import dataclasses
@@ -15,10 +15,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from tracediff.model.run import Column, Run, StepFlag, column
+from tracediff.profile.facts import counters
 from tracediff.profile.form import Floats
 
-_MOST_PHASES = 32
-_LEAST_TICKS_IN_PHASE = 3
+_MOST_SLICES = 32
+_LEAST_TICKS_IN_SLICE = 3
 _DIVISIONS = 4
 _LONGEST_STEP_TICKS = 4
 """Regular ticks are already spread evenly over a longer step."""
@@ -26,7 +27,7 @@ _MOST_SAMPLE_COST_NS = 200_000
 """Beyond this, the sampler's clock shows a slow disk or a busy machine, and not the usual sample."""
 
 
-def balance_phases(run: Run) -> Run:
+def balance(run: Run) -> Run:
     """The run with its samples weighted anew. Their sum is as it was, but for rounding."""
     steps, samples = run.steps, run.samples
     if not (run.periods and len(steps) and len(samples)):
@@ -41,7 +42,7 @@ def balance_phases(run: Run) -> Run:
         return run
     sample, tick_ns, row = sample[chosen], tick_ns[chosen], row[chosen]
     since_ns = time_ns[chosen] - steps.start_ns[row]
-    # A sample lengthens its own step. Left in, that would keep ticks out of the last phase, and inflate its weight.
+    # A sample lengthens its own step. Left in, that would keep ticks out of the last slice, and inflate its weight.
     length_ns -= np.minimum(_sample_cost_ns(run) * np.bincount(row, minlength=len(steps)), length_ns // 2)
     sampled = slice(row.min(), row.max() + 1)
     places = (since_ns / length_ns[row], _share_of_time_before(since_ns, length_ns[sampled][ordinary[sampled]]))
@@ -54,7 +55,7 @@ def balance_phases(run: Run) -> Run:
 
 
 def _sample_cost_ns(run: Run) -> int:
-    cost_ns = run.counters.get("sampler_ns", 0) * run.tick_ns // max(1, run.counters.get("span_ns", 0))
+    cost_ns = counters(run).sampler_ns * run.tick_ns // max(1, counters(run).span_ns)
     return max(0, min(cost_ns, _MOST_SAMPLE_COST_NS))
 
 
@@ -66,12 +67,12 @@ def _share_of_time_before(since_ns: Column, lengths_ns: Column) -> Floats:
 
 
 def _factors(place: Floats, tick_ns: Column) -> Iterator[Floats]:
-    """What makes equal phases weigh the same, for each division that has enough ticks, from the finest."""
-    for phases in range(_MOST_PHASES, 1, -1):
-        phase = np.minimum(place * phases, phases - 1).astype(np.int64)
-        if np.bincount(phase, minlength=phases).min() >= _LEAST_TICKS_IN_PHASE:
-            sampled_ns = np.bincount(phase, tick_ns)
-            yield sampled_ns.mean() / sampled_ns[phase]
+    """What makes equal slices weigh the same, for each division that has enough ticks, from the finest."""
+    for slices in range(_MOST_SLICES, 1, -1):
+        slice = np.minimum(place * slices, slices - 1).astype(np.int64)
+        if np.bincount(slice, minlength=slices).min() >= _LEAST_TICKS_IN_SLICE:
+            sampled_ns = np.bincount(slice, tick_ns)
+            yield sampled_ns.mean() / sampled_ns[slice]
 
 
 def _period_at(run: Run, time_ns: Column) -> Column:

@@ -1,7 +1,7 @@
 """Walking a stack from the outside in. The innermost frame that means something decides the layer."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from tracediff.frameworks.rules import INHERIT, Rule, Table, is_layer
@@ -16,14 +16,20 @@ class Placement(NamedTuple):
 
     layer: str
     anchor: int
-    firmness: int
+    firmness: int = 0
     """A model called by a dataset or a callback is still that dataset's or callback's cost: their layers are firm."""
-    callees: str
+    callees: str = "user"
+    thread: str = ""
 
 
 IMPORTS = "user.imports"
-_OUTSIDE = Placement("unattributed", 0, 0, "user")
-_IMPORTING = Placement(IMPORTS, 0, 0, "user")
+IDLE = "user.idle"
+WINDOW = "user.window"
+"""These three are no working time, and so are in no ledger."""
+THREAD_MARK = "<thread "
+"""Begins the name of the frame that joins a waiting stack to that of the thread that it waits for."""
+_MARKED = {"<idle>": IDLE, "<operator window>": WINDOW}
+_OUTSIDE = Placement("unattributed", 0)
 
 
 def within(layer: str, *prefixes: str) -> bool:
@@ -38,21 +44,36 @@ def canonical(frame: Frame, table: Table) -> Frame:
         frame.file,
     )
     known = frame.origin == "script" and "/" in file and file.partition("/")[0] in (*table.packages, *table.neutral)
+    if file == frame.file and not known:
+        return frame
     return dataclasses.replace(frame, file=file, origin="library" if known else frame.origin)
 
 
-def classify(frames: Sequence[Frame], stacks: Sequence[Stack], table: Table) -> list[Placement]:
-    """Place each stack. `frames` must be canonical."""
+def classify(
+    frames: Sequence[Frame], stacks: Sequence[Stack], table: Table, job_files: Container[str] = (), imports: bool = True
+) -> list[Placement]:
+    """Place each stack. `frames` must be canonical.
+
+    Running one of `job_files` is no import, whoever asks for it. Without `imports`, no stack is one.
+    """
     rules: dict[int, list[Rule]] = {}
     matching = table.matcher()
     steps: dict[tuple[str, int, str, int], Placement | None] = {}
-    modules = {index for index, frame in enumerate(frames) if frame.package and frame.name == "<module>"}
+    markers = {index: frame.name for index, frame in enumerate(frames) if frame.origin == "marker"}
+    importers = {index for index, frame in enumerate(frames) if frame.file.startswith("importlib/_bootstrap")}
     placements = []
     for stack in stacks:
-        placed = _OUTSIDE
+        importing = imports and not importers.isdisjoint(stack)
+        if importing and (depth := _import_begins(frames, stack, importers, job_files)) >= 0:
+            placements.append(Placement(IMPORTS, depth))
+            continue
+        placed, thread = _OUTSIDE, ""
         for depth, index in enumerate(stack):
-            if index in modules and placed.layer != IMPORTS and frames[stack[depth - 1]].file.startswith("importlib/"):
-                placed = _IMPORTING._replace(anchor=depth)
+            if name := markers.get(index):
+                if name in _MARKED:
+                    placed = Placement(_MARKED[name], depth)
+                    break
+                thread = name[len(THREAD_MARK) : -1] if name.startswith(THREAD_MARK) else thread
             key = (placed.layer, placed.firmness, placed.callees, index)
             if key not in steps:
                 if index not in rules:
@@ -60,16 +81,31 @@ def classify(frames: Sequence[Frame], stacks: Sequence[Stack], table: Table) -> 
                 steps[key] = _enter(placed, frames[index], rules[index], table)
             if entered := steps[key]:
                 placed = entered._replace(anchor=placed.anchor if entered.layer == placed.layer else depth)
-        placements.append(placed)
+        placements.append(placed._replace(thread=thread) if thread else placed)
     return placements
+
+
+def _import_begins(frames: Sequence[Frame], stack: Stack, importers: set[int], job_files: Container[str]) -> int:
+    """The depth of the outermost module that is being imported, or of the search for one; -1 if there is none.
+
+    The top level of a file that lies beside the script is the job's own work. That of a package is not.
+    """
+    search = -1
+    for depth, index in enumerate(stack):
+        frame = frames[index]
+        if index in importers:
+            search = depth if search < 0 else search
+        elif search >= 0 and frame.name == "<module>":
+            if frame.origin != "script" or ("/" in frame.file and frame.file not in job_files):
+                return depth
+            search = -1
+    return search
 
 
 def _enter(caller: Placement, frame: Frame, rules: Sequence[Rule], table: Table) -> Placement | None:
     """The placement inside `frame`, or None if it is the caller's."""
     if caller.layer == "compile" and frame.origin != "marker":
         return None  # Tracing runs the model's code, hooks and all, without computing anything.
-    if caller.layer == IMPORTS and frame.origin not in ("marker", "script"):
-        return None  # Importing a library of metrics computes none.
     if frame.role and is_layer(frame.role):
         return _begin(frame.role)
     rule = next((rule for rule in rules if not rule.inside or within(caller.layer, rule.inside)), None)

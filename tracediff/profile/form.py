@@ -1,52 +1,117 @@
-"""A run reduced to what a comparison needs: small enough to send between machines, and able to be averaged."""
+"""The one form that a run has between `Run` and `Comparison`: time under labels.
+
+It is small enough to send between machines, can be averaged over ranks and repeats, and can be scaled to a unit.
+"""
 
 import dataclasses
 import enum
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from tracediff.model.builder import StackTable
+from tracediff.frameworks.rules import Table
 from tracediff.model.frames import Frame
-from tracediff.model.results import RankSummary, Timeline
-from tracediff.model.run import Run, Stack
+from tracediff.model.results import RankSummary, Timeline, Unit
+from tracediff.model.run import Column, Run, Stack, column
 
 Floats = npt.NDArray[np.float64]
+Mask = npt.NDArray[np.bool_]
+Records = npt.NDArray[Any]
+
+BLOCKS = 10
+"""Neighbouring steps are correlated, so noise is judged between this many blocks of each kind of step."""
 
 
-class Part(enum.IntEnum):
-    """The columns of `Profile.seconds`."""
+class Stage(enum.IntEnum):
+    """How a piece of time stands to the loop. Up to `AFTER`, it is working time."""
 
-    LOOP = 0
-    """Per timed step. This column sums to the step time."""
-    WHOLE = 1
-    """This column sums to the wall time."""
-    STARTUP = 2
-    ONCE = 3
-    """In all, in the first and last steps that were set aside."""
-    BLOCKED = 4
-    """The part of LOOP in which the thread was not running."""
-    EPOCH_START = 5
-    """The part of LOOP that fell in an epoch's first step."""
-    EARLY = 6
-    """Per step, in the first third of the timed steps."""
-    LATE = 7
-    LONGEST = 8
-    """The longest single sample in the loop, in all."""
-    WORKERS = 9
-    """Per step, in DataLoader workers."""
+    STEADY = 0
+    """It comes again with every step or epoch."""
+    WARMUP = 1
+    """What the first steps take beyond a usual one."""
+    BEFORE = 2
+    """Before the first step, or anywhere in a run with no steps."""
+    AFTER = 3
+    IMPORTING = 4
+    IDLE = 5
+    """A server's wait for its next request."""
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
-    """A stack and its layer."""
+class Mode(enum.IntEnum):
+    """What was being done with the model."""
+
+    STEPS = 0
+    VALIDATION = 1
+    INFERENCE = 2
+    """Other calls that are no steps, such as rollouts or generation in a training run."""
+    SET_UP = 3
+    FINISH = 4
+    NO_MODEL = 5
+
+
+class Actor(enum.IntEnum):
+    """Whose time it is. Only the job's own adds up to a total; the rest explains its waiting."""
+
+    JOB = 0
+    WORKERS = 1
+    LATE_RANK = 2
+    """A copy of the time of the rank that the others wait for, whose share is also in the job's mean."""
+
+
+class Label(NamedTuple):
+    """All that is known of where some time went."""
 
     stack: Stack
     layer: str
     anchor: int
+    """The depth at which the layer begins."""
+    stage: Stage = Stage.STEADY
+    mode: Mode = Mode.STEPS
+    actor: Actor = Actor.JOB
+    thread: str = ""
+    """The other thread that the loop was waiting for, whose frames end the stack."""
+    module: str = ""
+    """The named part of the model, where the recording tells."""
+    phase: str = ""
+    """Empty until the phases of both runs have been matched."""
+
+
+class Site(NamedTuple):
+    """A function that the job stays in for long stretches, and that so makes a phase."""
+
+    file: str
+    name: str
+    mode: Mode
+    divides: bool = True
+    """False when it is nearly all that its caller does. Its visits count only if the other run makes it a phase."""
+
+
+_KEYS = [("label", "i8"), ("block", "i2"), ("third", "i1"), ("epoch_start", "?"), ("blocked", "?")]
+SAMPLE = np.dtype([*_KEYS, ("seconds", "f8"), ("passes", "f8"), ("longest", "f8")])
+"""Like samples, added together.
+
+`block` is the block of steps, and `third` the third of the loop; both are -1 outside the timed steps. `passes` is the
+sample's share of its mode's calls of the model, and `longest` is the most seconds that any one sample had.
+"""
+
+
+def summed(samples: Records) -> Records:
+    """One record for each set of keys."""
+    key = samples["label"]
+    for name, _ in _KEYS[1:]:
+        values = samples[name].astype(np.int64) + 1
+        key = key * (values.max(initial=0) + 1) + values
+    _, first, group = np.unique(key, return_index=True, return_inverse=True)
+    result = samples[first]
+    for name in ("seconds", "passes"):
+        result[name] = np.bincount(group, samples[name], len(first))
+    np.maximum.at(result["longest"], group, samples["longest"])
+    return result
 
 
 @dataclass(frozen=True)
@@ -56,20 +121,36 @@ class Totals:
     wall_seconds: float
     startup_seconds: float = 0
     loop_seconds: float = 0
-    once_seconds: float = 0
-    step_seconds: float = 0
     steps: float = 0
     rows: float = 0
-    timed_steps: float = 0
-    timed_rows: float = 0
     usual_rows: float = 0
     epochs: float = 0
-    loop_samples: float = 0
-    whole_samples: float = 0
-    step_variance: float = 0
-    """Of `step_seconds`, from the spread within the run."""
-    freedom: float = 0
-    """Degrees of freedom behind that variance."""
+    edge_variance: float = 0
+    """Of the working time, since only samples say where imports and idling begin and end."""
+    loop_edge_variance: float = 0
+    """The part of it that comes from inside the loop."""
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Numbers that are added up over ranks and repeats."""
+
+    steady_ticks: float = 0
+    """Independent samples in the timed steps; 0 when spans were timed exactly."""
+    working_ticks: float = 0
+    windows: int = 0
+    """The recordings whose operators and device work `Profile.run` holds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """What a profile's times are per."""
+
+    unit: Unit
+    units: float
+    """In the whole run."""
+    rate: Floats
+    """For each label, what one of its seconds adds to a unit; 0 for time that is left out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,80 +158,111 @@ class Profile:
     """One rank, or the mean of several ranks or repeats."""
 
     run: Run
-    """The first run's facts, without its samples and steps. Its stacks are those that `Device.syncs` refers to."""
+    """Its facts, without samples and steps. Its stacks are those that `Device.syncs` refers to."""
+    rules: Table
     totals: Totals
+    pooled: Pooled
     frames: tuple[Frame, ...]
-    places: tuple[Place, ...]
-    seconds: Floats
-    """A row for each place, and a column for each `Part`."""
-    layer_variance: dict[str, float]
-    timeline: Timeline
+    labels: Sequence[Label]
+    samples: Records
+    """Of type `SAMPLE`."""
+    blocks: Floats
+    """By the clock: a row of each block's seconds, and a row of its steps. Each `BLOCKS` columns are of one kind."""
+    sites: dict[Site, float] = field(default_factory=dict)
+    """How often each was entered."""
+    timeline: Timeline = field(default_factory=Timeline)
     per_rank: tuple[RankSummary, ...] = ()
-    last_rank: "Profile | None" = None
-    """With several ranks, the one that waited least for the others."""
+    scale: Scale | None = None
+    """None until a unit has been chosen. Times are then of the whole run."""
 
-    def by_layer(self, part: Part) -> dict[str, float]:
-        """One column, summed by layer."""
+    def by_label(self, where: Mask | None = None, value: str = "seconds") -> Floats:
+        """Each label's sum over the samples, or over some of them, before any scaling."""
+        samples = self.samples if where is None else self.samples[where]
+        return np.bincount(samples["label"], samples[value], len(self.labels)).astype(np.float64)
+
+    def relabelled(self, labels: Sequence[Label], rows: Sequence[int] | Column) -> "Profile":
+        """The same time under other labels. `rows` gives the new index of each present label."""
+        samples = self.samples.copy()
+        samples["label"] = column(rows)[samples["label"]]
+        return dataclasses.replace(self, labels=labels, samples=samples)
+
+    @functools.cached_property
+    def stage(self) -> Column:
+        """Each label's."""
+        return column([label.stage for label in self.labels])
+
+    @functools.cached_property
+    def own(self) -> Mask:
+        """The labels of the job's own time."""
+        return np.array([label.actor == Actor.JOB for label in self.labels], dtype=bool)
+
+    def seconds_at(self, *stages: Stage) -> float:
+        """The job's seconds in these stages, over the whole run."""
+        return float(self.by_label()[self.own & np.isin(self.stage, stages)].sum())
+
+    @property
+    def working_seconds(self) -> float:
+        """All that the job does except starting the interpreter, importing, idling and exiting."""
+        return self.seconds_at(Stage.STEADY, Stage.WARMUP, Stage.BEFORE, Stage.AFTER)
+
+    @property
+    def unit(self) -> Unit:
+        """What the times below are per."""
+        return self.scale.unit if self.scale else "run"
+
+    @property
+    def units(self) -> float:
+        """Units in the whole run."""
+        return self.scale.units if self.scale else 1.0
+
+    @property
+    def per_step(self) -> float:
+        """Units in a step."""
+        return self.units / (self.totals.steps or 1)
+
+    @property
+    def window_units(self) -> float:
+        """The units that the operators and the device's work cover."""
+        if self.run.operator_steps and self.totals.steps:
+            return self.run.operator_steps * self.per_step
+        return max(1, self.pooled.windows) * self.units
+
+    @functools.cached_property
+    def rate(self) -> Floats:
+        """See `Scale.rate`."""
+        return self.scale.rate if self.scale else (self.stage <= Stage.AFTER).astype(np.float64)
+
+    @functools.cached_property
+    def ledger(self) -> Floats:
+        """Each label's seconds per unit. They add up to `total`."""
+        return self.by_label() * self.rate * self.own
+
+    @property
+    def uncounted_seconds(self) -> float:
+        """The working time that the ledger leaves out, in all."""
+        return float(self.by_label()[self.own & (self.stage <= Stage.AFTER) & (self.rate == 0)].sum())
+
+    @functools.cached_property
+    def total(self) -> float:
+        """Seconds per unit."""
+        return float(self.ledger.sum())
+
+    @functools.cached_property
+    def layers(self) -> dict[str, float]:
+        """The ledger, summed by layer."""
         layers: defaultdict[str, float] = defaultdict(float)
-        for place, seconds in zip(self.places, self.seconds[:, part].tolist(), strict=True):
+        for label, seconds in zip(self.labels, self.ledger.tolist(), strict=True):
             if seconds:
-                layers[place.layer] += seconds
+                layers[label.layer] += seconds
         return dict(layers)
 
+    @property
+    def ticks(self) -> float:
+        """The independent samples behind the ledger."""
+        return self.pooled.working_ticks if self.unit == "run" else self.pooled.steady_ticks
 
-class Mean:
-    """The mean of profiles that arrive one at a time, in memory that does not grow with their number."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._first: Profile | None = None
-        self._table = StackTable()
-        self._rows: dict[Place, int] = {}
-        self._seconds = np.zeros((0, len(Part)))
-        self._totals = np.zeros(len(dataclasses.fields(Totals)))
-        self._variance: defaultdict[str, float] = defaultdict(float)
-        self._runs: list[Run] = []
-
-    def add(self, profile: Profile) -> None:
-        """Take one more in."""
-        self.count += 1
-        self._first = self._first or profile
-        self._runs = [_merge_facts([*self._runs, profile.run])]
-        indices = [self._table.frame(frame) for frame in profile.frames]
-        rows = [
-            self._rows.setdefault(
-                Place(tuple(indices[frame] for frame in place.stack), place.layer, place.anchor), len(self._rows)
-            )
-            for place in profile.places
-        ]
-        self._seconds = np.pad(self._seconds, ((0, len(self._rows) - len(self._seconds)), (0, 0)))
-        np.add.at(self._seconds, np.asarray(rows, dtype=np.int64), profile.seconds)
-        self._totals += dataclasses.astuple(profile.totals)
-        for layer, variance in profile.layer_variance.items():
-            self._variance[layer] += variance
-
-    def result(self) -> Profile:
-        """The mean so far. Variances are averaged and not divided, since ranks move in step with each other."""
-        if self._first is None:
-            raise ValueError("no profile was added")
-        if self.count == 1:
-            return self._first
-        totals = Totals(*(self._totals / self.count).tolist())
-        return dataclasses.replace(
-            self._first,
-            run=self._runs[0],
-            totals=dataclasses.replace(
-                totals, loop_samples=totals.loop_samples * self.count, whole_samples=totals.whole_samples * self.count
-            ),
-            frames=self._table.frames,
-            places=tuple(self._rows),
-            seconds=self._seconds / self.count,
-            layer_variance={layer: variance / self.count for layer, variance in self._variance.items()},
-        )
-
-
-def _merge_facts(runs: Sequence[Run]) -> Run:
-    """The first run's facts, with every kind of caveat that any of them had."""
-    known = {notice.id for notice in runs[0].notices}
-    added = [notice for run in runs[1:] for notice in run.notices if notice.id not in known]
-    return dataclasses.replace(runs[0], notices=(*runs[0].notices, *added), complete=all(run.complete for run in runs))
+    @functools.cached_property
+    def tick(self) -> float:
+        """What one stack sample adds to the ledger; 0 when spans were timed exactly."""
+        sampled = self.working_seconds if self.unit == "run" else self.seconds_at(Stage.STEADY)
+        return sampled / self.units / self.ticks if self.ticks else 0.0

@@ -1,153 +1,135 @@
-"""From a run to its profile: each instant of the loop goes to one layer."""
+"""From a run to its profile: each instant gets one label."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-import numpy.typing as npt
 
 from tracediff.frameworks.rules import Table
-from tracediff.model.results import Timeline
-from tracediff.model.run import Column, Notice, Run, Samples, StepFlag, Steps
-from tracediff.profile.balance import balance_phases
-from tracediff.profile.classify import canonical, classify
+from tracediff.model.run import Column, Notice, Run, StepFlag, column
+from tracediff.profile import phases
+from tracediff.profile.balance import balance
+from tracediff.profile.classify import IDLE, IMPORTS, WINDOW, Placement, canonical, classify, within
 from tracediff.profile.device import on_critical_path
-from tracediff.profile.form import Floats, Part, Place, Profile, Totals
-from tracediff.profile.timing import Mask, Timing, time_steps, timeline
+from tracediff.profile.facts import facts_of
+from tracediff.profile.form import SAMPLE, Actor, Label, Mask, Mode, Pooled, Profile, Site, Stage, Totals, summed
+from tracediff.profile.tidy import shortened, without_the_exit
+from tracediff.profile.timing import untimed
+from tracediff.profile.weigh import NO_STACK, Weighed, weigh
 
 _FEW_SAMPLES = 50
+"""With fewer, a layer's share may be off by over a tenth of the whole."""
+_NEARLY_ALL = 0.9
+_STAGES = {IMPORTS: Stage.IMPORTING, IDLE: Stage.IDLE, WINDOW: Stage.IDLE, "device.loading": Stage.WARMUP}
 
 
 def reduce(run: Run, table: Table) -> Profile:
-    """Classify the stacks, and total them over each part of the run."""
-    run = balance_phases(run)
-    frames = tuple(canonical(frame, table) for frame in run.frames)
-    placements = classify(frames, run.stacks, table)
-    placed = on_critical_path(run, [placement.layer for placement in placements])
-    if placed is not run:
-        run, frames = placed, tuple(canonical(frame, table) for frame in placed.frames)
-        placements = classify(frames, run.stacks, table)
-    # The last place takes time that no sample speaks for.
-    places = [Place(stack, found.layer, found.anchor) for stack, found in zip(run.stacks, placements, strict=True)]
-    places.append(Place((), "unattributed", 0))
-    seconds = np.zeros((len(places), len(Part)))
-    everything = np.ones(len(run.samples), dtype=bool)
-    seconds[:, Part.WHOLE] = _divide(run.wall_ns / 1e9, _by_stack(run, everything), stretch=run.source != "capture")
-    totals = Totals(run.wall_ns / 1e9, whole_samples=_independent(run, everything))
-    variance: dict[str, float] = {}
-    along = Timeline()
-    if len(run.steps):
-        timing = time_steps(run.steps)
-        totals, variance = _reduce_loop(run, timing, places, seconds, totals)
-        along = timeline(run.steps, timing)
-    used = np.flatnonzero(seconds.any(axis=1))
-    notices = (*run.notices, *_sampling_notices(run, totals))
-    keeps_stacks = bool(run.device and run.device.syncs)
-    facts = dataclasses.replace(
-        run,
-        frames=frames if keeps_stacks else (),
-        stacks=run.stacks if keeps_stacks else (),
-        samples=Samples(),
-        steps=Steps(),
-        notices=notices,
+    """Label the samples, weigh them, and add like ones together."""
+    run = _named(without_the_exit(balance(shortened(run))), table)
+    placements = _place(run, table)
+    if (placed := on_critical_path(run, [placement.layer for placement in placements])) is not run:
+        run = _named(placed, table)
+        placements = _place(run, table)
+    stack = run.samples.stack
+    stage = column([_STAGES.get(placement.layer, Stage.STEADY) for placement in placements])[stack]
+    working, mode = stage == Stage.STEADY, phases.modes_of(run)
+    computing = np.array([within(placement.layer, "compute") for placement in placements], dtype=bool)[stack]
+    row = phases.row_at(run.steps.start_ns, run.steps.end_ns, run.samples.time_ns)
+    usable = working & ~(np.append(untimed(run.steps), False)[row] & (mode == Mode.STEPS))
+    passes = phases.share_out_passes(run, mode, usable, computing)
+    sites: dict[Site, tuple[int, Mask]] = {}
+    if run.source == "capture" and run.tick_ns:  # Other tools' files may not hold their samples in order.
+        outlines = [
+            phases.outline(run.frames, frames, placement.layer, placement.anchor, table, bool(len(run.steps)))
+            for frames, placement in zip(run.stacks, placements, strict=True)
+        ]
+        sites = phases.find_sites(run, outlines, mode, passes, usable)
+    other_phase = mode != Mode.STEPS
+    for site, (_, stacks) in sites.items():
+        inside = stacks[stack] & (mode == site.mode)
+        if (
+            site.mode == Mode.STEPS
+            and site.divides
+            and passes[inside].sum() <= max(1, phases.LEAST_SHARE * run.steps.count.sum())
+        ):
+            other_phase |= inside
+    weighed = weigh(run, stage, mode, passes, other_phase)
+    labels, samples = _labelled(run, placements, weighed)
+    tick_seconds = run.tick_ns / 1e9 or np.inf
+    pooled = Pooled(
+        steady_ticks=weighed.steady_seconds / tick_seconds,
+        working_ticks=float(run.samples.weight_ns[usable].sum()) / 1e9 / tick_seconds,
+        windows=int(bool(run.operators or run.device)),
     )
-    return Profile(facts, totals, frames, tuple(places[row] for row in used), seconds[used], variance, along)
+    ticks = pooled.steady_ticks if 2 * pooled.steady_ticks > pooled.working_ticks else pooled.working_ticks
+    if run.tick_ns and ticks < _FEW_SAMPLES:
+        few = Notice("few_samples", f"Only {ticks:.0f} stack samples divide the time, so its layers are rough.")
+        run = dataclasses.replace(run, notices=(*run.notices, few))
+    visits = {site: float(count) for site, (count, _) in sites.items()}
+    totals = _totals(run, working)
+    return Profile(
+        facts_of(run), table, totals, pooled, run.frames, labels, samples, weighed.blocks, visits, weighed.timeline
+    )
 
 
-def _reduce_loop(
-    run: Run, timing: Timing, places: list[Place], seconds: Floats, totals: Totals
-) -> tuple[Totals, dict[str, float]]:
-    """Fill the loop's columns of `seconds`."""
-    steps, samples = run.steps, run.samples
-    row = np.searchsorted(steps.start_ns, samples.time_ns, side="right") - 1
-    in_step = (row >= 0) & (samples.time_ns < steps.end_ns[row])
-    in_loop = in_step & timing.timed[row]
-    row_seconds = (steps.end_ns - steps.start_ns) / 1e9
-    timed_steps = int(steps.count[timing.timed].sum())
-    step_seconds = float(row_seconds[timing.timed].sum()) / timed_steps
-    sampled = _by_stack(run, in_loop)
-    seconds[:, Part.LOOP] = _divide(step_seconds, sampled)
-    scale = step_seconds / sampled.sum() if sampled.any() else 0.0
-    seconds[:, Part.STARTUP] = _by_stack(run, row < 0)
-    seconds[:, Part.ONCE] = _by_stack(run, in_step & timing.once[row])
-    epoch_start = (steps.flags & StepFlag.EPOCH_START) != 0
-    seconds[:, Part.EPOCH_START] = scale * _by_stack(run, in_loop & (epoch_start & (steps.count == 1))[row])
-    if len(samples.blocked):
-        seconds[:, Part.BLOCKED] = scale * _by_stack(run, in_loop & (samples.blocked != 0))
-    third = np.cumsum(steps.count * timing.timed) * 3 // (timed_steps + 1)
-    for part, chosen in ((Part.EARLY, timing.timed & (third == 0)), (Part.LATE, timing.timed & (third == 2))):
-        seconds[:, part] = _by_stack(run, in_loop & chosen[row]) / max(1, steps.count[chosen].sum())
-    if run.tick_ns:
-        np.maximum.at(seconds[:, Part.LONGEST], samples.stack[in_loop], samples.weight_ns[in_loop] / 1e9)
+def _named(run: Run, table: Table) -> Run:
+    return dataclasses.replace(run, frames=tuple(canonical(frame, table) for frame in run.frames))
+
+
+def _place(run: Run, table: Table) -> list[Placement]:
+    """A script's module that holds the loop is no import, even when the job was started by importing it."""
+    placements = classify(run.frames, run.stacks, table)
+    in_step = phases.row_at(run.steps.start_ns, run.steps.end_ns, run.samples.time_ns) >= 0
+    weight_ns = np.bincount(run.samples.stack[in_step], run.samples.weight_ns[in_step], len(run.stacks))
+    importing = np.array([placement.layer == IMPORTS for placement in placements], dtype=bool)
+    if weight_ns[importing].sum() <= _NEARLY_ALL * weight_ns.sum():
+        return placements
+    outer = run.stacks[int(weight_ns.argmax())]
+    return classify(run.frames, run.stacks, table, job_files={run.frames[index].file for index in outer})
+
+
+def _labelled(run: Run, placements: Sequence[Placement], weighed: Weighed) -> tuple[tuple[Label, ...], np.ndarray]:
+    samples, stage, mode = weighed.samples, weighed.stage, weighed.mode
+    actor: Column = np.full(len(samples), Actor.JOB)
     if run.workers:
-        np.add.at(seconds[:, Part.WORKERS], run.workers.stack, run.workers.weight_ns / 1e9 / steps.count.sum())
+        added = np.zeros(len(run.workers.stack), SAMPLE)
+        added["label"], added["seconds"] = run.workers.stack, run.workers.weight_ns / 1e9
+        added["block"] = added["third"] = -1
+        own = (Stage.STEADY, Mode.STEPS) if len(run.steps) else (Stage.BEFORE, Mode.NO_MODEL)
+        samples = np.concatenate((samples, added))
+        stage, mode, actor = (
+            np.append(values, np.full(len(added), value))
+            for values, value in zip((stage, mode, actor), (*own, Actor.WORKERS), strict=True)
+        )
+    windows = np.array([placement.layer == WINDOW for placement in (*placements, Placement("", 0))], dtype=bool)
+    kept = ((samples["seconds"] > 0) | (samples["passes"] > 0)) & ~windows[samples["label"]]
+    shape = (len(run.stacks) + 1, len(Stage), len(Mode), len(Actor))
+    samples = samples[kept]
+    keys = np.ravel_multi_index((samples["label"] - NO_STACK, stage[kept], mode[kept], actor[kept]), shape)
+    keys, samples["label"] = np.unique(keys, return_inverse=True)
+    stacks, placements = ((), *run.stacks), (Placement("unattributed", 0), *placements)
+    labels = tuple(
+        Label(stacks[row], placed.layer, placed.anchor, Stage(stage), Mode(mode), Actor(actor), placed.thread)
+        for row, stage, mode, actor in np.transpose(np.unravel_index(keys, shape)).tolist()
+        for placed in [placements[row]]
+    )
+    return labels, summed(samples)
 
-    layers, layer_of = np.unique([place.layer for place in places], return_inverse=True)
-    blocks = timing.block[timing.timed]
-    by_block = np.zeros((len(timing.stratum), len(layers) + 1))
-    weights = samples.weight_ns[in_loop] / 1e9 * scale * timed_steps
-    np.add.at(by_block, (timing.block[row[in_loop]], layer_of[samples.stack[in_loop]]), weights)
-    by_block[:, -1] = np.bincount(blocks, row_seconds[timing.timed])
-    variance, freedom = _spread(by_block, np.bincount(blocks, steps.count[timing.timed]), timing.stratum)
-    if not sampled.any():
-        variance[layer_of[-1]] = variance[-1]
 
-    known_rows = bool((steps.rows > 0).mean() > 0.9)
-    totals = dataclasses.replace(
+def _totals(run: Run, working: Mask) -> Totals:
+    steps = run.steps
+    edges_ns, each = run.samples.time_ns[1:][np.diff(working)], (run.tick_ns / 1e9) ** 2 / 2
+    totals = Totals(run.wall_ns / 1e9, edge_variance=(len(edges_ns) + 2) * each)
+    if not len(steps):
+        return totals
+    known_rows = bool((steps.rows > 0).mean() > _NEARLY_ALL)
+    return dataclasses.replace(
         totals,
         startup_seconds=int(steps.start_ns[0]) / 1e9,
         loop_seconds=int(steps.end_ns[-1] - steps.start_ns[0]) / 1e9,
-        once_seconds=timing.once_ns / 1e9,
-        step_seconds=step_seconds,
+        loop_edge_variance=np.count_nonzero(phases.row_at(steps.start_ns, steps.end_ns, edges_ns) >= 0) * each,
         steps=int(steps.count.sum()),
         rows=int(steps.rows.sum()) * known_rows,
-        timed_steps=timed_steps,
-        timed_rows=int(steps.rows[timing.timed].sum()) * known_rows,
         usual_rows=float(np.median(steps.rows / steps.count)) * known_rows,
-        epochs=run.counters.get("epochs", int(epoch_start.sum())),
-        loop_samples=_independent(run, in_loop),
-        step_variance=float(variance[-1]),
-        freedom=freedom,
+        epochs=run.counters.get("epochs", int(np.count_nonzero(steps.flags & StepFlag.EPOCH_START))),
     )
-    return totals, dict(zip(layers.tolist(), variance[:-1].tolist(), strict=True))
-
-
-def _by_stack(run: Run, chosen: Mask) -> Floats:
-    weights = run.samples.weight_ns[chosen] / 1e9
-    return np.bincount(run.samples.stack[chosen], weights, minlength=len(run.stacks) + 1).astype(np.float64)
-
-
-def _divide(total: float, sampled: Floats, stretch: bool = True) -> Floats:
-    """Share `total` out as the samples are. Without `stretch`, time that they do not cover is unattributed."""
-    if sampled.sum() > total or (stretch and sampled.any()):
-        return sampled * (total / float(sampled.sum()))
-    shared = sampled.copy()
-    shared[-1] = total - sampled.sum()
-    return shared
-
-
-def _independent(run: Run, chosen: Mask) -> float:
-    """How many ticks lie behind these samples."""
-    return float(run.samples.weight_ns[chosen].sum() / run.tick_ns) if run.tick_ns else 0
-
-
-def _spread(seconds: Floats, steps: npt.NDArray[Any], stratum: Column) -> tuple[Floats, float]:
-    """Batch means: the variance of each column's time per step, and the degrees of freedom of the last column's."""
-    variance = np.zeros(seconds.shape[1])
-    inverse_freedom, blocks_to_spare = 0.0, 0
-    for kind in np.unique(stratum):
-        own, count = seconds[stratum == kind], steps[stratum == kind]
-        if len(own) > 1:
-            residuals = own - np.outer(count, own.sum(axis=0) / count.sum())
-            part = (residuals**2).sum(axis=0) * len(own) / (len(own) - 1) / steps.sum() ** 2
-            variance += part
-            inverse_freedom += part[-1] ** 2 / (len(own) - 1)
-            blocks_to_spare += len(own) - 1
-    return variance, float(variance[-1] ** 2 / inverse_freedom) if inverse_freedom else blocks_to_spare
-
-
-def _sampling_notices(run: Run, totals: Totals) -> list[Notice]:
-    count = totals.loop_samples if len(run.steps) else totals.whole_samples
-    if run.tick_ns and count < _FEW_SAMPLES:
-        return [Notice("few_samples", f"Only {count:.0f} stack samples divide the time, so its layers are rough.")]
-    return []

@@ -13,7 +13,8 @@ from tracediff.model.redact import redact, redact_text
 from tracediff.model.run import Notice, Run
 from tracediff.profile.executors import map_in_order
 from tracediff.profile.folders import files_by_depth
-from tracediff.profile.form import Mean, Profile
+from tracediff.profile.form import Profile
+from tracediff.profile.merge import Mean
 from tracediff.profile.ranks import Ranks
 from tracediff.profile.reduce import reduce
 from tracediff.readers import spool
@@ -26,6 +27,11 @@ class Side:
     name: str
     repeats: tuple[Profile, ...]
     mean: Profile
+
+    def each(self, change: Callable[[Profile], Profile]) -> "Side":
+        """The side with its mean and every repeat changed alike."""
+        mean = change(self.mean)
+        return Side(self.name, tuple(map(change, self.repeats)) if len(self.repeats) > 1 else (mean,), mean)
 
 
 def side_of(name: str, repeats: Sequence[Profile], notices: Sequence[Notice] = ()) -> Side:

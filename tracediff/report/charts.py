@@ -30,7 +30,7 @@ def focuses(result: Result) -> list[str]:
 
 
 def _in_the_calls(result: Result) -> list[Finding]:
-    return [finding for finding in wording.findings(result) if not wording.stands_apart(finding, result.unit)]
+    return [finding for finding in wording.findings(result) if finding.in_gap]
 
 
 class Charts:

@@ -9,6 +9,7 @@ from tracediff.model.results import Comparison, Overview
 
 COMPARISON_SCHEMA = "tracediff.comparison/1"
 RUN_SCHEMA = "tracediff.run/1"
+_STACKS = ("paths", "behind")
 
 
 def render(result: Comparison | Overview) -> str:
@@ -18,16 +19,22 @@ def render(result: Comparison | Overview) -> str:
 
 def document(result: Comparison | Overview) -> dict[str, Any]:
     """The JSON's content as plain Python values."""
-    fields = {name: value for name, value in vars(result).items() if name != "paths"}
+    fields = {name: value for name, value in vars(result).items() if name not in _STACKS}
     if isinstance(result, Overview):
         # The run has `operators` of its own: totals by name.
         fields["operator_inputs"] = fields.pop("operators")
         return dict(plain({"schema": RUN_SCHEMA, **vars(fields.pop("run")), **fields}))
+    fields["findings"] = findings(result)
     content = dict(plain({"schema": COMPARISON_SCHEMA, **fields}))
     for finding in content["findings"]:
         if finding["verified"] is None:
             del finding["verified"]
     return content
+
+
+def findings(result: Comparison) -> list[dict[str, Any]]:
+    """Without their stacks, which are for drawing."""
+    return [{name: value for name, value in vars(one).items() if name not in _STACKS} for one in result.findings]
 
 
 def plain(value: object) -> Any:

@@ -34,14 +34,22 @@ class _Body:
         self._characters = characters
 
     def text(self) -> str:
-        sections = (self._verdict(), self._layers(), self._findings(), self._caveats(), self._path(), self._details())
+        sections = (
+            self._verdict(),
+            self._layers(),
+            self._phases(),
+            self._findings(),
+            self._caveats(),
+            self._path(),
+            self._details(),
+        )
         footer = f"<sub>Measured with tracediff {version('tracediff-ml')}.</sub>"
         return "\n\n".join([*(block for section in sections for block in section), footer]) + "\n"
 
     def _verdict(self) -> Iterator[str]:
         result = self._result
         yield f"## {self._prose(wording.headline(result))}"
-        context = self._prose(f"{wording.work(result)} {wording.sensitivity(result)}")
+        context = self._prose(f"{wording.working_time(result)} {wording.work(result)} {wording.sensitivity(result)}")
         yield f"**{wording.measurement(result)}** {context}"
 
     def _layers(self) -> Iterator[str]:
@@ -72,6 +80,11 @@ class _Body:
         change = ("≈ " if row.tone == "noise" else "") + duration(row.seconds, signed=True)
         spread = wording.interval(row.change.low, row.change.high)
         return [name, duration(row.change.baseline), duration(row.change.candidate), change, spread, bar]
+
+    def _phases(self) -> Iterator[str]:
+        if rows := wording.phases(self._result):
+            header = [cell.capitalize() for cell in rows[0]]
+            yield _table(header, "lrrr", ([self._code(name), *cells] for name, *cells in rows[1:]))
 
     def _findings(self) -> Iterator[str]:
         result = self._result

@@ -18,7 +18,7 @@ _LISTED = 5
 def render(result: Result, *, width: int, colour: bool) -> str:
     """The summary in lines of at most `width` characters."""
     page = _Page(min(max(width, 40), 120), colour)
-    blocks = [page.verdict(result), page.layers(result), page.one_time(result)]
+    blocks = [page.verdict(result), page.layers(result), page.one_time(result), page.phases(result)]
     if isinstance(result, Comparison):
         blocks += [page.findings(result), page.differences(result)]
     else:
@@ -34,8 +34,8 @@ class _Page:
 
     def verdict(self, result: Result) -> Iterator[str]:
         yield from self._wrapped(wording.headline(result), style="bold")
-        for sentence in (wording.measurement(result), wording.work(result), wording.sensitivity(result)):
-            yield from self._wrapped(sentence)
+        for sentence in (wording.measurement, wording.working_time, wording.work, wording.sensitivity):
+            yield from self._wrapped(sentence(result))
         for label, origin in wording.origins(result, self._width - 11).items():
             yield self._paint(f"{label:<9}  {origin}", "noise")
 
@@ -54,6 +54,15 @@ class _Page:
 
     def one_time(self, result: Result) -> Iterator[str]:
         yield from self._wrapped(waterfall.one_time_sentence(result))
+
+    def phases(self, result: Result) -> Iterator[str]:
+        rows = [[printable(name, min(40, self._width - 22)), *cells] for name, *cells in wording.phases(result)]
+        if rows:
+            columns = [list(column) for column in zip(*rows, strict=True) if any(column[1:])]
+            tables = (_aligned(columns[:count]) for count in range(len(columns), 1, -1))
+            header, *lines = next((table for table in tables if len(table[0]) <= self._width), _aligned(columns[:2]))
+            yield self._paint(header, "bold")
+            yield from map(str.rstrip, lines)
 
     def findings(self, result: Comparison) -> Iterator[str]:
         untested = wording.untested(result)

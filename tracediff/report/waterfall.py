@@ -148,14 +148,11 @@ def legend(bars: list[Row]) -> dict[str, str]:
 
 
 def one_time(result: Result) -> list[OneTime]:
-    """Costs that the time per unit leaves out. The time of a whole run leaves out nothing."""
-    if result.unit == "run":
-        return []
+    """What the times per unit leave out."""
     runs = [side.run for side in sides(result)]
     costs = [
-        OneTime("Start-up", "before the first step", tuple(run.startup_seconds for run in runs)),
-        OneTime("Warm-up", "excess of the first steps", tuple(run.warmup_seconds for run in runs)),
-        OneTime("Teardown", "after the last step", tuple(run.teardown_seconds for run in runs)),
+        OneTime("Imports", "no part of the working time", tuple(run.import_seconds for run in runs)),
+        OneTime("One-time work", "set-up, first steps and the finish", tuple(run.uncounted_seconds for run in runs)),
     ]
     return [cost for cost in costs if any(cost.seconds)]
 

@@ -60,12 +60,7 @@ def _origin(run: RunSummary, *, name_too: bool = False) -> str:
 def findings(result: Result) -> tuple[Finding, ...]:
     """Those that explain the verdict, then one-time costs. One run by itself has none."""
     found = result.findings if isinstance(result, Comparison) else ()
-    return tuple(sorted(found, key=lambda finding: stands_apart(finding, result.unit)))
-
-
-def stands_apart(finding: Finding, unit: Unit) -> bool:
-    """Whether a finding's cost lies outside the time per unit, and so outside the layers and calls."""
-    return finding.paid == "once" and unit != "run"
+    return tuple(sorted(found, key=lambda finding: not finding.in_gap))
 
 
 def untested(result: Result) -> str:
@@ -99,7 +94,7 @@ def plainly_moved(result: Comparison, layer: LayerChange) -> bool:
     if layer.low is None or layer.high is None or abs(layer.delta) < _NOTABLE_SHARE * result.baseline.seconds_per_unit:
         return False
     clearance = layer.low if layer.delta > 0 else -layer.high
-    named = any(one.layer == layer.id and not stands_apart(one, result.unit) for one in result.findings)
+    named = any(one.layer == layer.id and one.in_gap for one in result.findings)
     return clearance > (0 if named else abs(layer.delta) / 3)
 
 
@@ -117,7 +112,7 @@ def headline(result: Result) -> str:
         if grown := _grown_layer(result):
             growth = f"{printable(grown.id, 24)} grew by {duration(grown.delta)} {per(result.unit)}"
             return f"The total is within the noise, but {growth}"
-        return f"No measurable difference in {'total time' if result.unit == 'run' else f'time {per(result.unit)}'}"
+        return f"No measurable difference in {'working time' if result.unit == 'run' else f'time {per(result.unit)}'}"
     verdict = f"The candidate {'looks' if result.gap.low is None else 'is'} {result.verdict}"
     baseline = result.baseline.seconds_per_unit
     if baseline <= 0:
@@ -137,11 +132,47 @@ def measurement(result: Result) -> str:
     """The numbers behind the headline."""
     if isinstance(result, Overview):
         run = result.run
-        return f"{duration(run.wall_seconds)} from start to end, with {duration(run.loop_seconds)} in the loop."
+        loop = f", with {duration(run.loop_seconds)} in the loop" if run.steps else ""
+        return f"{duration(run.wall_seconds)} from start to end{loop}."
     gap = result.gap
     before, after = (duration(side.run.seconds_per_unit) for side in sides(result))
     spread = "no interval" if gap.low is None or gap.high is None else f"95% interval {interval(gap.low, gap.high)}"
     return f"{before} → {after} {per(result.unit)}: {duration(gap.delta, signed=True)} ({spread})."
+
+
+def working_time(result: Result) -> str:
+    """What a stopwatch around the job's own work would show."""
+    runs = [side.run for side in sides(result)]
+    if isinstance(result, Comparison) and _lasted_a_set_time(result):
+        return ""
+    times = " → ".join(duration(run.working_seconds) for run in runs)
+    if len(runs) > 1 and runs[0].working_seconds:
+        times += f" ({runs[1].working_seconds / runs[0].working_seconds:,.2f}\N{MULTIPLICATION SIGN})"
+    if all(run.source != "capture" and not run.import_seconds for run in runs):
+        return "" if result.unit == "run" else f"Recorded in all: {times}."
+    return f"Working time, without imports, start and exit: {times}."
+
+
+def phases(result: Result, limit: int = 8) -> list[list[str]]:
+    """A table of the job's largest parts, header first. Empty when there is only one."""
+    alone, least = (
+        isinstance(result, Overview),
+        _NOTABLE_SHARE * max(side.run.working_seconds for side in sides(result)),
+    )
+    large = sorted(result.phases, key=lambda phase: -max(phase.baseline, phase.candidate))[:limit]
+    shown = [phase for phase in result.phases if phase in large and max(phase.baseline, phase.candidate) > least]
+    if len(shown) < 2:
+        return []
+    rows = [["Phase", "in all", "count", "each"]]
+    for phase in shown:
+        both = [(phase.baseline, phase.baseline_count), (phase.candidate, phase.candidate_count)][alone:]
+        row = [phase.name, " → ".join(duration(seconds) for seconds, _ in both), "", ""]
+        if phase.counts != "visits" or any((count or 0) > 1 for _, count in both):
+            counts = dict.fromkeys("?" if count is None else f"{count:,}" for _, count in both)
+            row[2] = f"{' → '.join(counts)} {phase.counts}"
+            row[3] = " → ".join(duration(seconds / count) if count else "?" for seconds, count in both)
+        rows.append(row)
+    return rows
 
 
 def interval(low: float | None, high: float | None) -> str:

@@ -1,4 +1,4 @@
-"""Intervals from the spread between whole runs."""
+"""Variances, and the intervals that Student's t makes of them."""
 
 import bisect
 import math
@@ -7,12 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-PRIOR_DEVIATION = 0.15
-"""Of the log ratio of two identical runs, when nothing in them measures it."""
-POWER = 0.8
-_PRIOR_FREEDOM = 2
-_ENOUGH_FREEDOM = 3
+from tracediff.stats.thresholds import ENOUGH_FREEDOM, POWER, PRIOR_DEVIATION, PRIOR_FREEDOM
+
 _MOST_ROUNDS = 1000
+"""Nobody would wait for more."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +49,13 @@ def of_difference(before: Sequence[float], after: Sequence[float], paired: bool,
     Paired runs share the machine's state, which cancels within each pair.
     """
     spread = _of_mean(np.subtract(after, before).tolist()) if paired else combined(_of_mean(before), _of_mean(after))
-    if spread.freedom >= _ENOUGH_FREEDOM:
+    if spread.freedom >= ENOUGH_FREEDOM:
         return spread
     # Two or three runs say so little about their own spread (t is 12.7 for two) that a threefold gap would stay open.
     # What is known of shared machines then counts for two more, unless the runs alone give the narrower interval.
     prior = sampling + sum(float(np.mean(side)) ** 2 / len(side) for side in (before, after)) * PRIOR_DEVIATION**2 / 2
-    freedom = spread.freedom + _PRIOR_FREEDOM
-    helped = Spread((spread.variance * spread.freedom + prior * _PRIOR_FREEDOM) / freedom, freedom)
+    freedom = spread.freedom + PRIOR_FREEDOM
+    helped = Spread((spread.variance * spread.freedom + prior * PRIOR_FREEDOM) / freedom, freedom)
     return min(spread, helped, key=Spread.margin)
 
 

@@ -1,0 +1,45 @@
+"""Small passes from a run to a run, made before its samples are labelled."""
+
+import dataclasses
+
+import numpy as np
+
+from tracediff.model.builder import StackTable
+from tracediff.model.frames import marker
+from tracediff.model.run import Notice, Run, Samples
+
+MOST_DEPTH = 400
+"""As deep as the collectors record. Memory grows with the square of the depth, since each level has its own stack."""
+_ROOTS = ("<module>", "_run_module_as_main", "_bootstrap", "_shutdown")
+"""Where the stacks of a program that is still running begin. In `_shutdown` it waits for its other threads."""
+
+
+def shortened(run: Run) -> Run:
+    """Very deep stacks lose frames from their middle. No time is lost, and both ends stay."""
+    if all(len(stack) <= MOST_DEPTH for stack in run.stacks):
+        return run
+    table, half = StackTable(run.frames), MOST_DEPTH // 2
+    cut = table.frame(marker("frames left out"))
+    stacks = tuple(stack if len(stack) <= MOST_DEPTH else (*stack[:half], cut, *stack[-half:]) for stack in run.stacks)
+    notice = Notice("deep_stacks", f"Of stacks over {MOST_DEPTH} frames deep, only the two ends are shown.")
+    return dataclasses.replace(run, frames=table.frames, stacks=stacks, notices=(*run.notices, notice))
+
+
+def without_the_exit(run: Run) -> Run:
+    """Drop a capture's samples from after the program's end, when libraries clean up after themselves."""
+    if run.source != "capture":
+        return run
+    own = {index for index, frame in enumerate(run.frames) if frame.origin == "script"}
+    running = [
+        bool(stack) and (run.frames[stack[0]].function in _ROOTS or not own.isdisjoint(stack)) for stack in run.stacks
+    ]
+    alive = np.flatnonzero(np.array(running, dtype=bool)[run.samples.stack])
+    if not len(alive):
+        return run
+    end_ns = max(run.samples.time_ns[alive].max(), run.steps.end_ns.max(initial=0))
+    return dataclasses.replace(run, samples=chosen_samples(run.samples, run.samples.time_ns <= end_ns))
+
+
+def chosen_samples(samples: Samples, chosen: np.ndarray) -> Samples:
+    """These rows of every column that is known."""
+    return Samples(**{name: values[chosen] if len(values) else values for name, values in vars(samples).items()})

@@ -1,0 +1,37 @@
+"""The numbers that intervals rest on, each with its reason. docs/statistics.md says how they were checked."""
+
+PRIOR_DEVIATION = 0.15
+"""Of the log ratio of two identical runs on a shared machine, when nothing in them measures it."""
+PRIOR_FREEDOM = 2
+"""What is known of shared machines counts for this many observations."""
+ENOUGH_FREEDOM = 3
+"""From here on, observations are left to speak for themselves. Student's t is 12.7 for one, and 3.2 for three."""
+RESIDUAL_DEVIATION = 0.05
+"""Of the log ratio of other work, once the control's has been taken out."""
+UNEVENNESS = 0.2
+"""The part of a drift that other work may not share: a neighbour slows Python and matrix products unequally."""
+
+POWER = 0.8
+"""A slowdown "would usually have shown" if it does this often."""
+PICKED_CONFIDENCE = 0.99
+"""For a difference that was picked from among several."""
+PLAIN_Z = 3.0
+"""Findings are picked from many functions, so they need more than the 1.96 of a single test."""
+PLAIN_DRIFT_Z = 2.2
+"""Drift is one draw for the whole run, and not one for each function."""
+NO_DRIFT_CONFIDENCE = 0.8
+"""That none of the control's change was the machine is the far end of the possibilities, so its tails count less."""
+UNSHARED_NOISE = 0.25
+"""The part of the variance between blocks of steps that the control does not share, such as stalls in one layer."""
+VERDICT_WITHOUT_INTERVAL = 0.05
+"""With no estimate of noise, a gap of this share of the baseline gets a verdict."""
+
+ONCE_RATIO = 1.4
+ONCE_SLACK_SECONDS = 0.25
+"""A cost that is measured once depends on what the disk and the allocator have ready. Within this ratio and this many
+seconds more, it may be the same cost."""
+
+NOTABLE_DRIFT = 1.15
+"""A control that moved by this ratio is worth telling the reader."""
+BUSY_SHARE = 0.15
+"""The share of its time that a loop on a busy machine waits for a core, or that a busy thread takes of one."""
