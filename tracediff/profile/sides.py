@@ -11,6 +11,7 @@ from tracediff.frameworks import rules as rule_tables
 from tracediff.model.errors import TracediffError
 from tracediff.model.redact import redact, redact_text
 from tracediff.model.run import Notice, Run
+from tracediff.profile.archives import unpacked
 from tracediff.profile.executors import map_in_order
 from tracediff.profile.folders import files_by_depth
 from tracediff.profile.form import Profile
@@ -71,6 +72,21 @@ def load_side(
 ) -> Side:
     """Read and reduce a side, one file at a time. Files with different ranks are one run; the rest are repeats."""
     task = functools.partial(_reduce_file, table=rule_tables.load(rules), keep_private=keep_private)
+    with unpacked(path) as folder:
+        runs, errors = _read_folder(folder, task, scheduler, progress)
+    errors = [error.replace(str(folder), str(path)) for error in errors]
+    if not runs:
+        kind = "folder" if folder == path else "archive"
+        raise TracediffError(errors[0] if errors else f"The {kind} {path} holds no captures or traces.")
+    clean = str if keep_private else redact_text
+    skipped = [Notice("files_skipped", clean(f"Skipped {len(errors)} of its files. {error}")) for error in errors[:1]]
+    return side_of(clean(str(path)), [ranks.result() for ranks in runs], skipped)
+
+
+def _read_folder(
+    path: Path, task: Callable[[Path], list[Profile] | str], scheduler: str | None, progress: Callable[[int, int], None]
+) -> tuple[list[Ranks], list[str]]:
+    """The runs under `path`, and an error for each file that holds none."""
     runs: dict[Path, list[Ranks]] = {}
     errors = []
     for files in files_by_depth(path, runs):
@@ -87,11 +103,7 @@ def load_side(
             for profile in profiles:
                 ranks.add(profile)
             progress(done, len(files))
-    if not runs:
-        raise TracediffError(errors[0] if errors else f"The folder {path} holds no captures or traces.")
-    clean = str if keep_private else redact_text
-    skipped = [Notice("files_skipped", clean(f"Skipped {len(errors)} of its files. {error}")) for error in errors[:1]]
-    return side_of(clean(str(path)), [ranks.result() for siblings in runs.values() for ranks in siblings], skipped)
+    return [ranks for siblings in runs.values() for ranks in siblings], errors
 
 
 def _reduce_file(path: Path, table: rule_tables.Table, keep_private: bool) -> list[Profile] | str:

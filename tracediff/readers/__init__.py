@@ -24,6 +24,8 @@ _OTHER_TOOLS = (pstats, pyinstrument, speedscope, austin, chrome, collapsed)
 def read(path: Path) -> tuple[Run, ...]:
     """The runs in one file: one for each rank of a capture or of an Nsight export, and one for anything else."""
     with opened(path) as source:
+        if cause := refusals.known(source):
+            raise source.error(cause)
         for with_ranks in (capture, nsight):
             if with_ranks.recognises(source):
                 runs: tuple[Run, ...] = with_ranks.read(source)
@@ -32,8 +34,6 @@ def read(path: Path) -> tuple[Run, ...]:
 
 
 def _read_one(source: Source) -> Run:
-    if cause := refusals.other_profiler(source):
-        raise source.error(cause)
     # The log around a table may have lines that look like JSON or like stacks.
     if not tables.recognises(source):
         for reader in _OTHER_TOOLS:

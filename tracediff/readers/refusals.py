@@ -4,19 +4,20 @@ import re
 
 from tracediff.readers.source import Source
 
-_PROFILERS = {
+_SIGNATURES = {
     rb"NVIDIA Tegra Profiler Report": "is an Nsight Systems report. Convert it with `nsys export --type sqlite FILE`.",
     rb"NVR\0": "is an Nsight Compute report, which times kernels one by one and not a run. Record with Nsight Systems.",
     rb"MOJ[\x01-\x09]": "is in Austin's binary MOJO format. Convert it with austin-python's `mojo2austin FILE OUT`.",
+    rb"PK\x03\x04": "is a zip archive. Unpack it first.",
+    rb"(?s).{257}ustar": "is a tar archive. Unpack it first.",
     # A protocol buffer whose first plane has an optional id, and then a name.
     rb"(?s)\n.{1,5}(?:\x08.{1,10})?\x12.(?:/host:|/device:|Task Environment)": (
         "is an XPlane profile from TensorFlow or JAX. Give the `.trace.json.gz` in its folder, or save the JSON from "
         "`xprof.convert.raw_to_tool_data.xspace_to_tool_data([FILE], 'trace_viewer', {})[0]`."
     ),
 }
-_SCALENE = re.compile(rb'"(?:alloc_samples|n_cpu_percent_python|max_footprint_mb)"\s*:')
+_SCALENE_KEYS = ("alloc_samples", "n_cpu_percent_python", "max_footprint_mb")
 _CONTAINERS = {
-    b"PK\x03\x04": "a zip archive",
     b"BZh9": "compressed with bzip2",
     b"\xfd7zXZ": "compressed with xz",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
@@ -24,14 +25,14 @@ _CONTAINERS = {
 }
 
 
-def other_profiler(source: Source) -> str | None:
-    """The refusal of a profiler's format that is known and not read."""
-    if _SCALENE.search(source.head) and not source.has_key("traceEvents"):
+def known(source: Source) -> str | None:
+    """The refusal of a format that is known and not read, but might pass for one that is."""
+    if source.has_key(*_SCALENE_KEYS) and not source.has_key("traceEvents", "runs"):
         return (
             "is a Scalene profile. It gives shares of time by line, and nothing converts it to a format that "
             "tracediff reads. Record with `tracediff capture` or py-spy."
         )
-    return next((cause for start, cause in _PROFILERS.items() if re.match(start, source.head)), None)
+    return next((cause for start, cause in _SIGNATURES.items() if re.match(start, source.head)), None)
 
 
 def unknown(source: Source) -> str:
