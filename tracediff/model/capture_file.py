@@ -5,22 +5,22 @@ import typing
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Final, Literal
 
 import msgspec
 import numpy as np
 
 from tracediff.model.errors import TracediffError
 from tracediff.model.files import write_atomically
-from tracediff.model.run import Column, Run, column
+from tracediff.model.run import Amount, Column, Run, column
 
-FORMAT = "tracediff.capture"
+FORMAT: Final = "tracediff.capture"
 VERSION = 1
 
 
 @dataclass(frozen=True)
 class _Header:
-    format: str
+    format: Literal["tracediff.capture"]
     version: int
 
 
@@ -59,15 +59,16 @@ def _decode_column(wanted: Any, values: Any) -> Column:
     if typing.get_origin(wanted) is None and wanted is not np.ndarray:
         raise NotImplementedError
     try:
-        return column(msgspec.convert(values, list[int]))
-    except OverflowError as error:
-        raise ValueError("a number is out of range") from error
+        return column(msgspec.convert(values, list[Amount]))
+    except msgspec.ValidationError as error:  # Only to another kind of error does msgspec add the column's own path.
+        raise ValueError(str(error).partition(" - at ")[0]) from error
 
 
 def _check(run: Run) -> None:
-    """Refuse what would make the engine index out of range or add up nonsense."""
+    """Refuse fields that contradict each other. The schema has already checked each by itself."""
     steps, samples = run.steps, run.samples
     tables = [
+        tuple(vars(run.passes).values()),
         (steps.start_ns, steps.end_ns, steps.count, steps.rows, steps.flags),
         (samples.time_ns, samples.stack, samples.weight_ns, *([samples.blocked] if len(samples.blocked) else [])),
     ]
@@ -81,17 +82,14 @@ def _check(run: Run) -> None:
         used.append(column([exposure.stack for exposure in run.device.exposures]))
     if any(len({len(values) for values in table}) > 1 for table in tables):
         raise ValueError("columns differ in length")
-    if any((values < 0).any() for table in tables for values in table) or min(run.wall_ns, run.tick_ns) < 0:
-        raise ValueError("a time or count is negative")
-    if any(not (0 <= from_ns < 2**63 and 0 < period_ns < 2**60) for from_ns, period_ns in run.periods):
-        raise ValueError("a sampling period is out of range")
-    if any(not 0 <= frame < len(run.frames) for stack in run.stacks for frame in stack):
+    if any(max(stack) >= len(run.frames) for stack in run.stacks if stack):
         raise ValueError("a stack names a frame that is missing")
-    if any(((stacks < 0) | (stacks >= len(run.stacks))).any() for stacks in used):
+    if any((stacks >= len(run.stacks)).any() for stacks in used):
         raise ValueError("a sample names a stack that is missing")
-    if (steps.end_ns < steps.start_ns).any() or (steps.start_ns[1:] < steps.end_ns[:-1]).any():
-        raise ValueError("steps are out of order")
+    for rows in (steps, run.passes):
+        if (rows.end_ns < rows.start_ns).any() or (rows.start_ns[1:] < rows.end_ns[:-1]).any():
+            raise ValueError("steps are out of order")
     if (steps.count < 1).any() or (len(steps) and steps.end_ns[-1] > run.wall_ns):
         raise ValueError("steps do not fit the recording")
-    if run.padding and not 0 <= run.padding.real <= run.padding.longest <= run.padding.positions:
+    if run.padding and not run.padding.real <= run.padding.longest <= run.padding.positions:
         raise ValueError("padding counts contradict each other")

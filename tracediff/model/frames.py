@@ -3,9 +3,13 @@
 import re
 import sys
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+import msgspec
 
 Origin = Literal["script", "library", "stdlib", "builtin", "operator", "annotation", "kernel", "marker"]
+Line = Annotated[int, msgspec.Meta(ge=-1, le=2**31)]
+"""Python gives -1 for an instruction that has no line."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,7 +18,7 @@ class Frame:
 
     name: str
     file: str = ""
-    line: int = 0
+    line: Line = 0
     origin: Origin = "script"
     role: str = ""
     """The layer that the live objects showed this function to have, such as `hooks.module` for a forward hook."""

@@ -1,21 +1,27 @@
 """One process's recording, whichever tool made it.
 
 These classes are also the capture file's schema: a field may be added with a default, and never renamed or removed.
+A file whose numbers lie outside their types' limits is refused, and so are columns with other than amounts.
 All times are integer nanoseconds from the start of the recording.
 """
 
 import enum
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
+import msgspec
 import numpy as np
 import numpy.typing as npt
 
 from tracediff.model.frames import Frame
 
 Column = npt.NDArray[np.int64]
+Amount = Annotated[int, msgspec.Meta(ge=0, le=2**56)]
+"""A time, a count or an index. The limit is over two years in nanoseconds, and leaves room to add them in 64 bits."""
+Positive = Annotated[int, msgspec.Meta(ge=1, le=2**56)]
+Signed = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 Setting = str | int | float | bool | None
-Stack = tuple[int, ...]
+Stack = tuple[Amount, ...]
 """Indices into `Run.frames`, outermost first."""
 
 
@@ -99,9 +105,9 @@ class Operator:
     """As compact JSON, such as `[[32,784],[128,784],[128]]`; empty when not recorded."""
     dtypes: str
     """Of the tensor inputs, joined by commas, such as `float,float`; empty when not recorded."""
-    count: int
-    total_ns: int
-    self_ns: int
+    count: Amount
+    total_ns: Amount
+    self_ns: Amount
     strides: str = ""
 
 
@@ -112,18 +118,18 @@ class Kernel:
     operator: str
     shapes: str
     name: str
-    count: int
-    total_ns: int
+    count: Amount
+    total_ns: Amount
 
 
 @dataclass(frozen=True, slots=True)
 class Sync:
     """Host waits for the device at one call site."""
 
-    stack: int
-    count: int
-    wait_ns: int
-    idle_ns: int
+    stack: Amount
+    count: Amount
+    wait_ns: Amount
+    idle_ns: Amount
     """How long the device then stood idle: the part of a wait that really costs."""
 
 
@@ -131,9 +137,9 @@ class Sync:
 class Launch:
     """Device time on the critical path, under the stack that the operator trace gives it."""
 
-    stack: int
-    busy_ns: int
-    caller: int
+    stack: Amount
+    busy_ns: Amount
+    caller: Amount
     """The Python stack that the samples on both sides of the launch share; an empty one when they cannot tell."""
 
 
@@ -141,9 +147,9 @@ class Launch:
 class Exposure:
     """How much of the host's time in one sampled stack was not hidden behind device work."""
 
-    stack: int
-    host_ns: int
-    exposed_ns: int
+    stack: Amount
+    host_ns: Amount
+    exposed_ns: Amount
 
 
 @dataclass(frozen=True)
@@ -151,11 +157,11 @@ class Device:
     """What the accelerator did during the steps that `Run.operators` covers."""
 
     name: str
-    busy_ns: int
+    busy_ns: Amount
     """Union of kernel, copy and fill intervals in the whole recording."""
-    step_busy_ns: int = 0
+    step_busy_ns: Amount = 0
     """The part of it that lies on the steps."""
-    unlaunched_ns: int = 0
+    unlaunched_ns: Amount = 0
     """Work that was queued before the recording began."""
     kernels: tuple[Kernel, ...] = ()
     syncs: tuple[Sync, ...] = ()
@@ -170,11 +176,11 @@ class Device:
 class Padding:
     """Token positions in the batches that were counted."""
 
-    batches: int
-    rows: int
-    positions: int
-    real: int
-    longest: int
+    batches: Amount
+    rows: Amount
+    positions: Amount
+    real: Amount
+    longest: Amount
     """The positions there would be if each batch were padded only to its longest row."""
 
 
@@ -182,9 +188,9 @@ class Padding:
 class Workers:
     """DataLoader worker processes. They explain waiting and add no wall time of their own."""
 
-    starts: int
+    starts: Amount
     """Processes started."""
-    launches: int
+    launches: Amount
     """Times that a set of workers was started."""
     start_method: str
     stack: Column = field(default_factory=column)
@@ -198,33 +204,33 @@ class Run:
 
     source: str
     """`capture`, or the other tool's format, such as `kineto` or `py-spy`."""
-    wall_ns: int
+    wall_ns: Amount
     frames: tuple[Frame, ...] = ()
     stacks: tuple[Stack, ...] = ()
     samples: Samples = field(default_factory=Samples)
     steps: Steps = field(default_factory=Steps)
     sampler: str | None = None
-    tick_ns: int = 0
+    tick_ns: Amount = 0
     """The weight of one independent sample, which sets the sampling error; 0 when weights were timed exactly."""
     clock: Literal["time", "count"] = "time"
     """`count` when the file has no time unit. One count is then stored as `tick_ns`, and a notice says so."""
-    profile_weight: float | None = None
+    profile_weight: Annotated[float, msgspec.Meta(ge=0)] | None = None
     operators: tuple[Operator, ...] = ()
-    operator_steps: int = 0
+    operator_steps: Amount = 0
     """The number of steps that `operators` and `device` cover."""
     device: Device | None = None
     padding: Padding | None = None
     workers: Workers | None = None
-    rank: int = 0
-    world_size: int = 1
+    rank: Amount = 0
+    world_size: Positive = 1
     command: tuple[str, ...] = ()
-    exit_status: int | None = None
+    exit_status: Signed | None = None
     complete: bool = True
     settings: dict[str, Setting] = field(default_factory=dict)
     """Versions, hardware, environment and library settings, under dotted keys such as `version.torch`."""
-    counters: dict[str, int] = field(default_factory=dict)
+    counters: dict[str, Signed] = field(default_factory=dict)
     """Exact clocks and counts over the loop, such as `cpu_ns` and `gc.collections.2`."""
     notices: tuple[Notice, ...] = ()
-    periods: tuple[tuple[int, int], ...] = ()
+    periods: tuple[tuple[Amount, Positive], ...] = ()
     """(from when, period) for each rate of tracediff's own timer. Empty for other samplers."""
     passes: Passes = field(default_factory=Passes)

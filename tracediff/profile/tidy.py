@@ -8,21 +8,22 @@ from tracediff.model.builder import StackTable
 from tracediff.model.frames import marker
 from tracediff.model.run import Notice, Run, Samples
 
-MOST_DEPTH = 400
-"""As deep as the collectors record. Memory grows with the square of the depth, since each level has its own stack."""
+_OUTER_FRAMES, _INNER_FRAMES = 400, 12
+"""What is kept of a deeper stack. Stacks share their outer frames, and each has inner ones of its own."""
 _ROOTS = ("<module>", "_run_module_as_main", "_bootstrap", "_shutdown")
 """Where the stacks of a program that is still running begin. In `_shutdown` it waits for its other threads."""
 
 
 def shortened(run: Run) -> Run:
     """Very deep stacks lose frames from their middle. No time is lost, and both ends stay."""
-    if all(len(stack) <= MOST_DEPTH for stack in run.stacks):
+    most = _OUTER_FRAMES + _INNER_FRAMES
+    if all(len(stack) <= most for stack in run.stacks):
         return run
-    table, half = StackTable(run.frames), MOST_DEPTH // 2
+    table = StackTable(run.frames)
     cut = table.frame(marker("frames left out"))
-    stacks = tuple(stack if len(stack) <= MOST_DEPTH else (*stack[:half], cut, *stack[-half:]) for stack in run.stacks)
-    notice = Notice("deep_stacks", f"Of stacks over {MOST_DEPTH} frames deep, only the two ends are shown.")
-    return dataclasses.replace(run, frames=table.frames, stacks=stacks, notices=(*run.notices, notice))
+    stacks = (own if len(own) <= most else (*own[:_OUTER_FRAMES], cut, *own[-_INNER_FRAMES:]) for own in run.stacks)
+    notice = Notice("deep_stacks", f"Of stacks over {most} frames deep, only the two ends are shown.")
+    return dataclasses.replace(run, frames=table.frames, stacks=tuple(stacks), notices=(*run.notices, notice))
 
 
 def without_the_exit(run: Run) -> Run:

@@ -1,5 +1,6 @@
 """tracediff's own captures."""
 
+import dataclasses
 import re
 
 from tracediff.model.capture_file import FORMAT, decode_capture
@@ -9,11 +10,15 @@ from tracediff.readers import lenient_json
 from tracediff.readers.source import Source
 
 _FORMAT = re.compile(rb'"format"\s*:\s*"%s"' % re.escape(FORMAT).encode())
+# When the runs come first, as after a tool has reordered the keys, the format's name may be far from the start.
+_FIELDS = "|".join(field.name for field in dataclasses.fields(Run)).encode()
+_RUNS_FIRST = re.compile(rb'\{\s*(?:"version"\s*:\s*\d+\s*,\s*)?"runs"\s*:\s*\[\s*\{\s*"(?:%s)"' % _FIELDS)
 
 
 def recognises(source: Source) -> bool:
     """Whether this is a capture."""
-    return source.json_start is not None and bool(_FORMAT.search(source.head))
+    start = source.json_start
+    return start is not None and bool(_FORMAT.search(source.head) or _RUNS_FIRST.match(source.head, start))
 
 
 def read(source: Source) -> tuple[Run, ...]:
