@@ -1,7 +1,8 @@
 """A whole `tracediff compare` of two large torch.profiler traces, beside `json.load` and at ten times the size.
 
-usage: python benchmarks/read_traces.py BASELINE.json CANDIDATE.json [--rounds N] [--tenfold FOLDER]
+usage: python benchmarks/read_traces.py BASELINE CANDIDATE [--rounds N] [--tenfold FOLDER | --against CHECKOUT]
 With --tenfold, each trace's events are written ten times over into FOLDER, where a later run finds them again.
+With --against, the other command is the same comparison by another checkout of tracediff.
 """
 
 import argparse
@@ -22,7 +23,8 @@ import psutil
 
 import tracediff
 
-COMPARE = "import sys; from tracediff.cli import main; sys.exit(main())"
+HERE = Path(tracediff.__file__).parents[1]
+COMPARE = "import sys; sys.path.insert(0, sys.argv.pop(1)); from tracediff.cli import main; sys.exit(main())"
 LOAD = "import json, sys\nfor name in sys.argv[1:]: json.load(open(name))"
 START = re.compile(rb'(?<="ts": )(\d+)')
 
@@ -49,8 +51,8 @@ def measure(command: list[object]) -> tuple[float, float]:
     return seconds, max(*seen_bytes, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)) / 1e6
 
 
-def compare(traces: list[Path], folder: str) -> list[object]:
-    return [sys.executable, "-c", COMPARE, "compare", *traces, "-o", Path(folder) / "report.html"]
+def compare(traces: list[Path], folder: str, checkout: Path = HERE) -> list[object]:
+    return [sys.executable, "-c", COMPARE, checkout, "compare", *traces, "-o", Path(folder) / "report.html"]
 
 
 def race(commands: dict[str, list[object]], rounds: int) -> None:
@@ -86,15 +88,17 @@ def main() -> None:
     parser.add_argument("traces", nargs=2, type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tenfold", type=Path, metavar="FOLDER")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
     arguments = parser.parse_args()
     traces = arguments.traces
     print(f"{sum(trace.stat().st_size for trace in traces) / 1e6:.0f} MB of traces")
     with tempfile.TemporaryDirectory() as folder:
         if not arguments.tenfold:
-            race(
-                {"compare": compare(traces, folder), "json.load": [sys.executable, "-c", LOAD, *traces]},
-                arguments.rounds,
-            )
+            other: dict[str, list[object]] = {"json.load": [sys.executable, "-c", LOAD, *traces]}
+            if arguments.against:
+                compileall.compile_dir(arguments.against / "tracediff", quiet=1)
+                other = {str(arguments.against): compare(traces, folder, arguments.against)}
+            race({"compare": compare(traces, folder), **other}, arguments.rounds)
             return
         larger = [arguments.tenfold / f"tenfold_{side}_{trace.name}" for side, trace in zip("ab", traces, strict=True)]
         for trace, target in zip(traces, larger, strict=True):

@@ -34,7 +34,7 @@ _NO_HEADER = Notice(
 
 def recognises(source: Source) -> bool:
     """Whether this has Austin's header, or its samples."""
-    return bool(_START.search(source.head))
+    return not source.is_json_recording and bool(_START.search(source.head))
 
 
 def read(source: Source) -> Run:

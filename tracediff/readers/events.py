@@ -212,7 +212,7 @@ def _kind(event: _Event) -> Kind:
     return Kind(
         phase=event.ph,
         category=event.cat,
-        name=printable(str(event.name)),
+        name=printable(str(event.name)).strip(),
         thread=(_id_text(event.pid), _id_text(event.tid)),
         inputs=(dims, types, strides),
         file=args.filename if isinstance(args.filename, str) else "",

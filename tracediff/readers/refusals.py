@@ -27,7 +27,7 @@ _CONTAINERS = {
 
 def known(source: Source) -> str | None:
     """The refusal of a format that is known and not read, but might pass for one that is."""
-    if source.has_key(*_SCALENE_KEYS) and not source.has_key("traceEvents", "runs"):
+    if not source.is_json_recording and source.has_key(*_SCALENE_KEYS):
         return (
             "is a Scalene profile. It gives shares of time by line, and nothing converts it to a format that "
             "tracediff reads. Record with `tracediff capture` or py-spy."

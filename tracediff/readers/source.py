@@ -44,6 +44,11 @@ class Source:
                 return found.end()
         return None
 
+    @cached_property
+    def is_json_recording(self) -> bool:
+        """Whether this is a profiler's JSON, whose strings may hold anything, such as another format's heading."""
+        return self.json_start is not None and bool(_RECORDING_KEY.search(self.head))
+
     def has_key(self, *keys: str) -> bool:
         """Whether this is JSON with one of these keys near its start."""
         pattern = b'"(?:%s)"\\s*:' % "|".join(map(re.escape, keys)).encode()

@@ -17,6 +17,8 @@ PASTED = {
     "behind a prefix": lambda text: "".join(
         f"[rank0]: 12:00:{n:02} | {line}\n" for n, line in enumerate(text.split("\n"))
     ),
+    "from a web page": lambda text: text.replace(" ", "\N{NO-BREAK SPACE}"),
+    "after a hole in the log": lambda text: "starting" + "\0" * 99 + text,
     "quoted": lambda text: "".join(f"> {line}\n" for line in text.split("\n")),
     "with its spaces lost": lambda text: "\r\n".join(" ".join(line.split()) for line in text.split("\n")),
     "after a long log": lambda text: "Epoch 1: 50% |###  | loss=0.3\r" * (source.HEAD_BYTES // 20) + "\n" + text,

@@ -8,19 +8,20 @@ from tracediff.readers.source import CHUNK_BYTES, MAX_VALUE_BYTES, Source
 from tracediff.readers.tables import key_averages, lightning
 
 _HEADING = re.compile(rb"Name[ \t]+(?:Overload Name[ \t]+)?Self CPU|Mean duration \(s\)|Profile stats for: ")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_UNSEEN = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\0")
+"""A terminal's colours, and the holes in a log that several processes wrote."""
 
 
 def recognises(source: Source) -> bool:
-    """Whether a table begins early in the file. A trace can hold the same words, in the source code that it embeds."""
-    return bool(_HEADING.search(source.head)) and not source.has_key("traceEvents", "frames", "root_frame")
+    """Whether a table begins early in the file."""
+    return not source.is_json_recording and bool(_HEADING.search(source.head))
 
 
 def find(source: Source) -> Run | None:
     """The run of the table in the first `MAX_VALUE_BYTES` of a text file, if there is one."""
-    if b"\0" in source.head[:1024]:
+    if b"\0" in source.head[:1024] and not recognises(source):
         return None
     content = b"".join(itertools.islice(source.chunks(), MAX_VALUE_BYTES // CHUNK_BYTES))
-    lines = _COLOUR.sub("", content.decode(errors="ignore")).splitlines()
+    lines = _UNSEEN.sub("", content.decode(errors="ignore")).replace("\N{NO-BREAK SPACE}", " ").splitlines()
     # Lightning's PyTorchProfiler prints torch's table under a heading of its own.
     return key_averages.read(source, lines) or lightning.read(source, lines)
