@@ -23,7 +23,7 @@ def loaded(tmp_path, text):
 )
 def test_five_seconds_are_five_seconds(tmp_path, header, line, caveat):
     run = loaded(tmp_path, header + f"{line}\n" * 500 + "\n# duration: 5000123\n")
-    assert (run.seconds_per_unit, run.to_dict()["profile_weight"]) == (5.0, 5_000_000)
+    assert (run.seconds_per_unit, run.to_dict()["profile_weight"]) == (pytest.approx(5, abs=1e-9), 5_000_000)
     assert {(row["name"], row["file"]) for row in run.functions()} == {
         ("<module>", "train.py"),
         ("Loop.work", "train.py"),

@@ -95,6 +95,7 @@ def test_passes_that_only_launch_work_on_an_unseen_device_are_not_timed(tmp_path
     for _ in range(5):
         job.operator("aten::embedding", 10)
         job.operator("aten::linear", 10)
+    job.operator("aten::linear", 900)
     assert steps_of(tmp_path, job) == 5
     job.operator("aten::copy_", 5000)
     assert steps_of(tmp_path, job) == 0

@@ -32,9 +32,9 @@ def find_passes(host: Host, began_mid_work: bool) -> tuple[Column, Column] | Non
 
     Only the model's own operators count, so logging every tenth step or updating every fourth changes nothing. The
     rarest of them gives the number of passes: a model's layers repeat too, but not its first and last operators.
-    Nothing shows where the last pass ends, so it is given the usual length.
+    Nothing shows where the last pass ends, so it is given at least the usual length.
     """
-    start_ns, label, labels = _model_calls(host)
+    start_ns, label, labels, done_ns = _model_calls(host)
     counts = np.bincount(label)
     if not len(counts) or counts.min() < _FEWEST_PASSES:
         return None
@@ -51,7 +51,7 @@ def find_passes(host: Host, began_mid_work: bool) -> tuple[Column, Column] | Non
         each_has_all = len(distinct(number * len(labels) + label[: first[-1]])[0]) == (len(first) - 1) * len(labels)
         cut_ns = start_ns[first]
         if each_has_all and (not began_mid_work or _even(np.diff(cut_ns), _FEWEST_LAYERS if maybe_layers else 0)):
-            last_ns = min(cut_ns[-1] + int(np.median(np.diff(cut_ns))), host.spans.end_ns.max())
+            last_ns = np.clip(cut_ns[-1] + int(np.median(np.diff(cut_ns))), done_ns, host.spans.end_ns.max())
             return cut_ns, np.append(cut_ns[1:], last_ns)
     return None
 
@@ -62,8 +62,8 @@ def _even(length_ns: Column, fewest: int) -> bool:
     return bool(len(length_ns) >= fewest and high_ns < _EVEN_RATIO * low_ns)
 
 
-def _model_calls(host: Host) -> tuple[Column, Column, list[str]]:
-    """The start of each outermost model operator and of each backward pass, and its place in a list of labels."""
+def _model_calls(host: Host) -> tuple[Column, Column, list[str], int]:
+    """Each outermost model operator's and backward pass's start and place in a list of labels, and when all ended."""
     spans = host.spans
     named = [
         _label(kind, meaning) if kind.thread in host.loop_threads else ""
@@ -77,7 +77,7 @@ def _model_calls(host: Host) -> tuple[Column, Column, list[str]]:
     start_ns, label = outermost.edge_ns[outermost.value != IDLE], outermost.value[outermost.value != IDLE]
     kept = (label != place[_BACKWARD]) | (np.diff(label, prepend=IDLE) != 0)
     used, label = distinct(label[kept])
-    return start_ns[kept], label, [labels[index] for index in used]
+    return start_ns[kept], label, [labels[index] for index in used], int(outermost.edge_ns.max(initial=0))
 
 
 def _label(kind: Kind, meaning: names.Meaning) -> str:
