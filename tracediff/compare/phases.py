@@ -11,7 +11,7 @@ from tracediff.compare.align import Alignment
 from tracediff.model.results import Phase
 from tracediff.profile.facts import counters
 from tracediff.profile.form import Floats, Label, Mode, Profile, Site, Stage
-from tracediff.profile.phases import LEAST_SHARE, MODEL_MODES, Function, outline
+from tracediff.profile.phases import LEAST_SHARE, MODEL_MODES, Function, outliner
 
 _Key = tuple[Function | None, Mode | None]
 """The function, if the phase has one, and the mode, unless that function makes no calls of the model."""
@@ -60,18 +60,10 @@ def match_phases(alignment: Alignment) -> Phases:
     """Label the time with its phases, and count them."""
     sides = (alignment.baseline.mean, alignment.candidate.mean)
     labels, frames = sides[1].labels, alignment.frames
-    has_steps = any(side.totals.steps for side in sides)
+    outline = outliner(frames, sides[1].rules, any(side.totals.steps for side in sides))
     seconds = np.array([_working(side) for side in sides])
     passes = np.array([side.by_label(value="passes") * side.own for side in sides])
-    outlines = [
-        [
-            (frames[index].file, frames[index].name)
-            for index in outline(frames, label.stack, label.layer, label.anchor, sides[1].rules, has_steps)
-        ]
-        if label.stage <= Stage.AFTER
-        else []
-        for label in labels
-    ]
+    outlines = [outline(label.stack) if label.stage <= Stage.AFTER else [] for label in labels]
     keys = _keys(labels, outlines, {site for side in sides for site in side.sites if site.divides}, passes)
     rows: defaultdict[_Key, list[int]] = defaultdict(list)
     for row, key in enumerate(keys):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from tracediff.findings.case import Case, Claim, Group
+from tracediff.findings.overhead import compiled_most
 from tracediff.model.results import CallPath
 from tracediff.model.units import duration
 from tracediff.profile.form import Actor, Label, Mode, Stage
@@ -86,7 +87,7 @@ def first_steps(case: Case) -> Iterator[Claim]:
         layer=layer or "unattributed",
         title=title,
         evidence=f"They take {duration(group.candidate)} longer than usual steps, against {duration(group.baseline)} "
-        f"in the baseline{f', mostly in `{layer}`' if layer else ''}.",
+        f"in the baseline{f', mostly in `{layer}`' if layer else ''}.{compiled_most(case) * (layer == 'compile')}",
         advice=advice,
         override={"dataloader.start_method": "fork"} if can_fork else {},
         saving=group.delta / case.candidate.units if can_fork else None,

@@ -77,9 +77,18 @@ def recompilation(case: Case) -> Iterator[Claim]:
             group,
             case.leader(group, case.entry),
             title="Compiling again during the loop",
-            evidence=f"Spread over the run, tracing and compiling take {case.times(group)}.",
+            evidence=f"Spread over the run, tracing and compiling take {case.times(group)}.{compiled_most(case)}",
             advice=advice.text,
         )
+
+
+def compiled_most(case: Case) -> str:
+    """A sentence on the function whose compilations grew most in number, if they were counted."""
+    before, after = (counters(side.run).compilations for side in (case.baseline, case.candidate))
+    name = max(after, key=lambda name: after[name] - before.get(name, 0), default=None)
+    if name is None or after[name] <= before.get(name, 0):
+        return ""
+    return f" Compilations of `{name}` went from {before.get(name, 0):,} to {after[name]:,}."
 
 
 def background_threads(case: Case) -> Iterator[Claim]:

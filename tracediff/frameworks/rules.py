@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Callable, Iterable, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -52,7 +52,9 @@ class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     plumbing: tuple[str, ...] = ()
     """Patterns for `file:function` of decorators and the like, which only pass a call on and so name nothing."""
     waits: tuple[str, ...] = ()
-    """The same for functions in which a thread waits for another, or for a connection."""
+    """The same for functions in which a thread waits for another."""
+    listens: tuple[str, ...] = ()
+    """The same for those in which it waits for another process or machine."""
     servers: tuple[str, ...] = ()
     """The same for a server's own loop, whose waits are idle time."""
 
@@ -82,15 +84,9 @@ class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def load(own_files: Sequence[Path] = ()) -> Table:
     """The user's tables, which win, and then ours."""
     tables = [*map(_read_own, own_files), *_built_in()]
-    return Table(
-        tuple(rule for table in tables for rule in table.rule),
-        tuple(name for table in tables for name in table.packages),
-        tuple(name for table in tables for name in table.neutral),
-        {alias: name for table in tables for alias, name in table.aliases.items()},
-        tuple(pattern for table in tables for pattern in table.plumbing),
-        tuple(pattern for table in tables for pattern in table.waits),
-        tuple(pattern for table in tables for pattern in table.servers),
-    )
+    lists = (name for name in Table.__struct_fields__ if name != "aliases")
+    joined: dict[str, Any] = {name: tuple(item for table in tables for item in getattr(table, name)) for name in lists}
+    return Table(**joined, aliases={alias: name for table in tables for alias, name in table.aliases.items()})
 
 
 @functools.cache

@@ -48,6 +48,8 @@ class Counters:
     full_collections: int = 0
     thread_ns: dict[str, int] = dataclasses.field(default_factory=dict)
     """The CPU time of each other Python thread, by the function that it runs."""
+    compilations: dict[str, int] = dataclasses.field(default_factory=dict)
+    """How often each function was compiled."""
 
     def share(self, ns: float) -> float:
         """A clock over the time that it ran."""
@@ -64,7 +66,8 @@ def counters(run: Run) -> Counters:
     own = run.counters
     plain: dict[str, Any] = {field.name: own[field.name] for field in dataclasses.fields(Counters) if field.name in own}
     plain["young_collections"], plain["full_collections"] = (own.get(f"gc.collections.{age}", 0) for age in (0, 2))
-    plain["thread_ns"] = {key.removeprefix("thread."): ns for key, ns in own.items() if key.startswith("thread.")}
+    for name, prefix in (("thread_ns", "thread."), ("compilations", "compilations.")):
+        plain[name] = {key.removeprefix(prefix): value for key, value in own.items() if key.startswith(prefix)}
     return Counters(**plain)
 
 

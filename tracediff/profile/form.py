@@ -169,7 +169,7 @@ class Profile:
     blocks: Floats
     """By the clock: a row of each block's seconds, and a row of its steps. Each `BLOCKS` columns are of one kind."""
     sites: dict[Site, float] = field(default_factory=dict)
-    """How often each was entered."""
+    """How often each was entered; 0 when the samples cannot tell."""
     timeline: Timeline = field(default_factory=Timeline)
     per_rank: tuple[RankSummary, ...] = ()
     scale: Scale | None = None

@@ -4,7 +4,8 @@ A function that runs in every step takes turns with its neighbours from one samp
 entered, it holds sample after sample.
 """
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -30,21 +31,32 @@ _LEAST_PASSES_FOR_A_VISIT = 4
 _MOST_DEPTH = 12
 
 
-def outline(frames: Sequence[Frame], stack: Stack, layer: str, anchor: int, rules: Table, has_steps: bool) -> list[int]:
-    """The frames that may name a phase: the script's own functions, and each call that it makes into a library."""
-    if has_steps and within(layer, "compute", "padding", "data", "communication", "compile"):
-        stack = stack[:anchor]  # These are the parts of a step.
-    found: dict[Function, int] = {}
-    from_script = True
-    for index in stack:
-        frame = frames[index]
-        if frame.origin == "script" or (from_script and frame.origin == "library"):
-            if frame.name.startswith("<") or rules.is_plumbing(frame):
-                from_script = from_script or frame.origin == "script"
-            else:
-                found.setdefault((frame.file, frame.name), index)
-                from_script = frame.origin == "script"
-    return list(found.values())[:_MOST_DEPTH]
+def outliner(frames: Sequence[Frame], rules: Table, has_steps: bool) -> Callable[[Stack], list[Function]]:
+    """Gives the functions of a stack that may name a phase: the script's own, and each call of its into a library."""
+    matching = rules.matcher()
+
+    @functools.cache
+    def is_part_of_a_step(index: int) -> bool:
+        layer = next((rule.layer for rule in matching(frames[index]) if not rule.inside), "")
+        return has_steps and layer != "data.datasets" and within(layer, "compute", "data", "communication", "compile")
+
+    @functools.cache
+    def has_a_name(index: int) -> bool:
+        return not frames[index].name.startswith("<") and not rules.is_plumbing(frames[index])
+
+    def outline(stack: Stack) -> list[Function]:
+        found, from_script = [], True
+        for index in stack:
+            frame = frames[index]
+            if is_part_of_a_step(index) or len(found) == _MOST_DEPTH:
+                break
+            if frame.origin == "script" or (from_script and frame.origin == "library"):
+                if has_a_name(index) and (frame.file, frame.name) not in found:
+                    found.append((frame.file, frame.name))
+                from_script = frame.origin == "script" or not has_a_name(index)
+        return found
+
+    return outline
 
 
 def modes_of(run: Run) -> Column:
@@ -89,14 +101,13 @@ def share_out_passes(run: Run, mode: Column, usable: Mask, computing: Mask) -> F
 
 
 def find_sites(
-    run: Run, outlines: Sequence[Sequence[int]], mode: Column, passes: Floats, usable: Mask
+    run: Run, outlines: Sequence[Sequence[Function]], mode: Column, passes: Floats, usable: Mask
 ) -> dict[Site, tuple[int, Mask]]:
     """The functions that make phases, each with how often it was entered and with the stacks that lie in it."""
     samples, numbers = run.samples, dict[Function, int]()
     chains = np.full((len(outlines), _MOST_DEPTH), -1)
-    for row, frames in enumerate(outlines):
-        functions = ((run.frames[index].file, run.frames[index].name) for index in frames)
-        chains[row, : len(frames)] = [numbers.setdefault(function, len(numbers)) for function in functions]
+    for row, functions in enumerate(outlines):
+        chains[row, : len(functions)] = [numbers.setdefault(function, len(numbers)) for function in functions]
     functions_by_number = list(numbers)
     least_ns = max(_LEAST_TICKS * run.tick_ns, LEAST_SHARE * samples.weight_ns[usable].sum())
 
@@ -113,7 +124,10 @@ def find_sites(
             stays = entries[number] <= max(1, by_chance / _FEWER_THAN_CHANCE)
             if divides and not (stays and (not calls or entries[number] * _LEAST_PASSES_FOR_A_VISIT <= calls)):
                 continue
-            yield Site(*functions_by_number[number], own, bool(divides)), number, 1 + int((np.diff(inside) > 1).sum())
+            absences = np.diff(inside)[np.diff(inside) > 1] - 1
+            # Where the job is away for less than a few samples, it may also have been away between two of them.
+            visits = 1 + len(absences) if not len(absences) or np.median(absences) >= _LEAST_TICKS else 0
+            yield Site(*functions_by_number[number], own, bool(divides)), number, visits
             if depth + 1 < _MOST_DEPTH:
                 yield from search(own, inside, depth + 1)
 

@@ -39,9 +39,10 @@ def reduce(run: Run, table: Table) -> Profile:
     passes = phases.share_out_passes(run, mode, usable, computing)
     sites: dict[Site, tuple[int, Mask]] = {}
     if run.source == "capture" and run.tick_ns:  # Other tools' files may not hold their samples in order.
+        outline = phases.outliner(run.frames, table, bool(len(run.steps)))
         outlines = [
-            phases.outline(run.frames, frames, placement.layer, placement.anchor, table, bool(len(run.steps)))
-            for frames, placement in zip(run.stacks, placements, strict=True)
+            outline(frames) if own.layer not in _STAGES else []
+            for frames, own in zip(run.stacks, placements, strict=True)
         ]
         sites = phases.find_sites(run, outlines, mode, passes, usable)
     other_phase = mode != Mode.STEPS
