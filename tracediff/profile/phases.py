@@ -45,7 +45,7 @@ def outliner(frames: Sequence[Frame], rules: Table, has_steps: bool) -> Callable
         return not frames[index].name.startswith("<") and not rules.is_plumbing(frames[index])
 
     def outline(stack: Stack) -> list[Function]:
-        found, from_script = [], True
+        found, from_script = list[Function](), True
         for index in stack:
             frame = frames[index]
             if is_part_of_a_step(index) or len(found) == _MOST_DEPTH:
