@@ -1,0 +1,139 @@
+"""Capture and compare pairs of runs whose cause is known, and say which answers are wrong.
+
+In every pair the layers must add up, little may be unattributed, and the steps, the samples and the gap must agree with
+the script's own stopwatch. pairs/cases.toml says what else a pair may ask for.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import tomllib
+from collections import Counter
+from pathlib import Path
+
+import tracediff
+
+PAIRS = Path(__file__).parent / "pairs"
+SIDES = ("baseline", "candidate")
+
+
+def installed(packages, cache):
+    """A folder that holds these packages and what they need."""
+    folder = cache / hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
+    if not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+            subprocess.run([*pip, "--target", f"{scratch}/site", *packages], check=True, capture_output=True, text=True)
+            Path(scratch, "site").rename(folder)
+    return folder
+
+
+def record(case, side, options):
+    """One side's capture and its stopwatch's figures. Pairs that share a command share its capture."""
+    variables = dict(case.get("variables", {}))
+    if packages := case.get("packages"):
+        variables["PYTHONPATH"] = str(installed(packages, options.cache))
+    name = re.sub(r"\W+", "_", " ".join([case[side], *case.get("variables", {}).values()]))
+    path = options.captures.resolve() / f"{name}.json.gz"
+    truth = path.with_name(f"{name}.truth")
+    if not truth.exists():
+        capture = [sys.executable, "-m", "tracediff", "capture", "-o", str(path), "--sampler", options.sampler, "--"]
+        command = [*capture, sys.executable, "-B", *shlex.split(case[side])]
+        done = subprocess.run(
+            command, cwd=PAIRS, env=os.environ | variables, check=True, capture_output=True, text=True
+        )
+        truth.write_text(re.findall(r"^TRUTH (.*)", done.stdout, re.MULTILINE)[-1])
+    return path, json.loads(truth.read_text())
+
+
+def arithmetic_faults(result, case, truths):
+    for side, truth in zip(SIDES, truths, strict=True):
+        run = result[side]
+        if abs(sum(layer[side] for layer in result["layers"]) / run["seconds_per_unit"] - 1) > 1e-6:
+            yield f"the {side}'s layers do not add up"
+        unknown = sum(layer[side] for layer in result["layers"] if layer["id"] == "unattributed")
+        if unknown > 0.05 * run["seconds_per_unit"]:
+            yield f"over 5% of the {side} is unattributed"
+        for count in ("steps", "samples"):
+            if truth[count] and abs((run[count] or 0) - truth[count]) > 0.01 * truth[count]:
+                yield f"the {side} has {run[count]} {count}, truly {truth[count]}"
+    if case.get("stopwatch", True):
+        count = {"run": None, "step": "steps", "sample": "samples"}[result["unit"]]
+        units = [result[side][count] if count else 1 for side in SIDES]
+        before, after = (truth["loop_seconds"] / own * units[1] for truth, own in zip(truths, units, strict=True))
+        if abs((found := result["gap"]["delta"] * units[1]) - (after - before)) > 0.2 * max(before, after):
+            yield f"the gap comes to {found:+.2f} s, truly {before:.2f} s to {after:.2f} s"
+
+
+def answer_faults(result, case, truth):
+    yield from (
+        f"the {key} is {result[key]}" for key in ("verdict", "unit") if case.get(key, result[key]) != result[key]
+    )
+    before, after = (result[side]["seconds_per_unit"] for side in SIDES)
+    if after / before > case.get("most_ratio", after / before):
+        yield f"the candidate takes {after / before:.1f} times as long"
+    families = Counter()
+    for layer in result["layers"]:
+        families[layer["id"].partition(".")[0]] += layer["delta"]
+    if (top := max(families, key=families.get)) not in case.get("top", [top]):
+        yield f"{top} grew most"
+    grown = {layer["id"] for layer in result["layers"] if (layer["low"] or 0) > 0}
+    for wanted in case.get("grew", []):
+        if not any(wanted in (layer, layer.partition(".")[0]) for layer in grown):
+            yield f"{wanted} is not shown to grow"
+    if family := case.get("planted"):
+        found, planted = families[family] / after, truth["planted_seconds"] / truth[f"{result['unit']}s"] / after
+        if abs(found - planted) > 0.05:
+            yield f"{family} is {found:.0%} of the loop, truly {planted:.0%}"
+    ids, text = [finding["id"] for finding in result["findings"]], json.dumps(result["findings"]).casefold()
+    yield from (f"no finding {name} in {ids[:3]}" for name in case.get("findings", []) if name not in ids[:3])
+    yield from (f"a false finding {name}" for name in case.get("forbidden", []) if name in ids)
+    yield from (f"no finding mentions {word}" for word in case.get("mentions", []) if word.casefold() not in text)
+    if "differs" in case and not any(case["differs"] in row["key"] for row in result["differences"]):
+        yield f"no setting about {case['differs']} differs"
+    counted = {phase["name"]: [phase[f"{side}_count"] for side in SIDES] for phase in result["phases"]}
+    for word, counts in case.get("phases", {}).items():
+        if not any(word in name and own == counts for name, own in counted.items()):
+            yield f"no phase {word} with counts {counts} in {counted}"
+
+
+def faults(case, options):
+    try:
+        paths, truths = zip(*(record(case, side, options) for side in SIDES), strict=True)
+    except subprocess.CalledProcessError as error:
+        return [f"a command failed: {error.stderr.strip()[-300:]}"]
+    result = tracediff.compare(*paths).to_dict()
+    return [*arithmetic_faults(result, case, truths), *answer_faults(result, case, truths[1])]
+
+
+def main():
+    cases = tomllib.loads((PAIRS / "cases.toml").read_text())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="PAIR", help="all of them by default")
+    parser.add_argument("--sampler", default="auto")
+    parser.add_argument("--captures", type=Path, help="keep the captures here, and use those that it already holds")
+    parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/tracediff-pairs", help="for packages")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in cases]:
+        parser.error(f"there is no pair {unknown[0]}. The pairs are {', '.join(cases)}")
+    names, wrong = options.names or list(cases), []
+    with tempfile.TemporaryDirectory() as scratch:
+        options.captures = options.captures or Path(scratch)
+        options.captures.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            found = faults(cases[name], options)
+            print(f"{name:24} {'; '.join(found) or 'right'}", flush=True)
+            wrong += [name] * bool(found)
+    print(f"{len(names) - len(wrong)} of {len(names)} right", *wrong)
+    return bool(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
