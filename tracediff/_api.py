@@ -111,6 +111,12 @@ class Run(_Result):
         columns = {"candidate_count": "count", "candidate": "self_seconds", "candidate_device": "device_seconds"}
         return _picked(self._result.operators, ("name", "shapes", "dtypes"), columns)
 
+    def kernels(self) -> Records:
+        """`name`, the `operators` that launched it, `count` and `seconds` on the device."""
+        return _picked(
+            self._result.kernels, ("name", "operators"), {"candidate_count": "count", "candidate": "seconds"}
+        )
+
 
 class Comparison(_Result):
     """Two runs, compared. `compare` makes these. Records have the fields of the JSON output."""
@@ -155,6 +161,10 @@ class Comparison(_Result):
     def operators(self) -> Records:
         """Calls and time on both sides, for each operator and set of inputs."""
         return _records(self._result.operators)
+
+    def kernels(self) -> Records:
+        """Launches and device time on both sides, for each kernel."""
+        return _records(self._result.kernels)
 
     def differences(self) -> Records:
         """Versions and settings that differ."""

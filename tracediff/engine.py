@@ -12,7 +12,7 @@ from tracediff.compare.ledger import PADDED_LAYERS, open_ledgers, same_model_wor
 from tracediff.compare.once import one_time_costs
 from tracediff.compare.phases import Phases, match_phases
 from tracediff.compare.set_duration import reconsider
-from tracediff.compare.summary import affects_operators, differences, operator_changes, summarise
+from tracediff.compare.summary import affects_operators, differences, kernel_changes, operator_changes, summarise
 from tracediff.compare.work import Basis, choose_basis
 from tracediff.findings.case import Case
 from tracediff.model.errors import TracediffError
@@ -58,6 +58,7 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         differences=changed,
         warnings=(*basis.notices, *caveats(estimator, changed)),
         phases=described,
+        kernels=kernel_changes(before, after),
     )
     return reconsider(result, baseline, candidate)
 
@@ -74,6 +75,7 @@ def overview(side: Side, *, per: Unit | None = None) -> Overview:
         paths=_timed(tuple(paths)),
         operators=operator_changes(None, alignment.candidate.mean),
         phases=phases.describe(_in_gap(tuple(paths)), alone=True),
+        kernels=kernel_changes(None, alignment.candidate.mean),
     )
 
 

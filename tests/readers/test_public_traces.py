@@ -16,6 +16,7 @@ if not FOLDER.is_dir():
 FACTS = json.loads((FOLDER / "facts.json").read_text())["files"]
 JAVASCRIPT = ("chrome/chrome141_devtools.json", "chrome/hermes_samples.json")
 STUBS = {"kineto/hta_rocm62_mi250.json.gz": 1}
+SIDES = ("baseline", "candidate")
 
 
 def kineto(name):
@@ -96,3 +97,9 @@ def test_nsight_exports_of_two_gpus(name, count, total_ms, layers):
 def test_a_table_with_an_annotation_that_stands_twice():
     shown = tracediff.load(FOLDER / "tables/gfn_key_averages.txt").to_dict()
     assert (shown["wall_seconds"], shown["device_busy_seconds"]) == pytest.approx((0.302849, 243.439e-6))
+
+
+def test_a_comparison_of_the_nsight_pair_carries_its_figures():
+    result = tracediff.compare(FOLDER / "nsys/before.sqlite", FOLDER / "nsys/after.sqlite").to_dict()
+    figures = [(side["kernel_count"], side["kernel_seconds"], side["ranks"]) for side in map(result.get, SIDES)]
+    assert figures == [(4010, pytest.approx(0.5352, abs=5e-5), 2), (3587, pytest.approx(0.4888, abs=5e-5), 2)]

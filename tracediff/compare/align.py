@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tracediff.compare.namesakes import suffixes
 from tracediff.model.frames import Frame
 from tracediff.model.results import Status
 from tracediff.model.run import Column, column
@@ -67,19 +68,23 @@ def align(baseline: Side, candidate: Side) -> Alignment:
     packages = {frame.package for side in (baseline, candidate) for frame in side.mean.frames} - {""}
     sides = [side.each(lambda profile: _with_libraries(profile, packages)) for side in (baseline, candidate)]
     names = _names(sides[0].mean.frames, sides[1].mean.frames)
-    shown = [_shown_frames(side.mean, named) for side, named in zip(sides, names, strict=True)]
+    ids = [
+        {frame: named[frame.file, frame.name] + apart.get(frame, "") for frame in side.mean.frames}
+        for side, named, apart in zip(sides, names, suffixes(sides[0].mean, sides[1].mean), strict=True)
+    ]
+    shown = [_shown_frames(side.mean, own) for side, own in zip(sides, ids, strict=True)]
     frames = shown[0] | shown[1]
     numbers = {node: number for number, node in enumerate(frames)}
     index: dict[Label, int] = {}
 
-    def rows_of(profile: Profile, named: dict[Function, str]) -> Column:
-        own = [numbers.get(named.get((frame.file, frame.name), ""), -1) for frame in profile.frames]
+    def rows_of(profile: Profile, nodes: dict[Frame, str]) -> Column:
+        own = [numbers.get(nodes.get(frame, ""), -1) for frame in profile.frames]
         labels = (label._replace(stack=tuple(map(own.__getitem__, label.stack))) for label in profile.labels)
         return column([index.setdefault(label, len(index)) for label in labels])
 
     rows = {
-        id(profile): rows_of(profile, named)
-        for side, named in zip(sides, names, strict=True)
+        id(profile): rows_of(profile, nodes)
+        for side, nodes in zip(sides, ids, strict=True)
         for profile in (side.mean, *(side.repeats if len(side.repeats) > 1 else ()))
     }
     labels, shared_frames = tuple(index), tuple(frames.values())
@@ -118,7 +123,7 @@ def _with_libraries(profile: Profile, packages: set[str]) -> Profile:
     return dataclasses.replace(profile, frames=frames, labels=labels)
 
 
-def _shown_frames(profile: Profile, named: dict[Function, str]) -> dict[str, Frame]:
+def _shown_frames(profile: Profile, nodes: dict[Frame, str]) -> dict[str, Frame]:
     """For each function that ran, its frame at the line that spent the most by itself, or else in its callees."""
     spent: defaultdict[int, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     for label, seconds in zip(profile.labels, profile.by_label().tolist(), strict=True):
@@ -127,7 +132,7 @@ def _shown_frames(profile: Profile, named: dict[Function, str]) -> dict[str, Fra
         if label.stack:
             spent[label.stack[-1]][label.stage != Stage.STEADY] += seconds  # A line of the loop outranks any other.
     frames = (profile.frames[index] for index in sorted(spent, key=lambda index: (spent[index], index)))
-    return {named[frame.file, frame.name]: frame for frame in frames}
+    return {nodes[frame]: frame for frame in frames}
 
 
 def _names(baseline: Iterable[Frame], candidate: Iterable[Frame]) -> list[dict[Function, str]]:

@@ -6,6 +6,7 @@ from typing import Literal
 from tracediff.model.frames import Frame
 from tracediff.model.results import (
     Difference,
+    KernelChange,
     OperatorChange,
     OperatorTotal,
     PaddingSummary,
@@ -31,6 +32,8 @@ def summarise(side: Side) -> RunSummary:
     run, totals, padding = profile.run, profile.totals, profile.run.padding
     windows = max(1, profile.pooled.windows)
     loop_seconds = totals.loop_seconds if totals.steps else totals.wall_seconds
+    work = (*run.device.kernels, *run.device.queued_kernels) if run.device else ()
+    kernels = [kernel for kernel in work if not kernel.name.startswith(("Memcpy", "Memset"))]
     return RunSummary(
         name=side.name,
         source=run.source,
@@ -73,6 +76,8 @@ def summarise(side: Side) -> RunSummary:
         import_seconds=profile.seconds_at(Stage.IMPORTING),
         idle_seconds=profile.seconds_at(Stage.IDLE),
         tokens=counters(run).tokens or None,
+        kernel_count=round(sum(kernel.count for kernel in kernels) / len(side.repeats)) if kernels else None,
+        kernel_seconds=sum(kernel.total_ns for kernel in kernels) / 1e9 / len(side.repeats) if kernels else None,
     )
 
 
@@ -120,6 +125,20 @@ def operator_changes(baseline: Profile | None, candidate: Profile) -> tuple[Oper
             key=lambda row: -abs(row.candidate - row.baseline) - abs(row.candidate_device - row.baseline_device),
         )
     )
+
+
+def kernel_changes(baseline: Profile | None, candidate: Profile) -> tuple[KernelChange, ...]:
+    """Device work by name, largest change first."""
+    table: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * 4)
+    operators = defaultdict(set)
+    for side, profile in enumerate((baseline, candidate)):
+        if profile and profile.run.device:
+            for kernel in profile.run.device.kernels:
+                table[kernel.name][side] += kernel.count / profile.window_units
+                table[kernel.name][2 + side] += kernel.total_ns / 1e9 / profile.window_units
+                operators[kernel.name].add(kernel.operator)
+    changes = (KernelChange(name, tuple(sorted(operators[name] - {""})), *row) for name, row in table.items())
+    return tuple(sorted(changes, key=lambda row: -abs(row.candidate - row.baseline)))
 
 
 def innermost_own(frames: list[Frame]) -> Frame:

@@ -33,7 +33,7 @@ def without_stacks(case: Case) -> Iterator[Claim]:
     sides = (case.baseline, case.candidate)
     if not all(any(notice.id == "no_python_stacks" for notice in side.run.notices) for side in sides):
         return
-    if not case.grew(group := case.layers("unattributed")):
+    if not case.grew(group := case.where(lambda label: label.layer == "unattributed")):
         return
     frames = case.frames
 
@@ -71,7 +71,10 @@ def _hotspots(case: Case, group: Group, least: float) -> Iterator[Claim]:
         evidence = f"It takes {case.times(own)}."
         evidence += f" It is called from {case.name(caller)}." if caller else ""
         evidence += f" The largest part is in {case.name(inner)}." if inner != node else ""
+        cut = any(notice.id == "partial_table" for notice in case.baseline.run.notices)
         new = case.alignment.status[node] == "inserted"
+        if new and cut:
+            continue  # The baseline's table may merely leave it out.
         yield case.claim(
             "hotspot",
             own,

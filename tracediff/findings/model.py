@@ -7,10 +7,12 @@ from tracediff.compare.ledger import PADDED_LAYERS, same_model_work
 from tracediff.findings.case import MOSTLY, Case, Claim, Group, spell
 from tracediff.findings.data import dataset_function
 from tracediff.findings.modes import suspects
+from tracediff.findings.suspect import shares
 from tracediff.frameworks.advice import Advice, advice_for
 from tracediff.model.run import Setting
 from tracediff.model.units import duration
 from tracediff.profile.classify import within
+from tracediff.stats.thresholds import VERDICT_WITHOUT_INTERVAL
 
 _PER_CALL_LAYERS = ("framework", "hooks.dispatch", "data.transfer", "data.collate", "data.wait")
 _MORE_PADDED = 0.95
@@ -70,15 +72,18 @@ def changed_modes(case: Case) -> Iterator[Claim]:
         elsewhere = case.layers("framework", "user", "hooks.dispatch").rows
         tracing = [row for row in elsewhere if any(frames[node].file == "traceback.py" for node in paths[row].nodes)]
         group = case.group({*group.rows, *tracing})
-    if found and case.grew(group):
-        for suspect in found:
+    if found and _grew_or_cannot_tell(case, group):
+        parts = shares(found)
+        for suspect, part in zip(found, parts or [1.0] * len(found), strict=True):
             evidence = f"{suspect.evidence} The model takes {case.times(group)}."
-            if others := [other.title.lower() for other in found if other is not suspect]:
-                evidence += f" That time is shared with another change ({'; '.join(others)}): try one at a time."
+            if others := [other.title.lower().partition(":")[0] for other in found if other is not suspect]:
+                evidence += f" That time is shared with another change ({'; '.join(others)})"
+                evidence += ", and this one's part is an estimate." if parts else ": try one at a time."
             yield case.claim(
                 suspect.id,
                 group,
                 None if suspect.id == "threads" else _model(case, group),
+                seconds=part * group.delta,
                 title=suspect.title,
                 evidence=evidence,
                 advice=suspect.advice,
@@ -117,8 +122,11 @@ def more_work(case: Case) -> Iterator[Claim]:
     """More operators, or larger ones."""
     # The drift that could hide growth in the whole cannot hide an optimizer that takes several times as long.
     update = case.layers("compute.optimizer")
-    group = next(filter(case.grew, (model_time(case), update)), None)
-    if group is None or same_model_work(case.baseline, case.candidate, case.basis) is not False:
+    group = next((group for group in (model_time(case), update) if _grew_or_cannot_tell(case, group)), None)
+    whole_traces = not case.candidate.totals.steps and all(
+        side.run.operators for side in (case.baseline, case.candidate)
+    )
+    if group is None or not (whole_traces or same_model_work(case.baseline, case.candidate, case.basis) is False):
         return
     operators, added = _largest_operator_changes(case)
     if added < _OPERATORS_PART * group.delta:
@@ -138,6 +146,14 @@ def more_work(case: Case) -> Iterator[Claim]:
         advice = case.advice(Advice("more_work", advice), changed=changed[0].key, baseline=changed[0].baseline).text
     node = case.leader(group, lambda path: case.innermost(path, "operator", "script", "library"))
     yield case.claim("more_work", group, node, title=title, evidence=evidence, advice=advice)
+
+
+def _grew_or_cannot_tell(case: Case, group: Group) -> bool:
+    """With no interval, times alone prove little. Beside exact counts or shapes, it is enough that they agree."""
+    if case.estimator.gap().low is not None:
+        return case.grew(group)
+    gap = case.candidate.total - case.baseline.total
+    return case.grew(group) or min(gap, group.delta) > VERDICT_WITHOUT_INTERVAL * case.baseline.total
 
 
 def model_time(case: Case) -> Group:
@@ -166,11 +182,17 @@ def _model(case: Case, group: Group) -> str | None:
     )
 
 
+def _count(calls: float) -> str:
+    return f"{calls:,.0f}" if calls >= 100 else f"{calls:.3g}"
+
+
 def _largest_operator_changes(case: Case) -> tuple[str, float]:
     """A sentence on the operators that gained most, and the time in calls that the baseline does not make."""
     by_name = defaultdict(list)
     added = 0.0
-    for row in case.operators:
+    cut = any(notice.id == "partial_table" for notice in case.baseline.run.notices)
+    # A kernel with no operator has no count, and a row that the baseline's table leaves out need not be new.
+    for row in (row for row in case.operators if row.baseline_count or (row.candidate_count and not cut)):
         by_name[row.name].append(row)
         unmatched = 1 - min(1.0, row.baseline_count / row.candidate_count) if row.candidate_count else 1.0
         added += unmatched * max(row.candidate, row.candidate_device)
@@ -188,7 +210,8 @@ def _largest_operator_changes(case: Case) -> tuple[str, float]:
         gone = [row for row in rows if not row.candidate_count]
         new = [row for row in rows if not row.baseline_count]
         if abs(after - before) > _MORE_CALLS * before:
-            parts.append(f"Calls of `{name}` per {case.basis.unit} went from {before:.3g} to {after:.3g}")
+            per = "" if case.basis.unit == "run" else f" per {case.basis.unit}"
+            parts.append(f"Calls of `{name}`{per} went from {_count(before)} to {_count(after)}")
         elif gone and new:
             old = max(gone, key=lambda row: row.baseline).shapes[:_QUOTED_SHAPES]
             now = max(new, key=lambda row: row.candidate).shapes[:_QUOTED_SHAPES]

@@ -1,13 +1,13 @@
-"""Settings that make the same operators slower: debug modes, threads, number types and autograd."""
+"""Changes that make all of the model slower: debug modes, threads, longer inputs, number types and autograd."""
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from tracediff.compare.summary import cores_in_use
 from tracediff.findings.case import Case, spell
+from tracediff.findings.inputs import longer_inputs
+from tracediff.findings.number_types import number_types
+from tracediff.findings.suspect import Suspect
 from tracediff.frameworks.advice import Advice
-from tracediff.model.run import Run, Setting
 from tracediff.profile.facts import counters
 
 _THREAD_SETTINGS = (
@@ -19,20 +19,6 @@ _THREAD_SETTINGS = (
     "env.KMP_",
     "env.GOMP_",
 )
-_FLOATS = ("float", "double", "c10::Half", "c10::BFloat16")
-_MAIN_TYPE = 0.7
-"""Of the operators' time. Under mixed precision, some of it is always in float."""
-
-
-@dataclass(frozen=True)
-class Suspect:
-    """A change that could explain slower compute."""
-
-    id: str
-    title: str
-    evidence: str
-    advice: str
-    override: dict[str, Setting] = field(default_factory=dict)
 
 
 def suspects(case: Case) -> Iterator[Suspect]:
@@ -46,7 +32,10 @@ def suspects(case: Case) -> Iterator[Suspect]:
             {"torch.anomaly_mode": False},
         )
     yield from _threads(case)
-    yield from _number_types(case)
+    longer = list(longer_inputs(case))
+    yield from longer
+    # Beside inputs that are plainly longer, a type that is no wider is unlikely to be a cause.
+    yield from (suspect for suspect in number_types(case) if not longer or suspect.factor > 1)
     if case.changed("torch.grad_enabled") and case.setting("torch.grad_enabled"):
         trains = counters(case.candidate.run).backwards
         if not trains:
@@ -77,37 +66,3 @@ def _threads(case: Case) -> Iterator[Suspect]:
         yield Suspect("threads", title, evidence, advice, {"torch.num_threads": wanted})
     else:
         yield Suspect("threads", title, evidence, "Give both runs the same cores and thread variables.")
-
-
-def _number_types(case: Case) -> Iterator[Suspect]:
-    changed = [
-        row
-        for row in case.changed("model.dtype", "torch.autocast", "input.dtype", "input.channels_last")
-        if row.key == "torch.autocast"
-        or (None not in (row.baseline, row.candidate) and "int" not in str(row.candidate))
-    ]
-    before, after = (_main_float(profile.run) for profile in (case.baseline, case.candidate))
-    evidence = f"{spell(changed)}." if changed else ""
-    if before and after and before != after:
-        evidence += f" Operators mostly run on {after}, against {before}."
-    if evidence:
-        layout_only = changed and all(row.key == "input.channels_last" for row in changed)
-        yield Suspect(
-            "dtype",
-            "Another memory layout" if layout_only else "Another type of number",
-            evidence.strip(),
-            "Use the baseline's memory format, with `.to(memory_format=...)`."
-            if layout_only
-            else "Use the baseline's type, as with `model.float()`: hardware is fast only in the types it supports.",
-        )
-
-
-def _main_float(run: Run) -> str | None:
-    """The floating-point type that holds most of the operators' time, if one does."""
-    device = {(kernel.operator, kernel.shapes): kernel.total_ns for kernel in run.device.kernels} if run.device else {}
-    times: Counter[str] = Counter()
-    for operator in run.operators:
-        if kind := next((name for name in operator.dtypes.split(",") if name in _FLOATS), None):
-            ns = device.get((operator.name, operator.shapes), 0) if device else operator.self_ns
-            times[kind.removeprefix("c10::").lower()] += ns
-    return next((kind for kind, ns in times.items() if ns > _MAIN_TYPE * times.total()), None)

@@ -73,6 +73,11 @@ def first_steps(case: Case) -> Iterator[Claim]:
             "Compiling in the first steps",
             f"{_SHORT_RUNS} Keep the compiler's cache between them.",
         ),
+        "device.loading": (
+            "startup",
+            "Loading kernels at their first use",
+            f"{_SHORT_RUNS} Run a few steps before the profiler starts.",
+        ),
         "data.worker_startup": (
             "worker_startup",
             f"Starting DataLoader workers{method}",

@@ -159,6 +159,19 @@ class OperatorChange:
     candidate_device: float
 
 
+@dataclass(frozen=True, slots=True)
+class KernelChange:
+    """One kernel, copy or fill by its name. Counts and device time, per unit."""
+
+    name: str
+    operators: tuple[str, ...]
+    """Those that launched it."""
+    baseline_count: float
+    candidate_count: float
+    baseline: float
+    candidate: float
+
+
 @dataclass(frozen=True)
 class Timeline:
     """Step time along a run. In a long run each point stands for several steps."""
@@ -250,6 +263,9 @@ class RunSummary:
     idle_seconds: float = 0.0
     """What a server spent waiting for requests."""
     tokens: int | None = None
+    kernel_count: int | None = None
+    """With `kernel_seconds`, over the recording and all ranks together. Copies and fills are not kernels."""
+    kernel_seconds: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -309,6 +325,7 @@ class Comparison:
     warnings: tuple[Notice, ...]
     """The comparison's own and both runs'."""
     phases: tuple[Phase, ...] = ()
+    kernels: tuple[KernelChange, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -322,3 +339,4 @@ class Overview:
     paths: tuple[CallPath, ...]
     operators: tuple[OperatorChange, ...]
     phases: tuple[Phase, ...] = ()
+    kernels: tuple[KernelChange, ...] = ()

@@ -49,7 +49,8 @@ class _Body:
     def _verdict(self) -> Iterator[str]:
         result = self._result
         yield f"## {self._prose(wording.headline(result))}"
-        context = self._prose(f"{wording.working_time(result)} {wording.work(result)} {wording.sensitivity(result)}")
+        sentences = (wording.working_time, wording.work, wording.bound, wording.sensitivity)
+        context = self._prose(" ".join(filter(None, (sentence(result) for sentence in sentences))))
         yield f"**{wording.measurement(result)}** {context}"
 
     def _layers(self) -> Iterator[str]:

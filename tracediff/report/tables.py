@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from tracediff.model.results import Comparison, LayerChange, Node, OperatorChange
+from tracediff.model.results import Comparison, KernelChange, LayerChange, Node, OperatorChange
 from tracediff.model.units import duration
 from tracediff.report import waterfall, wording
 from tracediff.report.text import printable
@@ -68,10 +68,19 @@ _ON_DEVICE: list[_Column[OperatorChange]] = [
     _Column("Device change", "change", lambda operator: operator.candidate_device - operator.baseline_device, None),
     _Column("Candidate device", "time", lambda operator: operator.candidate_device, "Device"),
 ]
+_KERNELS: list[_Column[KernelChange]] = [
+    _Column("Kernel", "name", lambda kernel: kernel.name),
+    _Column("Launched by", "detail", lambda kernel: ", ".join(kernel.operators)),
+    _Column("Change", "change", lambda kernel: kernel.candidate - kernel.baseline, None),
+    _Column("Baseline", "time", lambda kernel: kernel.baseline, None),
+    _Column("Candidate", "time", lambda kernel: kernel.candidate, "Time"),
+    _Column("Baseline launches", "count", lambda kernel: kernel.baseline_count, None),
+    _Column("Candidate launches", "count", lambda kernel: kernel.candidate_count, "Launches"),
+]
 
 
 def tables(result: Result, limit: int) -> dict[str, Any]:
-    """Layers, functions and operators, each with at most `limit` rows and the largest change first."""
+    """Layers, functions, operators and kernels, each with at most `limit` rows and the largest change first."""
     compared = isinstance(result, Comparison)
 
     def table(columns: list[_Column[Item]], items: Sequence[Item], rest: float) -> dict[str, Any]:
@@ -96,6 +105,7 @@ def tables(result: Result, limit: int) -> dict[str, Any]:
             operators,
             math.fsum(o.candidate - o.baseline for o in operators[limit:]),
         ),
+        "kernels": table(_KERNELS, result.kernels, math.fsum(k.candidate - k.baseline for k in result.kernels[limit:])),
     }
 
 

@@ -34,7 +34,7 @@ class _Page:
 
     def verdict(self, result: Result) -> Iterator[str]:
         yield from self._wrapped(wording.headline(result), style="bold")
-        for sentence in (wording.measurement, wording.working_time, wording.work, wording.sensitivity):
+        for sentence in (wording.measurement, wording.working_time, wording.work, wording.bound, wording.sensitivity):
             yield from self._wrapped(sentence(result))
         for label, origin in wording.origins(result, self._width - 11).items():
             yield self._paint(f"{label:<9}  {origin}", "noise")

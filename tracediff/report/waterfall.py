@@ -17,6 +17,8 @@ _MEANINGS = {
     "compute.backward": "the backward pass",
     "compute.optimizer": "the optimizer's update",
     "compute.fit": "fitting an estimator",
+    "device.loading": "loading kernels at first use",
+    "unattributed.queued": "device work queued before the recording",
     "padding": "compute on padding (estimate)",
     "data": "getting a batch",
     "data.fetch": "reading samples",

@@ -16,10 +16,17 @@ _PAID = {
     "per_step": "paid at each step",
     "growing": "growing along the run",
 }
+_BOUNDS = {
+    "host": "the host",
+    "device": "the device",
+    "data": "getting data",
+    "communication": "communication",
+    None: "something that its recording does not show",
+}
 _VERSIONS_FIRST = ("version.python", "version.torch")
 # Outputs with little room show the first caveats, so those that can undo the verdict lead.
 _CAVEAT_RANKS = {
-    **dict.fromkeys(("incomplete", "truncated", "salvaged", "no_time_unit"), -2),
+    **dict.fromkeys(("incomplete", "truncated", "salvaged", "no_time_unit", "partial_table"), -2),
     **dict.fromkeys(("no_steps", "no_interval", "different_hardware", "different_recorders"), -1),
     "padding_estimate": 1,
 }
@@ -145,12 +152,25 @@ def working_time(result: Result) -> str:
     runs = [side.run for side in sides(result)]
     if isinstance(result, Comparison) and _lasted_a_set_time(result):
         return ""
-    times = " → ".join(duration(run.working_seconds) for run in runs)
-    if len(runs) > 1 and runs[0].working_seconds:
-        times += f" ({runs[1].working_seconds / runs[0].working_seconds:,.2f}\N{MULTIPLICATION SIGN})"
-    if all(run.source != "capture" and not run.import_seconds for run in runs):
+    recorded = all(run.source != "capture" and not run.import_seconds for run in runs)
+    seconds = [run.wall_seconds if recorded else run.working_seconds for run in runs]
+    times = " → ".join(map(duration, seconds))
+    if len(runs) > 1 and seconds[0]:
+        times += f" ({seconds[1] / seconds[0]:,.2f}\N{MULTIPLICATION SIGN})"
+    if recorded:
         return "" if result.unit == "run" else f"Recorded in all: {times}."
     return f"Working time, without imports, start and exit: {times}."
+
+
+def bound(result: Result) -> str:
+    """What limits each run, where there is an accelerator: only speeding that up makes the run faster."""
+    runs = [side.run for side in sides(result)]
+    if all(run.device_busy_seconds is None for run in runs) or not any(run.bound for run in runs):
+        return ""
+    limits = [_BOUNDS[run.bound] for run in runs]
+    if len(set(limits)) == 1:
+        return f"{'It is' if len(runs) == 1 else 'Both runs are'} bound by {limits[0]}."
+    return f"The baseline is bound by {limits[0]}, and the candidate by {limits[1]}."
 
 
 def phases(result: Result, limit: int = 8) -> list[list[str]]:
@@ -248,6 +268,8 @@ def provenance(run: RunSummary) -> str:
         parts.append(counted(run.stack_samples, "stack sample") + (f" ({run.sampler})" if run.sampler else ""))
     if run.cores_in_use is not None:
         parts.append(f"{run.cores_in_use:.1f} cores in use")
+    if run.kernel_count:
+        parts.append(f"{counted(run.kernel_count, 'kernel')} of {duration(run.kernel_seconds or 0)}")
     if not run.complete:
         parts.append("incomplete")
     return "; ".join(parts)

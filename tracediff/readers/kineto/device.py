@@ -13,7 +13,7 @@ from tracediff.readers.kineto.host import Host
 from tracediff.readers.timeline import IDLE, Timeline, distinct, innermost, map_pairs, totals
 
 UNLAUNCHED = -1
-_QUEUED_FRAME = replace(marker("device work queued before the recording"), role="unattributed")
+_QUEUED_FRAME = replace(marker("device work queued before the recording"), role="unattributed.queued")
 _UNLAUNCHED_FRAME = replace(marker("device work with no recorded launch"), role="compute")
 _BACKLOG_SHARE = 0.1
 """Marks that spend more of their time than this on earlier steps' work would give a ledger of the wrong work."""

@@ -2,13 +2,13 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Literal
 
 from tracediff.model.builder import StackTable
 from tracediff.model.frames import Frame, marker
-from tracediff.model.run import Stack
+from tracediff.model.run import Setting, Stack
 from tracediff.readers.events import Kind
 from tracediff.readers.names import source_frame, stable
 
@@ -41,6 +41,7 @@ LEGACY_PID = "CPU functions"
 BACKWARD = re.compile(r"autograd::engine::evaluate_function|torch::autograd::|\w+Backward\d*$")
 GRADIENT_CHECK = re.compile(r"aten::(?:_amp_foreach_|(?:_foreach_|linalg_vector_|frobenius_)?norm$)")
 """How unscaling and clipping gradients begin."""
+LOADER = "enumerate(DataLoader)"
 OPTIMIZER_STEP = "Optimizer.step#"
 SYNCHRONIZE = re.compile(r"\w*(?:Device|Stream|Event|Ctx|Thread|Host)Synchronize")
 LOADING = ("Runtime Triggered Module Loading", "Lazy Function Loading")
@@ -120,6 +121,12 @@ def with_class_names(table: StackTable) -> tuple[tuple[Frame, ...], tuple[Stack,
 
     stacks = tuple(tuple(named(stack)) for stack in table.stacks) if classes else table.stacks
     return table.frames, stacks
+
+
+def loader_settings(span_names: Iterable[str]) -> dict[str, Setting]:
+    """Whether the DataLoader had workers, which its annotation tells, though not how many."""
+    kinds = {"_MultiProcessing" in name for name in span_names if name.startswith(LOADER)}
+    return {"dataloader.num_workers>0": kinds.pop()} if len(kinds) == 1 else {}
 
 
 def is_collective(kernel: str) -> bool:

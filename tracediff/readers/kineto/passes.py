@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from tracediff.model.run import Column, column
+from tracediff.model.run import Column, Setting, column
 from tracediff.readers.events import Kind
 from tracediff.readers.kineto import names
 from tracediff.readers.kineto.host import Host
@@ -56,6 +56,21 @@ def find_passes(host: Host, began_mid_work: bool) -> tuple[Column, Column] | Non
     return None
 
 
+def input_shape(host: Host) -> dict[str, Setting]:
+    """What the model's first operator took, as a setting. It is all that a trace says of the batch size."""
+    spans = host.spans
+    rows = np.flatnonzero(spans.where(lambda kind: kind.name in _WEIGHT_ARGUMENT))
+    if not len(rows):
+        return {}
+    first = spans.kinds[spans.kind[rows[np.argmin(spans.start_ns[rows])]]]
+    shapes = _shapes(first)[1 - _WEIGHT_ARGUMENT[first.name] :]
+    return {"trace.first_input": shapes[0][:60]} if shapes else {}
+
+
+def _shapes(kind: Kind) -> list[str]:
+    return re.findall(r"\[[\d,]*\]", names.inputs(kind)[0])
+
+
 def _even(length_ns: Column, fewest: int) -> bool:
     """Whether these are one thing repeated, and not a model's different kinds of layer."""
     low_ns, high_ns = np.quantile(length_ns, (0.1, 0.9))
@@ -89,6 +104,5 @@ def _label(kind: Kind, meaning: names.Meaning) -> str:
     if names.BACKWARD.match(kind.name):
         return _BACKWARD
     if kind.name in _WEIGHT_ARGUMENT:
-        shapes = re.findall(r"\[[\d,]*\]", names.inputs(kind)[0])
-        return f"{kind.name} {shapes[_WEIGHT_ARGUMENT[kind.name] :][:1]}"
+        return f"{kind.name} {_shapes(kind)[_WEIGHT_ARGUMENT[kind.name] :][:1]}"
     return kind.name if _OTHER_MODEL_OPERATOR.match(kind.name) or _ATTENTION.match(kind.name) else ""

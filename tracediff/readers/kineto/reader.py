@@ -11,7 +11,7 @@ from tracediff.readers.events import Spans
 from tracediff.readers.kineto import names, stalls, syncs
 from tracediff.readers.kineto.device import DeviceWork, kernels, queued_before, read_device, step_bounds
 from tracediff.readers.kineto.host import Host, read_host
-from tracediff.readers.kineto.passes import find_passes
+from tracediff.readers.kineto.passes import find_passes, input_shape
 from tracediff.readers.names import printable
 from tracediff.readers.operators import operator_totals
 from tracediff.readers.threads import NO_DEVICE, NO_STEPS, per_call_notice
@@ -148,7 +148,9 @@ def read(spans: Spans) -> Run:
         rank=rank,
         world_size=max(world_size, 1),
         complete=not spans.cut_off,
-        settings=_settings(spans, device),
+        settings=_settings(spans, device)
+        | names.loader_settings(kind.name for kind in spans.kinds)
+        | input_shape(host),
         notices=(*spans.notices, *_notices(trace, device, waits_unseen=waiting is not None)),
     )
 

@@ -33,7 +33,7 @@ _SHAPES = r"(?:\s+(?P<shapes>\[[][\d, ]*\]))?(?:\s|$)"
 _TOTAL = re.compile(rf"Self ([A-Z]+) time total: ({_TIME})")
 _MAX_LINE_CHARS = 5000
 _STEP = "ProfilerStep"
-_PHASES = ("enumerate(DataLoader)", names.OPTIMIZER_STEP)
+_PHASES = (names.LOADER, names.OPTIMIZER_STEP)
 _NOTABLE_SHARE = 0.02
 _NOT_SHOWN = replace(marker("rows that the table leaves out"), role="unattributed")
 _FLAT = Notice(
@@ -159,6 +159,7 @@ def _run(source: Source, rows: list[_Row], totals: dict[str, float]) -> Run:
             if names.meaning_of_name(row.name) == "operator"
         ),
         operator_steps=steps,
+        settings=names.loader_settings(row.name for row in rows),
         device=Device("GPU", busy_ns, busy_ns, kernels=kernels) if device_total else None,
     )
 
@@ -178,7 +179,7 @@ def _host_parts(rows: list[_Row], not_shown: float, training: bool) -> list[Part
 
 
 def _kernels(rows: list[_Row], device_total: float) -> tuple[Kernel, ...]:
-    """Device time stands twice, under operators and under kernels. Operators are used unless they hold far less."""
+    """Device time stands twice, under operators and under kernels. Operators are used unless they hold hardly any."""
     on_host = {row.name for row in rows if row.whole}
     by_operator = [
         Kernel(row.name, row.shapes, row.name, row.calls, round(row.device * 1e9))
@@ -193,7 +194,7 @@ def _kernels(rows: list[_Row], device_total: float) -> tuple[Kernel, ...]:
     operator_ns, kernel_ns = (sum(kernel.total_ns for kernel in kernels) for kernels in (by_operator, by_kernel))
     # More than the total means that some of these rows are annotations, whose host rows are not shown.
     plausible = not device_total or kernel_ns < (1 + _NOTABLE_SHARE) * device_total * 1e9
-    return tuple(by_kernel if plausible and kernel_ns > 2 * operator_ns else by_operator)
+    return tuple(by_kernel if plausible and kernel_ns > 10 * operator_ns else by_operator)
 
 
 def _stack(name: str, training: bool) -> tuple[Frame, ...]:
