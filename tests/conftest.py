@@ -1,6 +1,7 @@
 import os
 import signal
 
+import pytest
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -11,3 +12,9 @@ os.environ.setdefault("HF_HUB_OFFLINE", "1")
 for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+@pytest.fixture(autouse=True)
+def spools(tmp_path, monkeypatch):
+    """Out of the home folder, and where `Jobs` has them."""
+    monkeypatch.setenv("TRACEDIFF_SPOOL", str(tmp_path / "spools"))

@@ -10,8 +10,9 @@ window ends with a step in which nothing is recorded, and what was asked for ear
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from typing import Any
+from typing import Any, Iterator
 
 
 def at_risk(torch: Any) -> bool:
@@ -20,12 +21,13 @@ def at_risk(torch: Any) -> bool:
     return any(str(backend) not in ("nccl", "cuda:nccl") for backend, _ in groups.values())
 
 
-def start_without_annotations(torch: Any, profiler: Any) -> None:
-    """Start `profiler`, which has no argument for the scopes. With a torch that cannot choose them, raise first."""
+@contextlib.contextmanager
+def without_annotations(torch: Any) -> Iterator[None]:
+    """For starting the profiler, which has no argument for the scopes. A torch that cannot choose them raises first."""
     module, scope = torch.autograd.profiler, torch._C._profiler.RecordScope
     enable = module._enable_profiler
     module._enable_profiler = functools.partial(enable, scopes=set(scope.__members__.values()) - {scope.USER_SCOPE})
     try:
-        profiler.__enter__()
+        yield
     finally:
         module._enable_profiler = enable

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 from typing import Any, NamedTuple
 
 VARIABLE = "TRACEDIFF_COLLECT"
@@ -20,3 +22,12 @@ class Options(NamedTuple):
     duration_seconds: float | None = None
     overrides: dict[str, Any] | None = None
     """Settings to change in the job. Only `--verify` gives any."""
+    kernels: bool = False
+    """Whether the operator window records a device's kernels, which leaves its launches slower afterwards."""
+    clock_zero_ns: int = 0
+    """The date on which the launcher's clock read zero."""
+
+
+def inherited() -> Options | None:
+    """The options that this process was started with, if it is part of a capture."""
+    return Options(**json.loads(os.environ[VARIABLE])) if VARIABLE in os.environ else None

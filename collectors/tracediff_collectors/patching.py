@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import sys
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Callable, ContextManager, Sequence, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator, Sequence, TypeVar
 
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 _Probe = TypeVar("_Probe", bound=Function)
 _ABSENT = object()
-_UNCOUNTED = " <importlib._bootstrap>"
+FILE_NAME = "<tracediff>"
+"""What a launched job sees as the file of the collectors' code. Coverage and debuggers pass over such names."""
+UNCOUNTED_FILE_NAME = "<importlib._bootstrap of tracediff>"
 
 
 def uncounted(probe: _Probe) -> _Probe:
@@ -29,14 +32,68 @@ def uncounted(probe: _Probe) -> _Probe:
         and probe.__module__.startswith(__package__)
         and not vars(probe).get("stands_in")
     ):
-        code = probe.__code__
-        if not code.co_filename.endswith(_UNCOUNTED):
-            probe.__code__ = code.replace(co_filename=code.co_filename + _UNCOUNTED)
+        probe.__code__ = probe.__code__.replace(co_filename=UNCOUNTED_FILE_NAME)
     return probe
 
 
+def left_out_of_pickles(probe: Function, original: Function) -> Function:
+    """`probe`, for a place that cloudpickle copies by value. The copy calls `original`, and needs no tracediff."""
+    call = _PicklesAsOriginal(uncounted(probe), original)
+
+    def shell(*args: Any, **kwargs: Any) -> Any:
+        return call(*args, **kwargs)
+
+    return uncounted(shell)
+
+
+class _PicklesAsOriginal:
+    def __init__(self, probe: Function, original: Function) -> None:
+        self._probe = probe
+        self._original = original
+
+    @uncounted
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._probe(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ((self._original,), 0)
+
+
+class Patch:
+    """One replaced attribute."""
+
+    def __init__(self, owner: Any, name: str, probe: Function) -> None:
+        self.probe = probe
+        self._owner, self._name = owner, name
+        self._own = vars(owner).get(name, _ABSENT)
+        self._removed = False
+        setattr(owner, name, probe)
+
+    @contextlib.contextmanager
+    def lifted(self) -> Iterator[None]:
+        """Show the original for a while."""
+        lifted = self._take_off()
+        try:
+            yield
+        finally:
+            if lifted and not self._removed:
+                setattr(self._owner, self._name, self.probe)
+
+    def remove(self) -> None:
+        """Put the original back for good."""
+        self._removed = True
+        self._take_off()
+
+    def _take_off(self) -> bool:
+        # Someone else's patch on top of ours is left alone; ours passes calls through once recording stops.
+        if vars(self._owner).get(self._name) is not self.probe:
+            return False
+        delattr(self._owner, self._name) if self._own is _ABSENT else setattr(self._owner, self._name, self._own)
+        return True
+
+
 class Patches:
-    """Every change that we made to the job's libraries."""
+    """Changes to the job's libraries that come off together."""
 
     def __init__(self, on_fault: Callable[[str, Exception], None]) -> None:
         self._on_fault = on_fault
@@ -44,22 +101,13 @@ class Patches:
         self._after: dict[str, list[Callable[[Any], None]]] = {}
         self._around: dict[str, Callable[[], ContextManager[None]]] = {}
         self._finding: set[str] = set()
-        sys.meta_path.insert(0, self)
 
-    def wrap(self, owner: Any, name: str, make: Callable[[Function], Function]) -> Callable[[], None]:
-        """Replace the function `owner.name` with `make(original)`, and return what undoes that."""
+    def wrap(self, owner: Any, name: str, make: Callable[[Function], Function]) -> Patch:
+        """Replace the function `owner.name` with `make(original)`."""
         original = getattr(owner, name)
-        own = vars(owner).get(name, _ABSENT)
-        probe = functools.wraps(original)(uncounted(make(original)))
-        setattr(owner, name, probe)
-
-        def undo() -> None:
-            # Someone else's patch on top of ours is left alone; ours passes calls through once recording stops.
-            if vars(owner).get(name) is probe:
-                delattr(owner, name) if own is _ABSENT else setattr(owner, name, own)
-
-        self._undo.append(undo)
-        return undo
+        patch = Patch(owner, name, functools.wraps(original)(uncounted(make(original))))
+        self._undo.append(patch.remove)
+        return patch
 
     def on_removal(self, undo: Callable[[], None]) -> None:
         """Have `undo` called with the rest."""
@@ -71,13 +119,16 @@ class Patches:
             self._attach(name, attach, sys.modules[name])
         else:
             self._after.setdefault(name, []).append(attach)
+            self._watch_imports()
 
     def around_import(self, name: str, context: Callable[[], ContextManager[None]]) -> None:
         """Import `name` inside `context()`."""
         self._around[name] = context
+        self._watch_imports()
 
     def remove(self) -> None:
         """Undo everything."""
+        self._after.clear()
         if self in sys.meta_path:
             sys.meta_path.remove(self)
         while self._undo:
@@ -100,6 +151,10 @@ class Patches:
             return None
         finally:
             self._finding.discard(name)
+
+    def _watch_imports(self) -> None:
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
 
     @uncounted
     def _load(self, loader: Any, module: ModuleType) -> None:

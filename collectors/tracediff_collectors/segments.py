@@ -7,7 +7,7 @@ The counts add up, which lets a long run keep one row for many segments.
 
 from __future__ import annotations
 
-from typing import Any, Callable, Sequence
+from typing import Callable
 
 COLUMNS = (
     "start_ns",
@@ -31,7 +31,6 @@ COLUMNS = (
 (_START, _END, _FLAGS, _FETCHES, _FETCH_ROWS, _FORWARDS, _FORWARD_ROWS, _FED_FORWARDS, _FED_FORWARD_ROWS) = range(9)
 (_BACKWARDS, _BACKWARD_ROWS, _FED_BACKWARDS, _FED_BACKWARD_ROWS, _MARKS, _MARK_ROWS) = range(9, 15)
 (_EVALUATIONS, _UPDATES) = range(15, len(COLUMNS))
-FIRST_COUNT = _FETCHES
 _EMPTY_ROW = [0] * len(COLUMNS)
 
 EPOCH_START = 1
@@ -54,10 +53,11 @@ class Segments:
     def __init__(self, clock: Callable[[], int], on_step: Callable[[], None]) -> None:
         self._clock = clock
         self._on_step = on_step
-        self.finished: list[Sequence[Any]] = []
+        self.finished: list[list[int]] = []
         self.row: list[int] | None = None
         self.steps = 0
         """How many things like a step have ended."""
+        self.updates = 0
         self.due_step = self.due_ns = 0
         """`on_step` is called at the end of a step, once either of these has been reached."""
         self.began_ns = 0
@@ -69,14 +69,15 @@ class Segments:
         self.untimed = False
         self.training = False
         self.generating = False
+        """Set inside `generate`, where each forward pass is a step."""
         self.several_passes = False
         """Whether the last batch was put through more than one pass, so that only a fetch ends a step."""
-        self.stride = 1
+        self._stride = 1
         """How many segments share a row."""
-        self.rows_at_stride = 0
-        self.segments_in_row = 0
+        self._rows_at_stride = 0
+        self._segments_in_row = 0
         self._passes = self._batches = 0
-        self._marked = False
+        self.marked = False
         self._roots: list[int] = []
         self._rows = 0
         self._had_backward = False
@@ -88,13 +89,6 @@ class Segments:
     def in_forward(self) -> bool:
         """Whether the running segment has called a model."""
         return bool(self._roots)
-
-    @property
-    def settled(self) -> bool:
-        """Whether, just after a fetch began, nothing that came before will change how this step is counted."""
-        return not (self._fetches_waiting or self._passes or self._batches or self.several_passes) and not (
-            self.untimed or self.generating or self._marked
-        )
 
     def running_row(self) -> list[int] | None:
         """The row that is not finished yet."""
@@ -151,6 +145,11 @@ class Segments:
             row[_EVALUATIONS] += 1
         return True
 
+    def end_trained_pass(self) -> None:
+        """The next model call begins a segment if this one has had its backward pass, whichever model it is."""
+        if self._had_backward:
+            self._roots.clear()
+
     def begin_backward(self) -> None:
         """Gradients are asked for."""
         if self._had_backward:
@@ -172,17 +171,14 @@ class Segments:
 
     def updated(self) -> None:
         """An optimizer has stepped."""
+        self.updates += 1
         if self.row:
             self.row[_UPDATES] += 1
 
-    def set_generating(self, generating: bool) -> None:
-        """Inside `generate`, each forward pass is a step."""
-        self.generating = generating
-
     def mark(self, rows: int) -> None:
         """The script says that a step starts here."""
-        row = self._cut(ends_step=self._marked)
-        self._marked = True
+        row = self._cut(ends_step=self.marked)
+        self.marked = True
         row[_MARKS] += 1
         row[_MARK_ROWS] += rows
 
@@ -194,7 +190,7 @@ class Segments:
         """Drop all that has been counted."""
         self.finished.clear()
         self.row = None
-        self.stride, self.rows_at_stride = 1, 0
+        self._stride, self._rows_at_stride = 1, 0
 
     def leave_untimed(self) -> None:
         """Keep the running segment out of the timings."""
@@ -203,7 +199,7 @@ class Segments:
 
     def _cut(self, fetching: bool = False, ends_step: bool = False, at_ns: int = 0) -> list[int]:
         now, was_untimed = self._clock(), self.untimed
-        if not self._marked and (self._had_backward or (self._roots and not self.training)):
+        if not self.marked and (self._had_backward or (self._roots and not self.training)):
             self._passes += 1
             if self.generating or self._passes > MOST_PASSES:
                 self.several_passes, self._batches = False, 0
@@ -220,19 +216,19 @@ class Segments:
         self._roots.clear()
         self._had_backward = False
         self._rows = 0
-        self.segments_in_row += 1
+        self._segments_in_row += 1
         self.began_ns = now = at_ns if at_ns and not was_untimed else now
         row = self.row
-        if row is None or self.segments_in_row >= self.stride or was_untimed or self.untimed:
+        if row is None or self._segments_in_row >= self._stride or was_untimed or self.untimed:
             if row is not None:
                 row[_END] = self.active_ns if self.active_ns > row[_START] else row[_START]
                 self.finished.append(row)
-                self.rows_at_stride += 1
-                if self.rows_at_stride == ROWS_PER_DOUBLING:
-                    self.stride, self.rows_at_stride = self.stride * 2, 0
+                self._rows_at_stride += 1
+                if self._rows_at_stride == ROWS_PER_DOUBLING:
+                    self._stride, self._rows_at_stride = self._stride * 2, 0
             row = _EMPTY_ROW[:]
             row[_START] = now
             if self.untimed:
                 row[_FLAGS] = UNTIMED
-            self.row, self.segments_in_row = row, 0
+            self.row, self._segments_in_row = row, 0
         return row

@@ -6,22 +6,10 @@ import errno
 import json
 import os
 import sys
-import time
 from typing import Any
 
 from tracediff_collectors import faults
-
-_SAME_CLOCK_NS = 1_000_000_000
-
-
-def clock_zero_ns() -> int:
-    """The date on which this process's clock read zero."""
-    return time.time_ns() - time.perf_counter_ns()
-
-
-def same_clock(zero_ns: int, other_zero_ns: int) -> bool:
-    """False for two processes on different machines, as under `srun` with the spool on a shared disk."""
-    return abs(zero_ns - other_zero_ns) < _SAME_CLOCK_NS
+from tracediff_collectors.clock import now_ns
 
 
 class Spool:
@@ -30,7 +18,7 @@ class Spool:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         # Process ids are reused in a long job.
-        self._stem = os.path.join(folder, f"{os.getpid()}-{time.perf_counter_ns():x}")
+        self._stem = os.path.join(folder, f"{os.getpid()}-{now_ns():x}")
         self.broken = False
 
     def path(self, suffix: str) -> str:

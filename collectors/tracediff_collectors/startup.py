@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import atexit
-import json
 import os
 import sys
 
-from tracediff_collectors.options import VARIABLE, Options
+from tracediff_collectors.options import inherited
 
 
 def start() -> None:
     """Do as the launcher asked."""
-    if VARIABLE not in os.environ:
+    options = inherited()
+    if options is None:
         return
-    options = Options(**json.loads(os.environ[VARIABLE]))
     try:
         files = os.listdir(options.spool)
     except OSError:

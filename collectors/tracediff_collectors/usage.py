@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 import threading
 import time
 
-from tracediff_collectors.stacks import current_frames
+from tracediff_collectors.clock import now_ns
+from tracediff_collectors.sampling.stacks import without_collections
 
 _MOST_THREADS = 64
 
@@ -23,7 +25,7 @@ class Usage:
     def snapshot(self, steps: int, clocks: dict[str, int]) -> None:
         """Bring the totals up to now. `clocks` are others that run along."""
         now = {
-            "span_ns": time.perf_counter_ns(),
+            "span_ns": now_ns(),
             "span_steps": steps,
             "cpu_ns": time.process_time_ns(),
             "loop_cpu_ns": time.thread_time_ns(),
@@ -38,11 +40,11 @@ class Usage:
 
     def _other_threads(self) -> dict[str, int]:
         others = [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
-        frames = current_frames() if others else {}
+        frames = without_collections(sys._current_frames) if others else {}
         times = {}
         for thread in others[:_MOST_THREADS]:
             key, frame = f"thread.{thread.name}", frames.get(thread.ident or 0)
-            if frame is None or thread.name == "tracediff-sampler":
+            if frame is None:
                 continue
             if key in self.totals or len(self.thread_places) < _MOST_THREADS:
                 times[key] = _scheduler_times(thread.native_id or 0)[0]
@@ -52,6 +54,19 @@ class Usage:
                 code = frame.f_code
                 self.thread_places[key] = f"{code.co_name} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"
         return times
+
+
+def resident_bytes() -> int:
+    """The process's memory now. Where only its peak is known, that; and 0 on Windows."""
+    if sys.platform == "linux":
+        with open("/proc/self/statm", "rb", buffering=0) as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+    elif sys.platform == "win32":
+        return 0
+    else:
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _scheduler_times(thread: int) -> tuple[int, int]:

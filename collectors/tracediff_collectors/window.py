@@ -1,134 +1,205 @@
-"""The operator window: torch's profiler for a few warm steps, which stay out of the timings."""
+"""The operator window: which warm steps are recorded in detail. They stay out of the timings."""
 
 from __future__ import annotations
 
-import os
 import sys
-import time
-from typing import Any
+from typing import TYPE_CHECKING, Generator
 
-from tracediff_collectors import gloo_safety
+from tracediff_collectors.clock import now_ns
+from tracediff_collectors.profiler import Profiler
+from tracediff_collectors.usage import resident_bytes
+
+if TYPE_CHECKING:
+    from tracediff_collectors.device.launches import LaunchTrace
+    from tracediff_collectors.loop import Loop
+    from tracediff_collectors.notes import Notes
 
 WARM_STEPS = 4
 STEPS = 3
 _SLOW_NS = 500_000_000
 """Steps as long as this get a shorter warm-up and a shorter window, since such runs have few of them."""
-_PATIENCE_NS = 5_000_000_000
+_PATIENCE_NS = 1_000_000_000
+_MOST_ATTEMPTS = 3
+_LONGEST_CYCLE, _LAST_CHANCE = 64, 256
+"""A window takes in up to this many steps to reach from one update to the next, and opens no later than this step."""
+_EVENT_BYTES, _EVENT_PEAK_BYTES = 460, 3_000
+"""What torch's profiler holds for each operator call while it runs, and when it stops. Stopping takes 25 µs a call."""
+_LEAST_EVENTS, _MOST_EVENTS, _SHARE_OF_MEMORY = 25_000, 60_000, 0.1
+"""The operator calls that a window may hold: the least in any job, and more if that is a small share of its memory."""
+_EVENTS_PER_MODULE, _EVENTS_PER_NODE = 10, 16
+"""Typical operator calls for each module that is called and for each node of the backward graph."""
+_QUICKEST_EVENT_NS = 3_000
 
 
 class Window:
-    """Opens and closes at step boundaries, on the main thread."""
+    """Opens and closes on the main thread, at the ends of steps."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, notes: Notes, kernels: bool = False) -> None:
         self.path = path
-        self.step_starts_ns: list[int] = []
-        self.saved = False
-        self.declined = False
-        self.on_device = False
-        self._profiler: Any = None
-        self._span: Any = None
-        self._make_span: Any = None
-        self._needs_quiet_step = self._quiet = False
-        """See `gloo_safety`."""
-        self._steps_seen = 0
-        self._last_step_ns = 0
-        self._longest_step_ns = 0
+        self.done = False
+        """Whether it will not open again."""
+        self.slows_steps = False
+        self.launches: LaunchTrace | None = None
+        self.device: tuple[str, int] | None = None
+        self._kernels = kernels
+        self._notes = notes
+        self._recording: Generator[None, None, None] | None = None
+        self._profiler: Profiler | None = None
+        self._opening = False
+        self._attempts = 0
+        self._guarded, self._outgrown = True, False
+        self._most_events = _LEAST_EVENTS
+        self._usual_bytes = self._opened_ns = 0
+        self._restart()
 
     @property
     def is_open(self) -> bool:
         """Whether the profiler is running."""
         return self._profiler is not None
 
-    def overdue(self, now: int) -> bool:
-        """Whether the steps have stopped coming while the profiler, which keeps all that it sees, is still running."""
-        return self.is_open and now - self._last_step_ns > _PATIENCE_NS + 4 * self._longest_step_ns
-
-    def on_step(self) -> None:
+    def on_step(self, loop: Loop) -> None:
         """A step has just ended."""
-        if self.saved or self.declined or "torch" not in sys.modules:
+        if self.done or "torch" not in sys.modules:
+            self.done = True
             return
-        now = time.perf_counter_ns()
-        step_ns = now - self._last_step_ns if self._steps_seen else 0
-        self._longest_step_ns = max(self._longest_step_ns, step_ns)
-        slow = step_ns > _SLOW_NS
-        self._steps_seen += 1
-        self._last_step_ns = now
-        if not self.is_open:
-            if slow or self._steps_seen >= WARM_STEPS:
-                self._open()
-        elif not (self._quiet or slow or len(self.step_starts_ns) == STEPS):
-            self._begin_step()
-        elif self._needs_quiet_step and not self._quiet:
-            self._end_step()
-            self._set_quiet(True)
-        else:
-            self.close()
+        self._measure_step(loop)
+        if self._recording is None and (steps := self._steps_to_record()):
+            self._recording = self._record(steps)
+        if self._recording and next(self._recording, True):
+            self._recording = None
+        self._step_began_ns = now_ns()
 
-    def start_over(self) -> None:
-        """The steps so far were not the loop's, but evaluation ahead of training."""
-        self.close()
-        self.saved = False
-        self._steps_seen = 0
+    def must_close(self) -> bool:
+        """For the collectors' thread: whether the profiler, which keeps all that it sees, is running away."""
+        now, resident = now_ns(), resident_bytes()
+        if not self.is_open:
+            self._usual_bytes = max(self._usual_bytes, resident)
+            return False
+        events = min((resident - self._usual_bytes) // _EVENT_BYTES, (now - self._opened_ns) // _QUICKEST_EVENT_NS)
+        self._outgrown = self._outgrown or (self._guarded and events > self._most_events)
+        return self._outgrown or now - self._step_began_ns > _PATIENCE_NS + 4 * self._longest_step_ns
+
+    def pause(self) -> None:
+        """Record nothing more, where it is not safe to stop. The window closes at the end of the step."""
+        if self._profiler:
+            self._profiler.pause()
+            self._outgrown = True
 
     def close(self) -> None:
-        """Stop the profiler and write its trace."""
-        profiler, self._profiler = self._profiler, None
-        if profiler is not None:
-            self._end_step()
-            if self._quiet:
-                self._set_quiet(False)
-            profiler.__exit__(None, None, None)
-            profiler.export_chrome_trace(self.path)
-            self.saved = True
+        """Stop now. The step that is under way is not counted."""
+        recording = self._recording
+        if recording and not recording.gi_running:  # type: ignore[attr-defined]
+            self._recording = None
+            recording.close()
 
-    def _open(self) -> None:
-        import inspect  # torch has imported it by now. At start-up it would slow every process of the job.
+    def decline(self) -> None:
+        """The job wants the profiler for itself."""
+        self.done = self.done or not self._opening
 
-        torch = sys.modules["torch"]
-        if torch.autograd._profiler_enabled():
-            self.declined = True
+    def start_over(self) -> None:
+        """The steps so far were not the loop's: evaluation ahead of training, say."""
+        self.close()
+        self._restart()
+
+    def _restart(self) -> None:
+        self._steps_seen = self._step_began_ns = self._longest_step_ns = self._step_events = 0
+        self._slow = False
+        self._counts = (0, 0, 0)
+        self._updates = [0]
+        """The steps that ended with an update, after the start."""
+        self._held: range | None = None
+        """The steps that the saved trace holds."""
+
+    def _measure_step(self, loop: Loop) -> None:
+        nodes = getattr(sys.modules["torch"].autograd, "_get_sequence_nr", int)()
+        counts, before = (loop.calls, nodes, loop.updates), self._counts
+        self._counts = counts
+        self._step_events = _EVENTS_PER_MODULE * (counts[0] - before[0]) + _EVENTS_PER_NODE * (counts[1] - before[1])
+        step_ns = now_ns() - self._step_began_ns if self._steps_seen else 0
+        self._longest_step_ns, self._slow = max(self._longest_step_ns, step_ns), step_ns > _SLOW_NS
+        self._steps_seen += 1
+        if counts[2] > before[2]:
+            self._updates.append(self._steps_seen)
+
+    def _steps_to_record(self) -> int:
+        """How many, beginning now. With accumulation, or GradScaler's early skips, only whole cycles are typical."""
+        seen, updates = self._steps_seen, self._updates
+        if seen < WARM_STEPS and not self._slow:
+            return 0
+        roomy = int(_SHARE_OF_MEMORY * resident_bytes() / _EVENT_PEAK_BYTES)
+        self._most_events = min(max(_LEAST_EVENTS, roomy), _MOST_EVENTS)
+        affordable = min(self._most_events // max(1, self._step_events), _LONGEST_CYCLE)
+        cycle = updates[-1] - updates[-2] if updates[-1] == seen else 0
+        wanted = min(1 if self._slow else STEPS, affordable)
+        whole_cycles = cycle * max(1, wanted // cycle) if 0 < cycle <= affordable else 0
+        if self._attempts >= _MOST_ATTEMPTS or seen > _LAST_CHANCE or not affordable:
+            return self._give_up()
+        if self._held is None:
+            return whole_cycles or wanted
+        if len(updates) < 3 or cycle != updates[-2] - updates[-3]:
+            return 0  # Whether the trace is typical is known once updates come regularly.
+        typical = sum(step in self._held for step in updates) * cycle == len(self._held)
+        if not typical and not whole_cycles:
+            message = f"The weights are updated every {cycle} steps, which is more than the operator window can hold."
+            self._notes.notice("partial_cycle", message)
+        return self._give_up() if typical or not whole_cycles else whole_cycles
+
+    def _give_up(self) -> int:
+        self.done = True
+        if self._held is None:
+            self._notes.notice(
+                "no_operators", "No operators were recorded: a whole step of them would have stalled the job."
+            )
+        return 0
+
+    def _record(self, steps: int) -> Generator[None, None, None]:
+        """Each `yield` lasts a step."""
+        if Profiler.in_use():
+            self.done = True
             return
-        # torch.profiler.profile would import some 800 modules here.
-        profile = torch.autograd.profiler.profile
-        accepted = inspect.signature(profile.__init__).parameters
-        arguments: dict[str, Any] = {"record_shapes": True, "use_kineto": True}
-        self.on_device = torch.cuda.is_initialized()
-        if self.on_device:
-            arguments.update({"use_device": "cuda"} if "use_device" in accepted else {"use_cuda": True})
-        # Kineto reads this when first used, and otherwise writes its log into the job's output.
-        quieted = "KINETO_LOG_LEVEL" not in os.environ
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")
-        self._make_span = torch.autograd.profiler.record_function
+        self._attempts += 1
+        self.slows_steps = True
         try:
-            profiler = profile(**arguments)
-            if gloo_safety.at_risk(torch):
-                gloo_safety.start_without_annotations(torch, profiler)
-                # This marks a step as an operator. Only a device's work needs the marks.
-                self._make_span = getattr(torch._C._profiler, "_RecordFunctionFast", self._make_span)
-                self._needs_quiet_step = not self.on_device  # A device's work would still be recorded.
-            else:
-                profiler.__enter__()
+            try:
+                self._opening = True  # The probe that notices the job's own profiler will notice ours.
+                profiler = Profiler(self.device if self._kernels else None)
+            finally:
+                self._opening = False
+            yield from self._profile(profiler, steps)
+            if self._notes.facts.get("world_size", 1) > 1:
+                yield  # Each rank takes its own time to stop, and the next step waits for the slowest.
         finally:
-            if quieted:
-                del os.environ["KINETO_LOG_LEVEL"]
-        self._profiler = profiler
-        self.declined = False  # The probe that notices the job's own profiler has just noticed ours.
-        self.step_starts_ns = []
-        self._begin_step()
-        self._last_step_ns = time.perf_counter_ns()
+            self.slows_steps = False
 
-    def _set_quiet(self, quiet: bool) -> None:
-        sys.modules["torch"].autograd._enable_record_function(not quiet)
-        self._quiet = quiet
-
-    def _begin_step(self) -> None:
-        self._end_step()
-        span = self._make_span(f"ProfilerStep#{len(self.step_starts_ns)}")
-        span.__enter__()
-        self._span = span
-        self.step_starts_ns.append(time.perf_counter_ns())
-
-    def _end_step(self) -> None:
-        span, self._span = self._span, None
-        if span is not None:
-            span.__exit__(None, None, None)
+    def _profile(self, profiler: Profiler, steps: int) -> Generator[None, None, None]:
+        bounds_ns: list[int] = []
+        self._usual_bytes = max(self._usual_bytes, resident_bytes())
+        self._profiler, self._opened_ns, self._outgrown = profiler, now_ns(), False
+        try:
+            if self.device:
+                yield  # The first profiled step is slow, and by a different time on each rank.
+            first = self._steps_seen + 1
+            profiler.start()
+            if self.launches:
+                self.launches.start()
+            bounds_ns.append(profiler.begin_step(0))
+            while len(bounds_ns) <= steps:
+                yield
+                if self._outgrown:
+                    break
+                bounds_ns.append(profiler.begin_step(len(bounds_ns)) if len(bounds_ns) < steps else now_ns())
+            if profiler.needs_quiet_step and not self._outgrown:
+                profiler.pause()
+                yield
+        finally:
+            traced = bool(self.launches and self.launches.stop())
+            self._profiler = None
+            whole = len(bounds_ns) > 1
+            events = profiler.stop(self.path if whole else f"{self.path}-cut")
+            if whole:
+                self._held = range(first, first + len(bounds_ns) - 1)
+                self._notes.facts.update(window_ns=bounds_ns, launches_traced=traced)
+            elif self._outgrown:
+                # If the trace is small, it was the job's own memory that grew.
+                self._guarded = events > self._most_events // 2
+                self._attempts = _MOST_ATTEMPTS if self._guarded else self._attempts

@@ -36,11 +36,12 @@ class Jobs:
     """A working folder, with a temporary folder of its own by which its processes are known."""
 
     def __init__(self, root, temporary):
-        self.folder, self.temporary = root / "job", temporary
+        self.folder, self.spools, self.temporary = root / "job", root / "spools", temporary
         self.folder.mkdir()
         self.environment = {
             **os.environ,
             "TMPDIR": str(self.temporary),
+            "TRACEDIFF_SPOOL": str(self.spools),
             "TORCHINDUCTOR_CACHE_DIR": str(root / "inductor"),
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
@@ -96,7 +97,7 @@ class Jobs:
         finally:
             for process in self.processes():
                 process.kill()
-        assert not list(self.folder.rglob("*.partial*"))
+        assert not [*self.folder.rglob("*.partial*"), *self.spools.glob("*")]
         # torchrun, pytest and Lightning's ddp_spawn leave folders of their own.
         left = [path.name for path in self.temporary.iterdir()]
         assert not [name for name in left if not name.startswith(("torchelastic", "pytest", "tmp"))]

@@ -76,13 +76,14 @@ def test_what_a_killed_launcher_wrote_opens_under_the_name_that_was_asked_for(jo
     path = jobs.folder / "a.json"
     assert (done.returncode, path.exists()) == (-signal.SIGKILL, False)
     assert_holds_all_but_the_last_second(path, done.stdout)
-    assert_holds_all_but_the_last_second(jobs.folder / next(jobs.folder.glob("a.json.partial-*")).name, done.stdout)
+    assert_holds_all_but_the_last_second(jobs.folder, done.stdout)
+    assert_holds_all_but_the_last_second(next(jobs.spools.iterdir()), done.stdout)
 
     jobs.record(PYTHON, "-c", LOOP + "loop()")
     assert "overtaken" not in {warning["id"] for warning in tracediff.load(path).warnings()}
     os.utime(path, (0, 0))
     assert "overtaken" in {warning["id"] for warning in tracediff.load(path).warnings()}
-    shutil.rmtree(next(jobs.folder.glob("a.json.partial-*")))
+    shutil.rmtree(next(jobs.spools.iterdir()))
 
 
 def test_the_job_and_py_spy_run_on_when_only_the_launcher_is_killed(jobs):
@@ -92,7 +93,7 @@ def test_the_job_and_py_spy_run_on_when_only_the_launcher_is_killed(jobs):
     wait_until(lambda: not jobs.processes())
     run = tracediff.load(jobs.folder / "a.json").to_dict()
     assert (run["steps"], run["sampler"]) == (80, "py-spy")
-    shutil.rmtree(next(jobs.folder.glob("a.json.partial-*")))
+    shutil.rmtree(next(jobs.spools.iterdir()))
 
 
 @pytest.mark.parametrize("leaves_the_group", [False, True])
@@ -194,16 +195,16 @@ FILL = "cat /dev/zero >small/filler 2>/dev/null"
 
 def test_a_disk_that_fills_leaves_the_spool_to_be_opened(jobs, on_a_small_disk):
     jobs.write("train.py", LOOP, f"import os; loop(200); os.system('{FILL}'); loop(200); print('done')")
-    done = on_a_small_disk("tracediff capture -o small/a.json -- python train.py; echo $?; cp -r small kept")
+    capture = "TRACEDIFF_SPOOL=small tracediff capture -o small/a.json -- python train.py"
+    done = on_a_small_disk(f"{capture}; echo $?; cp -r small/*.partial-* {jobs.spools.parent}")
     assert (done.stdout, theirs(done.stderr)) == ("done\n0\n", [])
     assert "No space left on device" in ours(done.stderr)[0]
-    assert 0 < tracediff.load(jobs.folder / "kept" / "a.json").to_dict()["steps"] <= 400
-    shutil.rmtree(jobs.folder / "kept")
+    assert 0 < tracediff.load(next(jobs.spools.parent.glob("*.partial-*"))).to_dict()["steps"] <= 400
 
 
 def test_a_disk_that_is_full_from_the_start_does_not_keep_the_job_from_running(jobs, on_a_small_disk):
     jobs.write("train.py", LOOP, "loop(); print('done')")
-    capture = "tracediff capture -o small/a.json -- python train.py; echo $?"
+    capture = "TRACEDIFF_SPOOL=small tracediff capture -o small/a.json -- python train.py; echo $?"
     done = on_a_small_disk(f"{FILL}; {capture}; ls small")
     assert done.stdout == "done\n0\nfiller\n"
     (kept,) = jobs.temporary.iterdir()

@@ -51,7 +51,9 @@ def without_the_right_to_trace():
     ("sampler", "where", "caveats"),
     [
         ("timer", "main", set()),
-        ("timer", "thread", {"off_main_thread"}),
+        ("timer", "thread", set()),
+        ("portable", "main", set()),
+        ("portable", "thread", set()),
         ("py-spy", "main", {"py_spy"}),
         ("py-spy", "thread", {"py_spy"}),
         ("pyinstrument", "main", {"per_call_profiler"}),
@@ -73,9 +75,20 @@ def test_a_sampler_divides_the_loop_as_its_own_clock_does(jobs, sampler, where, 
 )
 def test_a_sampler_that_cannot_start_gives_way_to_the_timer(jobs, sampler, obstacle):
     jobs.write("train.py", LOOP, obstacle, "loop()")
-    (run,) = jobs.record(PYTHON, "train.py", flags=["--sampler", sampler], preexec_fn=without_the_right_to_trace)
-    assert (run.sampler, notices(run)) == ("timer", {"sampler_fallback"})
+    flags = ["--sampler", sampler, "--steps", "1:"]  # So that it starts after the obstacle.
+    (run,) = jobs.record(PYTHON, "train.py", flags=flags, preexec_fn=without_the_right_to_trace)
+    assert (run.sampler, notices(run)) == ("timer", {"sampler_fallback", "part_of_run"})
     assert share(run, "work") > 0.5
+
+
+@pytest.mark.parametrize("sampler", ["timer", "portable", "py-spy", "pyinstrument"])
+def test_a_program_with_no_loop_is_sampled_for_a_set_time_after_its_imports(jobs, sampler):
+    jobs.write("slow_import.py", "import time; time.sleep(0.6)")
+    jobs.write("job.py", "import slow_import, time\ndef work(): time.sleep(1.5)\nwork()")
+    (run,) = jobs.record(PYTHON, "job.py", flags=["--sampler", sampler, "--duration", "0.5"])
+    working = [any(run.frames[frame].name == "work" for frame in run.stacks[stack]) for stack in run.samples.stack]
+    assert (run.sampler, "set_duration" in notices(run)) == (sampler, True)
+    assert 0.3 < run.samples.weight_ns[working].sum() / 1e9 < 0.55
 
 
 def test_py_spy_lets_go_when_the_wanted_steps_are_over(jobs):

@@ -5,13 +5,13 @@ import os
 import subprocess
 import sys
 import textwrap
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import tracediff_collectors
 from tracediff_collectors.options import VARIABLE, Options
-from tracediff_collectors.repeats import whole_row
 from tracediff_collectors.segments import COLUMNS
 
 BOOT = Path(tracediff_collectors.__file__).parent / "boot"
@@ -44,18 +44,27 @@ class Written:
         self.header, *records = map(json.loads, log.read_text().splitlines())
         state = log.with_suffix(".state")
         self.state = json.loads(state.read_text()) if state.exists() else {}
-        self.rows = lambda name: [row for record in records for row in record.get(name, ())]
+        self._records = records
+
+    def rows(self, name):
+        """Of one table, or of every thread's."""
+        return [
+            row for record in self._records for key, rows in record.items() if key.split()[0] == name for row in rows
+        ]
 
     @property
     def marks(self):
-        rows = map(whole_row, filter(None, (*self.rows("segments"), self.state["open_segment"])))
+        rows = (*self.rows("segments"), *(loop["row"] for loop in self.state["loops"].values()))
         return sum(row[COLUMNS.index("marks")] for row in rows)
 
     def sampled(self):
-        """The names of the innermost functions, and of the markers."""
+        """The seconds of each innermost function and each marker, over all threads."""
         names = {number: name for number, name, *_ in self.rows("frames")}
-        stacks = {number: marker or names[frames[0]] for number, _, marker, frames in self.rows("stacks") if frames}
-        return {stacks.get(stack) for _, stack, _, _ in self.rows("samples")}
+        stacks = {number: marker or names[frames[0]] for number, marker, frames in self.rows("stacks") if frames}
+        seconds = Counter()
+        for _, stack, weight_ns, _ in (*self.rows("samples"), *self.state["growing_samples"].values()):
+            seconds[stacks.get(stack)] += weight_ns / 1e9
+        return seconds
 
 
 @pytest.fixture
@@ -69,14 +78,14 @@ def job(tmp_path):
     spool = tmp_path / "spool"
     spool.mkdir()
 
-    def run(script, path=(), **options):
+    def run(script, path=(), flags=(), **options):
         (tmp_path / "job.py").write_text(PRELUDE + textwrap.dedent(script))
         variables = {
             "PYTHONPATH": os.pathsep.join(map(str, (BOOT, *path))),
             VARIABLE: json.dumps(Options(str(spool), **options)._asdict()),
         }
         done = subprocess.run(
-            [sys.executable, "job.py"],
+            [sys.executable, *flags, "job.py"],
             cwd=tmp_path,
             env={**os.environ, **variables},
             capture_output=True,

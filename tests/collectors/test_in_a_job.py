@@ -56,21 +56,21 @@ def test_a_signal_during_garbage_collection_still_raises(job):
     assert "garbage collection" in only(job(script), "interrupted\n").sampled()
 
 
-def test_what_the_jobs_handler_raises_inside_the_sampler_reaches_the_job(job):
+def test_what_the_jobs_handler_raises_inside_a_collector_reaches_the_job(job):
     script = """
         def time_is_up(number, frame):
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             raise TimeoutError
 
         def interrupted(*arguments):
-            del stacks.number
+            del own.mark
             signal.raise_signal(signal.SIGALRM)
 
         signal.signal(signal.SIGALRM, time_is_up)
-        stacks = recorder.active.sampler.stacks
+        own = recorder.active.threads.loop
         try:
-            stacks.number = interrupted
-            time.sleep(20)
+            own.mark = interrupted
+            step()
         except TimeoutError:
             print("timed out")
         loop()
@@ -80,28 +80,31 @@ def test_what_the_jobs_handler_raises_inside_the_sampler_reaches_the_job(job):
     assert "work" in written.sampled()
 
 
+def test_a_ctrl_c_during_an_errand_on_the_main_thread_reaches_the_job(job):
+    script = """
+        import threading
+        from tracediff_collectors.watcher import ask_main_thread
+        try:
+            threading.Timer(0.05, ask_main_thread, [lambda: signal.raise_signal(signal.SIGINT)]).start()
+            loop(2000)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    only(job(script), "interrupted\n")
+
+
 @pytest.mark.parametrize(
     ("broken", "what"),
     [
-        ("sampler.stacks.number", "The sampler"),
-        ("_usage.snapshot", "Reading the clocks"),
-        ("inspection.finish", "Finishing"),
+        ("sampling.sampler.stacks.number", "The sampler"),
+        ("follower._usage.snapshot", "Reading the clocks"),
+        ("follower.inspection.finish", "Finishing"),
     ],
 )
 def test_a_fault_in_a_collector_is_a_notice(job, broken, what):
     written = only(job(f"recorder.active.{broken} = None; loop(); print('done')"), "done\n")
     (message,) = written.state["notices"]["probe_off"]
     assert (message.startswith(f"{what} failed"), written.marks) == (True, 10)
-
-
-def test_a_native_wait_that_restarts_its_timeout_still_ends(job):
-    script = """
-        import ctypes, itertools
-        # No Python runs between these calls, as in a C loop that retries after EINTR.
-        attempts = itertools.islice(map(ctypes.CDLL(None).usleep, itertools.repeat(50_000)), 100)
-        print(len(list(itertools.takewhile(bool, attempts))) <= 1)
-    """
-    only(job(script), "True\n")
 
 
 def test_putting_default_handlers_back_keeps_the_timer(job):
@@ -114,20 +117,29 @@ def test_putting_default_handlers_back_keeps_the_timer(job):
     "conflict",
     [
         "signal.signal(signal.SIGURG, lambda *_: print('not for the job'))",
-        "reading, writing = os.pipe(); os.set_blocking(writing, False); signal.set_wakeup_fd(writing)",
+        "reading, writing = os.pipe(); os.set_blocking(writing, False); signal.set_wakeup_fd(writing); "
+        "import atexit, select; atexit.register(lambda: select.select([reading], [], [], 0)[0] and print('woken'))",
         "signal.signal(signal.SIGALRM, lambda *_: 0); signal.setitimer(0, 0.2, 0.2); signal.pause(); signal.alarm(0)",
     ],
 )
-def test_the_timer_gives_way_to_a_thread_that_the_job_cannot_see(job, conflict):
-    written = only(job(f"import threading; {conflict}; loop(); print(threading.active_count())"), "1\n")
-    assert (written.state["sampler"], list(written.state["notices"])) == ("thread", ["sampler_fallback"])
+def test_the_job_gets_no_signal_of_ours_and_sees_no_thread_of_ours(job, conflict):
+    script = f"""
+        import threading
+        {conflict}
+        until = time.thread_time() + 0.1
+        while time.thread_time() < until:
+            pass
+        loop()
+        print(threading.active_count())
+    """
+    written = only(job(script), "1\n")
+    assert (written.state["sampler"], written.state["notices"]) == ("timer", {})
     assert "work" in written.sampled()
 
 
 def test_a_loop_on_a_thread_is_sampled_while_the_main_thread_waits(job):
     written = only(job("import threading; thread = threading.Thread(target=loop); thread.start(); thread.join()"))
-    assert written.state["off_main_thread"]
-    assert "work" in written.sampled()
+    assert (written.marks, "work" in written.sampled()) == (10, True)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
@@ -179,9 +191,16 @@ def test_after_the_last_wanted_step_nothing_of_ours_is_left(job):
         import gc
         loop()
         print(gc.callbacks, signal.getsignal(signal.SIGURG) == signal.SIG_DFL, signal.signal.__code__.co_name)
+        print(len(sys._current_frames()), sys.getswitchinterval, sys.getswitchinterval())
         print([finder for finder in sys.meta_path if type(finder).__module__.startswith("tracediff")])
     """
-    assert only(job(script, first_step=2, last_step=7), "[] True signal\n[]\n").marks == 5
+    assert (
+        only(
+            job(script, first_step=2, last_step=7),
+            "[] True signal\n1 <built-in function getswitchinterval> 0.005\n[]\n",
+        ).marks
+        == 5
+    )
 
 
 def test_a_probe_does_not_shift_a_warning(job):

@@ -152,7 +152,7 @@ def test_a_launcher_with_its_nodes_rank_and_a_rank_that_never_stepped_are_left_o
 def test_a_rank_on_another_machine_keeps_to_its_own_clock(jobs):
     """As under `srun`, with the spool on a shared disk. The launcher's machine has been up a day longer."""
     jobs.capture(PYTHON, "-c", LOOP + "import os; loop(); os.kill(os.getppid(), 9)")
-    (folder,) = jobs.folder.iterdir()
+    (folder,) = jobs.spools.iterdir()
     launch, day_ns = json.loads((folder / "launch.json").read_text()), 86_400 * 10**9
     launch["clock_zero_ns"] -= day_ns
     launch.update(start_ns=launch["start_ns"] + day_ns, end_ns=launch["start_ns"] + day_ns + 10**9, exit_status=0)

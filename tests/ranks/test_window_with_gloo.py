@@ -7,6 +7,8 @@ import pytest
 import torch
 from torch import distributed
 
+from tracediff_collectors.loop import Loop
+from tracediff_collectors.notes import Notes
 from tracediff_collectors.window import STEPS, WARM_STEPS, Window
 
 
@@ -19,13 +21,12 @@ def gloo(tmp_path):
 
 def recorded(path, step):
     """The names in the window's trace, and for how many steps it was open."""
-    window, steps_open = Window(str(path)), 0
+    window, steps_open = Window(str(path), Notes()), 0
     for _ in range(WARM_STEPS + STEPS + 2):
         steps_open += window.is_open
         with torch.profiler.record_function("the script's span"):
             step()
-        window.on_step()
-    assert window.saved
+        window.on_step(Loop())
     return Counter(event.get("name") for event in json.loads(path.read_text())["traceEvents"]), steps_open
 
 

@@ -69,8 +69,34 @@ def test_secrets_leave_commands(line, redacted):
 
 
 @pytest.mark.parametrize(
+    "words",
+    [
+        *(f"--{flag} hunter2" for flag in ("pwd", "db_pwd", "hftoken", "hf_token_write", "OPENAIKEY", "dbpassword")),
+        *(f"--{flag}=hunter2" for flag in ("creds", "oauth", "client_secret_value", "wandbKey", "jwt", "tokens")),
+        "--api-keys hunter2 hunter2",
+        "--auth-header 'X-Team: hunter2'",
+        "--slack_webhook_url https://a.test/services/T1/hunter2",
+        "--config '{api_key: hunter2, lr: 3}'",
+        "+logger={api_key:hunter2,lr:3}",
+        "--yaml 'password: hunter2'",
+        """--json '{"api_keys": ["hunter2", "hunter2"]}'""",
+        "--db name:hunter2@host/table",
+        "--db=name:hunter2@tcp(host:3306)/table",
+        "--callback 'https://a.test/cb?code=hunter2&page=2'",
+        "--data 'https://a.test/f?X-Amz-Security=hunter2hunter2hunter2hunter2'",
+        "--notify https://a.test/api/webhooks/12/hunter2",
+    ],
+)
+def test_each_kind_of_secret_is_caught_and_the_next_setting_is_kept(words):
+    redacted = command(f"x {words} --max_new_tokens 50")
+    assert ("hunter2" in redacted, redacted.endswith(" --max_new_tokens 50")) == (False, True)
+
+
+@pytest.mark.parametrize(
     "line",
     [
+        "x --tokens 4096 --key_dim 64 --token_budget 2M --eos_token_id 2 --num_key_value_heads 8 --monkey patch",
+        "x --image app:1.2@sha256:abc --data 'https://a.test/f?split=train' --tokens_per_sample 512 --code python",
         "x --max-tokens 50 --tokenizer bert --pad-token PAD --max_new_tokens=9 --sort-key length --keyframes 4",
         "x --use-auth-token --lr 3 --use_auth_token True --token-file secrets.txt --author me",
         "x app/home/views.py https://a.test/home/page /rootfs/a /homework/b http://a.test:80/a@b",

@@ -1,5 +1,5 @@
-from tracediff.readers.spool_samplers import mean_period_ns
-from tracediff_collectors.sampler import PERIOD_NS
+from tracediff.readers.spool.samplers import mean_period_ns
+from tracediff_collectors.sampling.sampler import PERIOD_NS
 
 
 def test_the_sampling_error_follows_the_rate_during_the_loop():

@@ -22,7 +22,7 @@ from tracediff.model.errors import TracediffError
 from tracediff.model.files import check_writable
 from tracediff.model.redact import redact
 from tracediff.model.run import SET_DURATION, Notice, Run
-from tracediff.readers.spool_samplers import CAVEATS, entered, in_ticks
+from tracediff.readers.spool.samplers import CAVEATS, entered, in_ticks
 
 _POLL_SECONDS = 0.02
 _SPARE_SECONDS = 10

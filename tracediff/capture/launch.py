@@ -16,7 +16,7 @@ from tracediff.capture.signals import Relay
 from tracediff.model.errors import TracediffError
 from tracediff.model.run import Run
 from tracediff.readers.spool import NoPythonError
-from tracediff.readers.spool_process import unfinished_loops
+from tracediff.readers.spool.process import unfinished_loops
 from tracediff_collectors.options import Options
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127

@@ -39,7 +39,9 @@ class Spy:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,  # It must outlive a Ctrl-C, to write its file.
+                # It must outlive a Ctrl-C, to write its file. Each system ignores the other's way to ask for that.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         self._dismissed = False
 
@@ -61,7 +63,9 @@ class Spy:
         """Ask it to let go and write its file."""
         if not self._dismissed:
             self._dismissed = True
-            self._process.send_signal(signal.SIGINT)
+            self._process.send_signal(
+                getattr(signal, "CTRL_BREAK_EVENT", signal.SIGINT)
+            )  # Windows has no SIGINT to send.
 
     def finish(self) -> None:
         """Dismiss it, and see it gone."""
@@ -74,7 +78,7 @@ class Spy:
 
 @contextlib.contextmanager
 def accepting_invitations(spool: Path) -> Iterator[None]:
-    """Attach py-spy to each process that finds that it runs a loop and asks for it, until it has had enough."""
+    """Attach py-spy to each process that asks for it, until it has had enough."""
     done = threading.Event()
     spies: dict[Path, Spy] = {}
 
@@ -103,6 +107,9 @@ def accepting_invitations(spool: Path) -> Iterator[None]:
 
 def _answer(invitation: Path, spies: dict[Path, Spy]) -> None:
     """Start py-spy, and once it is known, tell the waiting process that sampling has begun, or why it will not."""
+    if invitation.with_suffix(".dismiss").exists() and invitation in spies:  # It asks anew, since a loop has begun.
+        spies.pop(invitation).finish()
+        invitation.with_suffix(".dismiss").unlink()
     if invitation not in spies:
         spies[invitation] = Spy(int(invitation.name.partition("-")[0]), invitation.with_suffix(".py-spy"))
     spy = spies[invitation]

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import errno
 import json
 import os
 import shutil
@@ -18,8 +17,9 @@ from tracediff.model.files import check_writable
 from tracediff.model.redact import redact
 from tracediff.model.run import Run
 from tracediff.readers import spool
+from tracediff.readers.spool import location
+from tracediff_collectors.clock import clock_zero_ns
 from tracediff_collectors.options import VARIABLE, Options
-from tracediff_collectors.spool import clock_zero_ns
 
 _BOOT = Path(tracediff_collectors.__file__).resolve().parent / "boot"
 
@@ -29,15 +29,22 @@ class NoRoomError(TracediffError):
 
 
 class Recording:
-    """The spool lies beside the output, so that what a killed capture wrote is found where its file was expected."""
+    """The spool is named for the output, so that what a killed capture wrote is found where its file was expected."""
 
     def __init__(self, output: Path, command: Sequence[str], options: Options, keep_private: bool = False) -> None:
         check_writable(output)
         self._keep_private = keep_private
         shown = self._cleaned(Run("capture", 0, command=tuple(map(_encodable, command)))).command
         self.folder = _make_folder(output)
-        self.options = options._replace(spool=str(self.folder))
-        self._launch = spool.Launch(os.getpid(), shown, time.perf_counter_ns(), clock_zero_ns(), options.first_step)
+        self.options = options._replace(spool=str(self.folder), clock_zero_ns=clock_zero_ns())
+        self._launch = spool.Launch(
+            os.getpid(),
+            shown,
+            time.perf_counter_ns(),
+            self.options.clock_zero_ns,
+            options.first_step,
+            duration_seconds=options.duration_seconds,
+        )
         self._update()
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
@@ -54,6 +61,7 @@ class Recording:
         try:
             runs = tuple(map(self._cleaned, spool.merge(self.folder, self._launch)))
             path = destination(output, runs)
+            path.parent.mkdir(parents=True, exist_ok=True)  # The job may have removed it.
             write_capture(path, runs)
         except spool.NoPythonError:
             self.discard()
@@ -81,24 +89,16 @@ class Recording:
 
 
 def _make_folder(output: Path) -> Path:
-    """Beside the output, or if that is a pipe or its disk is full, among the temporary files."""
-    if output.is_file() or not output.exists():
-        try:
-            return _started(output, output.absolute().parent)
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise TracediffError(f"Cannot write beside {output}: {error.strerror}.") from error
-    try:
-        return _started(output, None)
-    except OSError as error:
-        raise NoRoomError(
-            f"There is no room to record {output}, neither beside it nor in a temporary folder."
-        ) from error
+    for root in location.roots():
+        with contextlib.suppress(OSError):
+            return _started(output, root)
+    places = " nor in ".join(map(str, location.roots()))
+    raise NoRoomError(f"There is no room to record {output}, neither in {places}. Set {location.VARIABLE} to a folder.")
 
 
-def _started(output: Path, parent: Path | None) -> Path:
-    name = os.fsdecode(os.fsencode(output.name)[:200])
-    folder = Path(tempfile.mkdtemp(prefix=name + spool.MARK, dir=parent))
+def _started(output: Path, root: Path) -> Path:
+    root.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=location.prefix(output), dir=root))
     try:
         # A full disk may still give a folder. The launcher's notes will replace this file.
         (folder / "launch.next").write_bytes(b"\n")

@@ -72,8 +72,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _recording(parser: argparse.ArgumentParser) -> None:
-    samplers = ("auto", "timer", "py-spy", "pyinstrument", "none")
+    samplers = ("auto", "timer", "portable", "py-spy", "pyinstrument", "none")
     parser.add_argument("--sampler", choices=samplers, default="auto", help="what samples stacks (auto: the timer)")
+    parser.add_argument(
+        "--kernels", action="store_true", help="also name a GPU's kernels, with a profiler that slows later launches"
+    )
     parser.add_argument("--no-operators", action="store_true", help="leave out the short torch.profiler window")
     parser.add_argument(
         "--steps", type=_steps, default=(0, None), metavar="A:B", help="record steps A to B-1 only, counted from 0"

@@ -42,7 +42,9 @@ def _attach(arguments: argparse.Namespace, command: list[str]) -> int:
 def options_of(arguments: argparse.Namespace) -> Options:
     """What the flags ask of the collectors."""
     first, last = arguments.steps
-    return Options("", arguments.sampler, not arguments.no_operators, first, last, arguments.duration)
+    return Options(
+        "", arguments.sampler, not arguments.no_operators, first, last, arguments.duration, kernels=arguments.kernels
+    )
 
 
 def _report(outcome: Outcome) -> None:

@@ -73,6 +73,9 @@ def _check(run: Run) -> None:
         (samples.time_ns, samples.stack, samples.weight_ns, *([samples.blocked] if len(samples.blocked) else [])),
     ]
     used = [samples.stack]
+    for own in (thread.samples for thread in run.threads):
+        tables.append((own.time_ns, own.stack, own.weight_ns, *([own.blocked] if len(own.blocked) else [])))
+        used.append(own.stack)
     if run.workers:
         tables.append((run.workers.stack, run.workers.weight_ns))
         used.append(run.workers.stack)

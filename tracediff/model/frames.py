@@ -22,6 +22,8 @@ class Frame:
     origin: Origin = "script"
     role: str = ""
     """The layer that the live objects showed this function to have, such as `hooks.module` for a forward hook."""
+    first_line: int = 0
+    """Where the function begins. With it, `line` is the line that was running; without, it may be either."""
 
     @property
     def function(self) -> str:

@@ -27,13 +27,23 @@ _ORDINARY = sys.stdlib_module_names | _words(
     "script server src step sys tensorflow test tmp torch tracediff train trainer transformers ubuntu user usr "
     "venv vscode will work worker workspace"
 )
-_ALWAYS_SECRET = _words("secret secrets password passwd passphrase apikey credential credentials authorization")
-_SECRET_LAST = _words("token key auth pass pw pat cookie sig signature dsn webhook authtoken accesskey")
+_ALWAYS_SECRET = re.compile("secret|passw|passphrase|pwd|(?:api|access|private)key|credential|authoriz|webhook|bearer")
+"""Anywhere in a word of a setting's name."""
+_SECRET = re.compile(
+    r"(?:\w*token|\w*(?<!mon)(?<!tur)(?<!hot)key|o?auth|pass|pw|pat|cookie|sig|signature|dsn|jwt|cred)(s?)"
+)
+"""A whole word, which in a model's settings often means something else. The words beside it then say so."""
 _HARMLESS_BEFORE = _words(
-    "pad eos bos unk sep cls mask max min per num start end stop next first last special image placeholder "
-    "sort text label input output target cache group metric monitor column state model forward backward single no"
+    "pad eos bos unk sep cls mask max min per num n new start end stop next first last special image placeholder total "
+    "sort text label input output target cache group metric monitor column state model forward backward single no "
+    "prompt add ignore primary"
+)
+_HARMLESS_AFTER = _words(
+    "id ids type types len length limit count size dim dims budget column columns field name names per value padding "
+    "dropout level pattern frame frames point points at through rate mode method"
 )
 _HARMLESS_LAST = _words("file path dir stdin")
+_QUANTITY = re.compile(r"[-+\d.e_]{1,9}[kKMB]?")
 
 _NAME = r"[^\s/\\:;,'\"`<>|()]+"
 _PATH_START = r"(?:(?<![\w.~-])(?<!:/)|(?<=^-[A-Za-z])|(?<=\s-[A-Za-z]))"
@@ -42,9 +52,11 @@ _HOME = re.compile(
     rf"|{_PATH_START}(?:(?:/[\w.-]+){{0,3}}?/(?:home\d*|homes|[Uu]sers)/(?![\w-]+\.py\b){_NAME}|/root(?![\w.-]))"
     r"|(?<![^\s=:'\"])~[a-z][\w.-]*(?=/)"
 )
-_VALUE = r"""\\"[^"]*\\"|"[^"]*"|'[^']*'|[^\s'"&;]+"""
+_VALUE = r"""\\"[^"]*\\"|"[^"]*"|'[^']*'|\[[^\]]{0,2000}\]|[^\s'"&;]*[^\s'"&;,}]"""
 _SETTER = re.compile(
-    r"""(?<![\w.-])(?:(?P<flag>--?[A-Za-z][\w.-]*)(?:=|[ \t]+(?!--))|(?P<key>[A-Za-z_][\w.-]*)(?:=|\\?["']\s*:\s*))"""
+    r"""(?<![\w.-])(?:(?P<flag>--?[A-Za-z][\w.-]*)(?:=|[ \t]+(?!--))|(?P<key>[A-Za-z_][\w.-]*)"""
+    # After a key: an equals sign, or a colon as in JSON, in YAML, and in the braces of Hydra's overrides.
+    r"""(?:=|\\?["']\s*:\s*|:[ \t]+(?!\w+ REDACTED)|:(?=[^\s/:][^\n]{0,500}})))"""
 )
 _SETTER_VALUE = re.compile(_VALUE)
 _ARGUMENT = re.compile(r"([-+]{0,2}[A-Za-z_][\w.-]*)=(.+)", re.DOTALL)
@@ -52,12 +64,17 @@ _AFTER_PREFIX = re.compile(
     r"(?i)(\b(?:authorization|x-api-key|x-auth-token|private-token|cookie):[ \t]*(?:(?:bearer|basic|token) +)?"
     r"|\bbearer +(?=[\w.~+/=-]{12})|\bwandb login +(?!-)|\bcurl\b[^;|&\n]{0,200}? (?:-u|--user) +)[^\s'\";&]+"
 )
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/'\"]+(?=@)|(?<=://)[^\s/:'\"]+:(?!\d+/)[^\s@'\"]+(?=@)")
+_URL_CREDENTIALS = re.compile(
+    r"""(?<=://)[^\s/'"]+(?=@)|(?<=://)[^\s/:'"]+:(?!\d+/)[^\s@'"]+(?=@)"""
+    r"""|(?<![^\s='"])[\w.+-]{1,64}:[^\s/'"]+(?=@(?!sha256:)[\w(])"""  # With no scheme, as in `name:password@host`.
+)
+_QUERY = re.compile(r"(?<=[\w/][?&])((?:code|session|sessionid|sid|ticket)=|[\w.-]+=(?=[\w%+=~-]{24}))[^\s'\"&;#]+")
+"""In an address, a long opaque value is a credential whatever it is called."""
 _TOKEN_SHAPES = re.compile(
     r"(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}"
     r"|sk-[\w-]{20,}|[sr]k_live_\w{16,}|xox[abeprs]-[\w-]{10,}|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,}|pypi-[\w-]{40,}"
     r"|wandb_v1_\w{20,}|dapi[0-9a-f]{32}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)"
-    r"|(?<=hooks\.slack\.com/services/)[\w/]+"
+    r"|(?<=hooks\.slack\.com/services/)[\w/]+|(?<=/api/webhooks/)[\w/-]+|(?<=/bot)\d+:[\w-]{30,}"
 )
 _ABSOLUTE = re.compile(r"[/\\~]|[A-Za-z]:")
 
@@ -100,7 +117,13 @@ class _Machine:
         return self._without_names(self._without_homes(_without_secrets(text)))
 
     def command(self, words: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(self._argument(word, before) for before, word in zip(("", *words), words, strict=False))
+        cleaned, flag = [], ""
+        for word in words:
+            cleaned.append(self._argument(word, flag))
+            # A flag in the plural, such as `--api-keys`, may take all the words up to the next flag.
+            takes_more = re.fullmatch(r"--[\w.-]+s", flag) and not word.startswith("-")
+            flag = flag if takes_more and _is_secret(flag, word) else word
+        return tuple(cleaned)
 
     def frame(self, frame: Frame) -> Frame:
         if frame.origin in ("operator", "kernel", "marker"):
@@ -117,14 +140,14 @@ class _Machine:
     def setting(self, key: str, value: Setting) -> Setting:
         if not isinstance(value, str):
             return value
-        return _hidden(value) if _names_a_secret(key) else self.text(value)
+        return _hidden(value) if _is_secret(key, value) else self.text(value)
 
     def _argument(self, word: str, before: str) -> str:
         """An argument is one value even when it holds spaces, unless it is a script for a shell."""
-        if re.fullmatch(r"--?[\w.-]+", before) and _names_a_secret(before) and not word.startswith("--"):
+        if re.fullmatch(r"--?[\w.-]+", before) and _is_secret(before, word) and not word.startswith("--"):
             return _hidden(word)
         found = _ARGUMENT.fullmatch(word)
-        if found and _names_a_secret(found[1]) and not re.fullmatch(r"-[a-z]*c", before):
+        if found and _is_secret(found[1], found[2]) and not re.fullmatch(r"-[a-z]*c", before):
             return f"{found[1]}={_hidden(found[2])}"
         return self.text(word)
 
@@ -147,14 +170,19 @@ def _this_machine() -> _Machine:
     return _machine(os.path.expanduser("~"), login, socket.gethostname())
 
 
-def _names_a_secret(name: str) -> bool:
-    """True for `--hf-token`, `apiKey` and `DB_PASSWORD`; false for `--max-tokens`, `--tokenizer` and `--pad-token`."""
+def _is_secret(name: str, value: str) -> bool:
+    """True for `--hf_token_write`, `apiKey` and `DB_PWD`; false for `--max-tokens`, `--tokenizer` and `--pad-token`."""
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
     if not words or words[-1] in _HARMLESS_LAST:
         return False
-    if _ALWAYS_SECRET.intersection(words) or words[-1].endswith("password") or words[-3:] == ["access", "key", "id"]:
+    if _ALWAYS_SECRET.search("".join(words)):
         return True
-    return words[-1] in _SECRET_LAST and not _HARMLESS_BEFORE.intersection(words[-2:-1])
+    for before, word, after in zip(("", *words), words, (*words[1:], ""), strict=False):
+        if (found := _SECRET.fullmatch(word)) and before not in _HARMLESS_BEFORE and after not in _HARMLESS_AFTER:
+            counted = bool(found[1] or after) and _QUANTITY.fullmatch(value)
+            if not counted:
+                return True
+    return False
 
 
 def _hidden(value: str) -> str:
@@ -165,12 +193,11 @@ def _hidden(value: str) -> str:
 
 
 def _without_secrets(text: str) -> str:
-    text = _URL_CREDENTIALS.sub(HIDDEN, _AFTER_PREFIX.sub(rf"\1{HIDDEN}", text))
+    text = _URL_CREDENTIALS.sub(HIDDEN, _QUERY.sub(rf"\1{HIDDEN}", _AFTER_PREFIX.sub(rf"\1{HIDDEN}", text)))
     kept, position = [], 0
     for setter in _SETTER.finditer(text):
-        if setter.start() < position or not _names_a_secret(setter["flag"] or setter["key"]):
-            continue
-        if value := _SETTER_VALUE.match(text, setter.end()):
+        value = _SETTER_VALUE.match(text, setter.end()) if setter.start() >= position else None
+        if value and _is_secret(setter["flag"] or setter["key"], value[0]):
             kept += [text[position : value.start()], _hidden(value[0])]
             position = value.end()
     return _TOKEN_SHAPES.sub(HIDDEN, "".join(kept) + text[position:])

@@ -96,6 +96,16 @@ class Samples:
         return len(self.time_ns)
 
 
+@dataclass(frozen=True, eq=False)
+class Thread:
+    """What a Python thread did while `Run.samples` followed another. It adds no wall time of its own."""
+
+    name: str
+    """Empty for a thread that Python did not start, such as autograd's for a device."""
+    samples: Samples
+    """Each covers the time from `time_ns - weight_ns` to `time_ns`, which is long where the thread stood still."""
+
+
 @dataclass(frozen=True, slots=True)
 class Operator:
     """Calls of one host operator with one set of inputs."""
@@ -170,6 +180,8 @@ class Device:
     exposures: tuple[Exposure, ...] = ()
     queued_kernels: tuple[Kernel, ...] = ()
     """The work behind `unlaunched_ns`. It is not among `kernels`, since no recorded step launched it."""
+    split_error_ns: int = 0
+    """The standard error of a layer's part of `step_busy_ns`, where a few traced steps stand for all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,3 +246,4 @@ class Run:
     periods: tuple[tuple[Amount, Positive], ...] = ()
     """(from when, period) for each rate of tracediff's own timer. Empty for other samplers."""
     passes: Passes = field(default_factory=Passes)
+    threads: tuple[Thread, ...] = ()

@@ -84,5 +84,5 @@ def _ticks(run: Run) -> tuple[Column, Column, Column]:
     """The sample, time and period of each tick that can lie in a short step. A sample bears its last tick's time."""
     samples = run.samples
     period_ns = _period_at(run, samples.time_ns)
-    sample, back = np.nonzero(np.arange(_LONGEST_STEP_TICKS + 1) < (samples.weight_ns // period_ns)[:, None])
+    sample, back = np.nonzero(np.arange(_LONGEST_STEP_TICKS + 1) < np.rint(samples.weight_ns / period_ns)[:, None])
     return sample, samples.time_ns[sample] - back * period_ns[sample], period_ns[sample]

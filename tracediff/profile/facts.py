@@ -17,7 +17,7 @@ _Value = TypeVar("_Value", bound=Hashable)
 ROUND_COUNTER = "round"
 """In the counters of runs that were interleaved. Runs of one round hold the same value."""
 
-REDUCED = ("samples", "steps", "passes", "periods")
+REDUCED = ("samples", "steps", "passes", "periods", "threads")
 """These become a profile's samples, and are not kept as facts."""
 BY_VOTE = ("source", "sampler", "clock", "world_size")
 BY_MEAN = ("wall_ns", "tick_ns")

@@ -23,6 +23,7 @@ def files_by_depth(path: Path, with_runs: Container[Path]) -> Iterator[list[Path
         try:
             entries = [entry for folder in folders for entry in sorted(folder.iterdir()) if entry.name[0] != "."]
             spools = [entry for entry in entries if entry.is_dir() and spool.left_behind(entry)]
+            spools += [file for folder in folders for file in spool.left_for(folder)]
             files = [entry for entry in entries if entry.is_file() and entry.suffix not in _NOT_TRACES]
         except OSError as error:
             raise TracediffError(f"Cannot read {error.filename}: {error.strerror}.") from error

@@ -57,7 +57,7 @@ def read_runs(path: Path, keep_private: bool = False) -> tuple[Run, ...]:
     left = spool.left_behind(path)
     runs = spool.read(left) if left else readers.read(path)
     if later := spool.overtaken_by(path):
-        message = f"A later capture that was meant to replace {path.name} has not finished. It is in {later.name}."
+        message = f"A later capture that was meant to replace {path.name} has not finished. It is in {later}."
         runs = tuple(dataclasses.replace(run, notices=(*run.notices, Notice("overtaken", message))) for run in runs)
     return runs if keep_private else tuple(map(redact, runs))
 

@@ -10,11 +10,25 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def _start_collectors():  # type: () -> None
+    import _imp
     import importlib.util
+    from importlib import machinery
 
+    class Loader(machinery.SourceFileLoader):
+        """Gives our code a file name that coverage and debuggers pass over. `patching.FILE_NAME` repeats it."""
+
+        def get_code(self, name):  # type: ignore[no-untyped-def]
+            code = machinery.SourceFileLoader.get_code(self, name)
+            _imp._fix_co_filename(code, "<tracediff>")  # type: ignore[attr-defined]
+            return code
+
+    root = os.path.dirname(_HERE)
+    for folder in [root] + [os.path.join(root, name) for name in os.listdir(root) if name.isalpha()]:
+        sys.path_importer_cache[folder] = machinery.FileFinder(folder, (Loader, [".py"]))
     # Loaded by location: putting its parent on the path would show the job a whole foreign site-packages.
+    path = os.path.join(root, "__init__.py")
     spec = importlib.util.spec_from_file_location(
-        "tracediff_collectors", os.path.join(os.path.dirname(_HERE), "__init__.py")
+        "tracediff_collectors", path, loader=Loader("tracediff_collectors", path)
     )
     if spec and spec.loader:
         sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)

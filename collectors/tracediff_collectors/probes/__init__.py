@@ -1,20 +1,16 @@
-"""Probes on the job's libraries. Each is attached after the job has imported its library."""
+"""Probes on the job's libraries. Each is attached after the job has imported its library, and reports to a `Job`."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tracediff_collectors.recorder import Recorder
+    from tracediff_collectors.probes.job import Job
 
 
-def attach(recorder: Recorder) -> None:
+def attach(job: Job) -> None:
     """Attach all of them."""
-    from tracediff_collectors.probes import interpreter, loaders, mxnet, pytorch
+    from tracediff_collectors.probes import accelerators, loaders, mxnet, pytorch, transformers
 
-    for probe in (interpreter, loaders, mxnet, pytorch):
-        probe.attach(recorder)
-    if recorder.options.overrides:
-        from tracediff_collectors.probes import overrides
-
-        overrides.attach(recorder)
+    for library in (accelerators, loaders, mxnet, pytorch, transformers):
+        library.attach(job)

@@ -1,58 +1,41 @@
-"""The wrappers that report forward and backward passes, for any framework."""
+"""The wrappers that report forward and backward passes, for any framework.
+
+Each takes `is_traced`, which says whether the framework is only recording the call, to make a graph of it.
+"""
 
 from __future__ import annotations
 
-from threading import get_ident
-from time import perf_counter_ns
+import functools
 from typing import TYPE_CHECKING, Any, Callable
 
 from tracediff_collectors import faults
-from tracediff_collectors.probes.inputs import count_rows
+from tracediff_collectors.clock import now_ns
+from tracediff_collectors.patching import uncounted
 
 if TYPE_CHECKING:
     from tracediff_collectors.patching import Function
-    from tracediff_collectors.recorder import Recorder
+    from tracediff_collectors.probes.job import Job
 
 
-def begin_forward(recorder: Recorder, root: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Report a call of `root` from outside any other model."""
-    try:
-        if recorder.loop_thread != get_ident():
-            recorder.claim_loop()
-        state = getattr(root, "__dict__", {})
-        segments, inspection = recorder.segments, recorder.inspection
-        rows, holds_state = segments.exact_rows, True
-        if not rows or segments.generating:  # Else this is the first call since a fetch, which needs neither.
-            rows = count_rows(args) or count_rows(kwargs)
-            holds_state = bool(state.get("_modules", True) or state.get("_parameters"))
-        if recorder.events.begin_forward(id(root), rows, holds_state, state.get("training") is False):
-            if segments.began_ns >= inspection.due_ns and not recorder.stopped:
-                inspection.on_forward(root, args, kwargs, segments)
-        elif inspection.wants_roots:
-            inspection.on_later_root(root)
-    except Exception as error:
-        recorder.fault("Step detection", error)
-
-
-def forward_probe(recorder: Recorder) -> Callable[[Function], Function]:
-    """Wraps a model class's `__call__`."""
+def forward_probe(job: Job, is_traced: Callable[[], bool] = bool) -> Callable[[Function], Function]:
+    """Wraps a method that runs a model, such as its class's `__call__`."""
+    threads = job.threads
 
     def make(original: Function) -> Function:
-        # Where torch's own `__call__` only picks one of two methods, doing that here makes nested calls cost nothing.
+        # Where torch's own `__call__` only picks one of two methods, doing that here makes nested calls cost little.
         picks = getattr(getattr(original, "__code__", None), "co_names", ()) == ("_compiled_call_impl", "_call_impl")
 
         def probe(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if recorder.busy:
-                try:
-                    if picks and module._compiled_call_impl is None:
-                        return module._call_impl(*args, **kwargs)
-                    return original(module, *args, **kwargs)
-                except BaseException as error:
-                    faults.step_out(error)
-                    raise
+            loop = threads.loop
+            loop.calls += 1
+            outermost = not (loop.busy or is_traced())
             try:
-                recorder.busy = True
-                begin_forward(recorder, module, args, kwargs)
+                if outermost:
+                    loop.busy = True
+                    try:
+                        loop.call_model(module, args, kwargs)
+                    except Exception as error:
+                        job.notes.fault("Step detection", error)
                 if picks and module._compiled_call_impl is None:
                     return module._call_impl(*args, **kwargs)
                 return original(module, *args, **kwargs)
@@ -60,8 +43,8 @@ def forward_probe(recorder: Recorder) -> Callable[[Function], Function]:
                 faults.step_out(error)
                 raise
             finally:
-                recorder.busy = recorder.stopped
-                recorder.segments.active_ns = perf_counter_ns()
+                if outermost:
+                    loop.busy, loop.active_ns = loop.stopped, now_ns()
 
         vars(probe)["stands_in"] = picks
         return probe
@@ -69,52 +52,69 @@ def forward_probe(recorder: Recorder) -> Callable[[Function], Function]:
     return make
 
 
-def backward_probe(recorder: Recorder, before: Function | None = None) -> Callable[[Function], Function]:
-    """Wraps the function that starts a backward pass. With several ranks, `before` is given its arguments first."""
+def function_probe(job: Job, function: Function, is_traced: Callable[[], bool] = bool) -> Function:
+    """Wraps a function that is itself the model, such as a compiled one."""
+
+    def call(own: Function, /, *args: Any, **kwargs: Any) -> Any:
+        return own(*args, **kwargs)
+
+    return functools.partial(uncounted(forward_probe(job, is_traced)(uncounted(call))), function)
+
+
+def backward_probe(
+    job: Job, is_traced: Callable[[], bool] = bool, mark: Callable[..., bool] | None = None
+) -> Callable[[Function], Function]:
+    """Wraps the function that starts a backward pass.
+
+    With several ranks, `mark` is given its arguments first, and says whether it may leave a marker on the stack.
+    """
+    threads = job.threads
 
     def make(original: Function) -> Function:
         def probe(*args: Any, **kwargs: Any) -> Any:
-            nested, marked = recorder.busy, False
-            if recorder.stopped or (nested and recorder.loop_thread != get_ident()):
-                return original(*args, **kwargs)
+            loop = threads.loop
+            nested, marked = loop.busy, False
+            counted = not (loop.stopped or is_traced())
             try:
-                recorder.busy = True
-                try:
-                    if recorder.loop_thread != get_ident():
-                        recorder.claim_loop()
-                    if not nested or recorder.events.in_forward:
-                        recorder.events.begin_backward()
-                    if before and not nested and recorder.inspection.world_size > 1:
-                        marked = True
-                        before(*args)
-                except Exception as error:
-                    recorder.fault("Step detection", error)
+                if counted:
+                    loop.busy = True
+                    try:
+                        if not nested or loop.in_forward:
+                            loop.begin_backward()
+                        if mark and not nested and job.notes.facts.get("world_size", 1) > 1:
+                            marked = mark(*args)
+                    except Exception as error:
+                        job.notes.fault("Step detection", error)
                 return original(*args, **kwargs)
             except BaseException as error:
                 faults.step_out(error)
                 raise
             finally:
-                recorder.busy = nested or recorder.stopped
+                if counted:
+                    loop.busy, loop.active_ns = nested or loop.stopped, now_ns()
                 if marked:
-                    recorder.sampler.marker = ""
-                recorder.segments.active_ns = perf_counter_ns()
+                    job.mark_stack(loop.thread, "")
 
         return probe
 
     return make
 
 
-def drain_probe(recorder: Recorder) -> Callable[[Function], Function]:
+def drain_probe(job: Job) -> Callable[[Function], Function]:
     """Wraps a call that waits for queued work. The last step is not over until that work is done."""
 
     def make(original: Function) -> Function:
         def probe(*args: Any, **kwargs: Any) -> Any:
-            follows_step = not recorder.busy and recorder.segments.just_active()
+            loop = job.threads.loop
+            follows_step = not loop.busy and loop.just_active()
             try:
                 return original(*args, **kwargs)
+            except BaseException as error:
+                faults.step_out(error)
+                raise
             finally:
                 if follows_step:
-                    recorder.segments.touch()
+                    loop.touch()
 
         return probe
 

@@ -3,97 +3,94 @@
 from __future__ import annotations
 
 import sys
-import threading
-from threading import get_ident
-from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, Callable
 
 from tracediff_collectors import faults
-from tracediff_collectors.probes.inputs import count_rows
+from tracediff_collectors.clock import now_ns
+from tracediff_collectors.inputs import count_rows
+from tracediff_collectors.inspection import settings
 
 if TYPE_CHECKING:
+    from tracediff_collectors.loop import Loop
     from tracediff_collectors.patching import Function
-    from tracediff_collectors.recorder import Recorder
+    from tracediff_collectors.probes.job import Job
 
 _MOST_TIMED_LAUNCHES = 1024
+_MOST_LOADERS = 16
 
 
-def attach(recorder: Recorder) -> None:
+def attach(job: Job) -> None:
     """Probe torch's and FFCV's loaders once they are imported."""
-    wrap = recorder.patches.wrap
+    wrap = job.patches.wrap
 
     def on_torch(module: Any) -> None:
-        wrap(module.DataLoader, "__iter__", _fetch_probe(recorder, new_epoch=True))
-        wrap(module._BaseDataLoaderIter, "__next__", _fetch_probe(recorder, new_epoch=False))
-        wrap(module._MultiProcessingDataLoaderIter, "__init__", _launch_probe(recorder))
+        wrap(module.DataLoader, "__iter__", _fetch_probe(job, new_epoch=True))
+        wrap(module._BaseDataLoaderIter, "__next__", _fetch_probe(job, new_epoch=False))
+        wrap(module._MultiProcessingDataLoaderIter, "__init__", _launch_probe(job))
 
     def on_worker(module: Any) -> None:
-        wrap(module, "_worker_loop", _worker_probe(recorder))
+        wrap(module, "_worker_loop", _worker_probe(job))
 
     def on_ffcv(module: Any) -> None:
-        wrap(module.Loader, "__iter__", _fetch_probe(recorder, new_epoch=True))
-        wrap(module.EpochIterator, "__next__", _fetch_probe(recorder, new_epoch=False))
+        wrap(module.Loader, "__iter__", _fetch_probe(job, new_epoch=True))
+        wrap(module.EpochIterator, "__next__", _fetch_probe(job, new_epoch=False))
 
-    recorder.patches.after_import("torch.utils.data.dataloader", on_torch)
-    recorder.patches.after_import("torch.utils.data._utils.worker", on_worker)
-    recorder.patches.after_import("ffcv.loader.loader", on_ffcv)
-
-
-def _claims_loop(recorder: Recorder) -> bool:
-    """A fetch on another thread is prefetching, which the loop does not wait for."""
-    if not recorder.loop_thread and threading.current_thread() is threading.main_thread():
-        recorder.claim_loop()
-    return recorder.loop_thread == get_ident()
+    job.patches.after_import("torch.utils.data.dataloader", on_torch)
+    job.patches.after_import("torch.utils.data._utils.worker", on_worker)
+    job.patches.after_import("ffcv.loader.loader", on_ffcv)
 
 
-def _fetch_probe(recorder: Recorder, new_epoch: bool) -> Callable[[Function], Function]:
+def _fetch_probe(job: Job, new_epoch: bool) -> Callable[[Function], Function]:
+    threads, report = job.threads, _began_epoch if new_epoch else _fetched
+
     def make(original: Function) -> Function:
-        size = total = 0
-
         def probe(owner: Any) -> Any:
-            nonlocal size, total
-            if recorder.busy:
-                return original(owner)
+            loop = threads.loop
+            outermost = not loop.busy
             try:
-                counted = recorder.loop_thread == get_ident() or _claims_loop(recorder)
-                if counted:
-                    recorder.events.begin_fetch(new_epoch)
-            except Exception as error:
-                counted = False
-                recorder.fault("Step detection", error)
-            if not counted:
-                return original(owner)
-            try:
-                recorder.busy = True
+                if outermost:
+                    loop.busy = True
+                    try:
+                        loop.begin_fetch(new_epoch)
+                    except Exception as error:
+                        job.notes.fault("Step detection", error)
                 result = original(owner)
-            except StopIteration:
-                recorder.events.exhausted()
-                raise
             except BaseException as error:
+                if outermost and isinstance(error, StopIteration):
+                    loop.exhausted()
                 faults.step_out(error)
                 raise
             finally:
-                recorder.busy = recorder.stopped
-                recorder.segments.active_ns = perf_counter_ns()
-            try:
-                inspection = recorder.inspection
-                if new_epoch:
-                    inspection.on_loader(owner, result)
-                else:
-                    if inspection.iterator != id(owner):
-                        inspection.iterator, (size, total) = id(owner), _sizes(owner)
-                    left = size and total - (owner._num_yielded - 1) * size
-                    if left > 0:
-                        recorder.events.fetched(size if size < left else left, True)
-                    else:
-                        recorder.events.fetched(count_rows(result), False)
-            except Exception as error:
-                recorder.fault("Reading a batch", error)
+                if outermost:
+                    loop.busy, loop.active_ns = loop.stopped, now_ns()
+            if outermost:
+                try:
+                    report(loop, owner, result)
+                except Exception as error:
+                    job.notes.fault("Reading a batch", error)
             return result
 
         return probe
 
     return make
+
+
+def _began_epoch(loop: Loop, loader: Any, iterator: Any) -> None:
+    loop.iterator = 0  # A new iterator may have an old one's address.
+    if len(loop.loaders) > _MOST_LOADERS:
+        loop.loaders.clear()
+    loop.loaders[id(iterator)] = settings.of_loader(loader)
+
+
+def _fetched(loop: Loop, iterator: Any, batch: Any) -> None:
+    if loop.iterator != id(iterator):
+        loop.iterator, loop.batch_sizes = id(iterator), _sizes(iterator)
+    size, total = loop.batch_sizes
+    left = size and total - (iterator._num_yielded - 1) * size
+    if left > 0:
+        loop.fetched(size if size < left else left, True)
+    else:
+        loop.fetched(count_rows(batch), False)
 
 
 def _sizes(iterator: Any) -> tuple[int, int]:
@@ -108,35 +105,31 @@ def _sizes(iterator: Any) -> tuple[int, int]:
     return sampler.batch_size, len(inner)
 
 
-def _launch_probe(recorder: Recorder) -> Callable[[Function], Function]:
+def _launch_probe(job: Job) -> Callable[[Function], Function]:
     def make(original: Function) -> Function:
         def probe(iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
-            start_ns = perf_counter_ns()
+            start_ns = now_ns()
             original(iterator, loader, *args, **kwargs)
             try:
-                facts = recorder.facts
+                facts = job.notes.facts
                 context = loader.multiprocessing_context or sys.modules["multiprocessing"]
                 facts["start_method"] = context.get_start_method()
                 facts["worker_launches"] = facts.get("worker_launches", 0) + 1
                 facts["worker_starts"] = facts.get("worker_starts", 0) + len(iterator._workers)
                 if facts["worker_launches"] <= _MOST_TIMED_LAUNCHES:
-                    recorder.worker_launches.append([start_ns, [worker.pid for worker in iterator._workers]])
+                    job.notes.rows["launches"].append([start_ns, [worker.pid for worker in iterator._workers]])
             except Exception as error:
-                recorder.fault("Counting workers", error)
+                job.notes.fault("Counting workers", error)
 
         return probe
 
     return make
 
 
-def _worker_probe(recorder: Recorder) -> Callable[[Function], Function]:
+def _worker_probe(job: Job) -> Callable[[Function], Function]:
     def make(original: Function) -> Function:
         def probe(*args: Any, **kwargs: Any) -> Any:
-            try:
-                if not recorder.stopped:
-                    recorder.begin_worker()
-            except Exception as error:
-                recorder.fault("Sampling a worker", error)
+            job.notes.attempt("Sampling a worker", job.begin_worker)
             return original(*args, **kwargs)
 
         return probe

@@ -8,27 +8,28 @@ from tracediff_collectors.probes import calls
 
 if TYPE_CHECKING:
     from tracediff_collectors.patching import Function
-    from tracediff_collectors.recorder import Recorder
+    from tracediff_collectors.probes.job import Job
 
 
-def attach(recorder: Recorder) -> None:
+def attach(job: Job) -> None:
     """Probe MXNet once it is imported."""
 
     def recording(original: Function) -> Function:
         def record(*args: Any, **kwargs: Any) -> Any:
             # Hand-written code calls no block, so `autograd.record()` is the only sign of a forward pass.
-            if not recorder.busy and not recorder.inspection.root_type:
-                calls.begin_forward(recorder, original, (), {})
+            loop = job.threads.loop
+            if not loop.busy and not loop.model_type:
+                job.notes.attempt("Step detection", loop.call_model, original, (), {})
             return original(*args, **kwargs)
 
         return record
 
     def on_mxnet(mxnet: Any) -> None:
-        wrap = recorder.patches.wrap
-        wrap(mxnet.gluon.Block, "__call__", calls.forward_probe(recorder))
+        wrap = job.patches.wrap
+        wrap(mxnet.gluon.Block, "__call__", calls.forward_probe(job))
         wrap(mxnet.autograd, "record", recording)
-        wrap(mxnet.autograd, "backward", calls.backward_probe(recorder))
-        wrap(mxnet.nd.NDArray, "backward", calls.backward_probe(recorder))
-        wrap(mxnet.nd, "waitall", calls.drain_probe(recorder))
+        wrap(mxnet.autograd, "backward", calls.backward_probe(job))
+        wrap(mxnet.nd.NDArray, "backward", calls.backward_probe(job))
+        wrap(mxnet.nd, "waitall", calls.drain_probe(job))
 
-    recorder.patches.after_import("mxnet", on_mxnet)
+    job.patches.after_import("mxnet", on_mxnet)

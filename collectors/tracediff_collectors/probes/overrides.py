@@ -11,21 +11,22 @@ import inspect
 from typing import TYPE_CHECKING, Any, Callable
 
 if TYPE_CHECKING:
-    from tracediff_collectors.patching import Function
-    from tracediff_collectors.recorder import Recorder
+    from tracediff_collectors.patching import Function, Patches
+    from tracediff_collectors.probes.job import Job
 
 PREFIX = "override."
 
 
 class _Override:
-    def __init__(self, recorder: Recorder, key: str, value: Any) -> None:
-        self.recorder = recorder
+    def __init__(self, job: Job, patches: Patches, key: str, value: Any) -> None:
+        self.job = job
+        self.patches = patches
         self.key = key
         self.name = key.partition(".")[2]
         self.value = value
 
     def applied(self) -> None:
-        self.recorder.inspection.settings[PREFIX + self.key] = self.value
+        self.job.notes.settings[PREFIX + self.key] = self.value
 
     def wrap(self, module: str, owner: str | None, function: str, call: Function) -> None:
         """Once `module` is imported, have `call(original, ...)` stand in for one of its functions."""
@@ -34,16 +35,16 @@ class _Override:
             return lambda *args, **kwargs: call(original, *args, **kwargs)
 
         def attach(found: Any) -> None:
-            self.recorder.patches.wrap(getattr(found, owner) if owner else found, function, make)
+            self.patches.wrap(getattr(found, owner) if owner else found, function, make)
 
-        self.recorder.patches.after_import(module, attach)
+        self.patches.after_import(module, attach)
 
 
-def attach(recorder: Recorder) -> None:
-    """Arrange for each of the overrides in the options."""
-    for key, value in (recorder.options.overrides or {}).items():
+def attach(job: Job, patches: Patches, overrides: dict[str, Any]) -> None:
+    """Arrange for each of the overrides. They have patches of their own, since they outlast the recording."""
+    for key, value in overrides.items():
         if key in _SETTERS:
-            _SETTERS[key](_Override(recorder, key, value))
+            _SETTERS[key](_Override(job, patches, key, value))
 
 
 def _lightning_trainer(override: _Override) -> None:
@@ -126,11 +127,11 @@ def _anomaly_mode(override: _Override) -> None:
 def _threads(override: _Override) -> None:
     def set_count(original: Function, count: int) -> None:
         # A DataLoader worker gives itself one thread, whatever the loop has.
-        original(count if override.recorder.facts["role"] == "worker" else override.value)
+        original(count if override.job.notes.facts["role"] == "worker" else override.value)
         override.applied()
 
     override.wrap("torch", None, "set_num_threads", set_count)
-    override.recorder.patches.after_import("torch", lambda torch: torch.set_num_threads(override.value))
+    override.patches.after_import("torch", lambda torch: torch.set_num_threads(override.value))
 
 
 _SETTERS: dict[str, Callable[[_Override], None]] = {

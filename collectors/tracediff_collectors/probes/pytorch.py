@@ -1,80 +1,87 @@
-"""Probes on torch: root modules, backward, optimizers, and keeping clear of torch.compile and the job's profiler."""
+"""Probes on torch: root modules, backward and optimizers, and keeping clear of its tracers and the job's profiler."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import sys
-from time import perf_counter_ns
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Callable, ContextManager
 
+from tracediff_collectors import patching, unseen
+from tracediff_collectors.clock import now_ns
 from tracediff_collectors.probes import calls
 
 if TYPE_CHECKING:
-    from tracediff_collectors.patching import Function
-    from tracediff_collectors.recorder import Recorder
+    from tracediff_collectors.patching import Function, Patch
+    from tracediff_collectors.probes.job import Job
 
 
-def attach(recorder: Recorder) -> None:
+def attach(job: Job) -> None:
     """Probe torch once it is imported."""
-    probe = _Torch(recorder)
-    patches = recorder.patches
+    probe = _Torch(job)
+    patches = job.patches
     for part in (probe.on_modules, probe.on_backward, probe.on_optimizers, probe.on_profilers):
         patches.after_import("torch", part)
     # These remember Module.__call__ when imported, and later test whether it was patched.
     for name in ("torch._dynamo.utils", "torch.fx._symbolic_trace"):
         patches.around_import(name, probe.lifted)
     patches.after_import("torch._dynamo.eval_frame", probe.on_compiler)
-    for name in ("transformers.generation.utils", "transformers.generation_utils"):
-        patches.after_import(name, probe.on_generate)
+    patches.after_import("torch._dynamo.symbolic_convert", probe.on_tracer)
 
 
 class _Torch:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self._module: Any = None
-        self._probe: Any = None
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._is_traced: Callable[[], bool] = bool
+        self._module_call: Patch | None = None
         self._traceable: list[Callable[[], None]] = []
         """What takes off each probe that torch.compile could trace."""
 
     def on_modules(self, torch: Any) -> None:
-        self._module = torch.nn.Module
-        self._traceable.append(
-            self._recorder.patches.wrap(self._module, "__call__", calls.forward_probe(self._recorder))
-        )
-        self._probe = self._module.__call__
+        self._is_traced = unseen.tracing_test(torch)
+        probe = calls.forward_probe(self._job, self._is_traced)
+        self._module_call = self._job.patches.wrap(torch.nn.Module, "__call__", probe)
+        self._traceable.append(self._module_call.remove)
 
     def on_backward(self, torch: Any) -> None:
-        recorder = self._recorder
+        job = self._job
 
-        def mark_reduction() -> None:
-            recorder.sampler.marker = "gradient reduction"
-
-        def queue_marker(_gradient: Any) -> None:
-            torch.autograd.Variable._execution_engine.queue_callback(mark_reduction)
-
-        def watch_reduction(losses: Any = None, *_: Any) -> None:
+        def watch_reduction(losses: Any = None, *_: Any) -> bool:
             # DDP waits for the other ranks inside backward, in a final callback that no stack shows.
             # Ours is queued before it, and so runs when this rank's own work is done.
-            if isinstance(losses, torch.Tensor) and losses.grad_fn is not None and not losses.is_cuda:
-                losses.register_hook(queue_marker)
+            mark = functools.partial(job.mark_stack, job.threads.loop.thread, "gradient reduction")
+            with unseen.unseen():
+                node = losses.grad_fn if isinstance(losses, torch.Tensor) else None
+            compiled = getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False)
+            if node is None or compiled:
+                return False
+            # On the graph and not on the tensor, which the job may save.
+            node.register_hook(lambda *_: torch.autograd.Variable._execution_engine.queue_callback(mark))
+            return True
 
-        recorder.patches.wrap(torch.autograd, "backward", calls.backward_probe(recorder, watch_reduction))
-        recorder.patches.wrap(torch.cuda, "synchronize", calls.drain_probe(recorder))
+        original = torch.autograd.backward
+        patch = job.patches.wrap(
+            torch.autograd, "backward", calls.backward_probe(job, self._is_traced, watch_reduction)
+        )
+        # TorchScript knows this function by its identity. It builds its table when first asked, from what it then sees.
+        builtins = torch.jit._builtins
+        with patch.lifted():
+            builtins._register_builtin(patch.probe, builtins._find_builtin(original))
 
     def on_optimizers(self, torch: Any) -> None:
-        recorder = self._recorder
+        job, threads = self._job, self._job.threads
 
         def updated(_optimizer: Any = None, _args: Any = None, _kwargs: Any = None) -> None:
-            recorder.events.updated()
-            recorder.segments.active_ns = perf_counter_ns()
+            loop = threads.loop
+            loop.updated()
+            loop.active_ns = now_ns()
 
         module = sys.modules["torch.optim.optimizer"]
         if hasattr(module, "register_optimizer_step_post_hook"):
             remove = module.register_optimizer_step_post_hook(updated).remove
             self._traceable.append(remove)
-            recorder.patches.on_removal(remove)
+            job.patches.on_removal(remove)
             return
 
         def counted(original: Function) -> Function:
@@ -87,16 +94,15 @@ class _Torch:
 
         for optimizer in vars(torch.optim).values():
             if isinstance(optimizer, type) and "step" in vars(optimizer) and optimizer is not module.Optimizer:
-                recorder.patches.wrap(optimizer, "step", counted)
+                job.patches.wrap(optimizer, "step", counted)
 
     def on_profilers(self, torch: Any) -> None:
-        recorder = self._recorder
+        job = self._job
 
         def give_way(original: Function) -> Function:
             def probe(*args: Any, **kwargs: Any) -> Any:
                 if kwargs.get("enabled", args[1] if len(args) > 1 else True) is not False:
-                    recorder.close_window()
-                    recorder.window.declined = True
+                    job.leave_profiler()
                 return original(*args, **kwargs)
 
             return probe
@@ -104,43 +110,19 @@ class _Torch:
         profilers = [getattr(torch.autograd.profiler, name, None) for name in ("profile", "emit_nvtx", "emit_itt")]
         for profiler in (*profilers, getattr(sys.modules.get("torch.profiler"), "profile", None)):
             if profiler is not None:
-                recorder.patches.wrap(profiler, "__init__", give_way)
+                job.patches.wrap(profiler, "__init__", give_way)
 
-    def on_generate(self, module: Any) -> None:
-        recorder = self._recorder
-
-        def make(original: Function) -> Function:
-            def generate(*args: Any, **kwargs: Any) -> Any:
-                before = recorder.segments.generating
-                try:
-                    recorder.events.set_generating(True)
-                    return original(*args, **kwargs)
-                finally:
-                    recorder.events.set_generating(before)
-
-            return generate
-
-        if module.GenerationMixin.__module__ == module.__name__:
-            recorder.patches.wrap(module.GenerationMixin, "generate", make)
-
-    @contextlib.contextmanager
-    def lifted(self) -> Iterator[None]:
+    def lifted(self) -> ContextManager[None]:
         """Show torch its own Module.__call__ for a while."""
-        lift = self._probe is not None and self._module.__call__ is self._probe
-        if lift:
-            self._module.__call__ = self._probe.__wrapped__
-        try:
-            yield
-        finally:
-            if lift and self._traceable:
-                self._module.__call__ = self._probe
+        return self._module_call.lifted() if self._module_call else contextlib.nullcontext()
 
     def on_compiler(self, eval_frame: Any) -> None:
         def make(original: Function) -> Function:
             def compile_(context: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
                 self._hide_from_compiler()
-                if isinstance(function, MethodType) and function.__func__ is self._probe:
-                    function = MethodType(vars(self._probe)["__wrapped__"], function.__self__)
+                patch = self._module_call
+                if patch and isinstance(function, MethodType) and function.__func__ is patch.probe:
+                    function = MethodType(vars(patch.probe)["__wrapped__"], function.__self__)
                 with self.lifted():
                     compiled = original(context, function, *args, **kwargs)
                 # A compiled module comes here a second time, for its forward.
@@ -148,47 +130,54 @@ class _Torch:
 
             return compile_
 
-        self._recorder.patches.wrap(eval_frame.OptimizeContext, "__call__", make)
+        self._job.patches.wrap(eval_frame.OptimizeContext, "__call__", make)
+
+    def on_tracer(self, symbolic_convert: Any) -> None:
+        """Dynamo also traces for `torch.export` and others, which never call a compiled function."""
+
+        def make(original: Function) -> Function:
+            def run(*args: Any, **kwargs: Any) -> Any:
+                with self.lifted():
+                    return original(*args, **kwargs)
+
+            return run
+
+        self._job.patches.wrap(symbolic_convert.InstructionTranslator, "run", make)
 
     @functools.lru_cache(maxsize=None)  # noqa: B019
     def _hide_from_compiler(self) -> None:
         """Keep our frames, the signal handler's among them, from being compiled when they run under a compiled call."""
         try:
-            rules = sys.modules.get("torch._dynamo.trace_rules") or sys.modules["torch._dynamo.skipfiles"]
+            rules: Any = sys.modules.get("torch._dynamo.trace_rules") or sys.modules["torch._dynamo.skipfiles"]
+            rules.SKIP_DIRS += [patching.FILE_NAME, patching.UNCOUNTED_FILE_NAME]
             rules.add("tracediff_collectors")
         except Exception as error:
-            self._recorder.fault("Hiding the probes from torch.compile", error)
+            self._job.notes.fault("Hiding the probes from torch.compile", error)
 
     def _probe_compiled(self, compiled: Function) -> Function:
-        recorder = self._recorder
+        counted = calls.function_probe(self._job, compiled, self._is_traced)
 
-        @functools.wraps(compiled)
-        def probe(*args: Any, **kwargs: Any) -> Any:
+        def withdrawing(*args: Any, **kwargs: Any) -> Any:
             if self._traceable:
-                self._withdraw()
-                if recorder.busy and recorder.events.in_forward and not recorder.segments.generating:
-                    recorder.events.begin_forward(id(compiled), 0)  # So that its next call is seen as a repeat.
-            if recorder.busy:
-                return compiled(*args, **kwargs)
-            try:
-                recorder.busy = True
-                calls.begin_forward(recorder, compiled, args, kwargs)
-                return compiled(*args, **kwargs)
-            finally:
-                recorder.busy = recorder.stopped
-                recorder.segments.touch()
+                self._withdraw(compiled)
+            return counted(*args, **kwargs)
 
+        probe = functools.wraps(compiled)(patching.left_out_of_pickles(withdrawing, compiled))
         # By this, torch knows a wrapper that it may look through.
         vars(probe)["_torchdynamo_wrapper_id"] = id(probe)
         return probe
 
-    def _withdraw(self) -> None:
+    def _withdraw(self, compiled: Function) -> None:
         """Compiled code is about to run for the first time: from now on, probe only around it."""
         while self._traceable:
             self._traceable.pop()()
-        recorder = self._recorder
-        recorder.inspection.settings["torch.compiled"] = True
-        root = recorder.inspection.root_type
+        job, loop = self._job, self._job.threads.loop
+        job.notes.settings["torch.compiled"] = True
+        if not loop.busy or loop.stopped:
+            return
+        if loop.in_forward and not loop.generating:
+            loop.begin_forward(id(compiled), 0)  # So that its next call is seen as a repeat.
         # An eager model with compiled parts is outside the traced code, so its own class can keep a probe.
-        if recorder.busy and not recorder.stopped and root and not root.__module__.startswith("torch."):
-            recorder.patches.wrap(root, "__call__", calls.forward_probe(recorder))
+        if loop.model_type and not loop.model_type.__module__.startswith("torch."):
+            make = calls.forward_probe(job, self._is_traced)
+            job.patches.wrap(loop.model_type, "__call__", lambda own: patching.left_out_of_pickles(make(own), own))

@@ -1,0 +1,1 @@
+"""Reading settings, hooks and padding from the job's live objects."""

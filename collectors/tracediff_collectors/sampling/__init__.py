@@ -1,0 +1,1 @@
+"""Stack samples of every thread, taken without ever interrupting a system call."""

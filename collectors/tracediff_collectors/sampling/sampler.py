@@ -1,0 +1,284 @@
+"""Stack samples of every thread, each weighted by the ticks that have come due since the last.
+
+The collectors' thread looks at all threads at each tick of the wall clock. When no core is free it gets its turn late,
+most often just as the job goes to sleep. So on Linux the main thread's running time is sampled by a `CpuTimer`
+instead, and looks count for that thread only while it sleeps, and for no longer than its CPU clock stood still. That
+takes knowing who held the GIL, so while other threads are at work too, looks alone count for all of them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+import threading
+import time
+from _thread import allocate_lock, get_ident
+from typing import TYPE_CHECKING, Callable
+
+from tracediff_collectors.clock import now_ns
+from tracediff_collectors.sampling.garbage import Collections
+from tracediff_collectors.sampling.stacks import Stacks, without_collections
+
+if TYPE_CHECKING:
+    from types import FrameType
+
+    from tracediff_collectors.notes import Notes
+    from tracediff_collectors.sampling.cpu_timer import CpuTimer
+
+PERIOD_NS = 4_987_331
+"""About 200 Hz, and no round number, so that it keeps in step with no loop."""
+TICKS_PER_DOUBLING = 30_000
+"""After this many ticks the period doubles, so a job that runs twice as long adds only as many samples again."""
+EARLY_DOUBLINGS = (100, 400)
+"""A loop's first doublings come after so many ticks each. A short loop needs the full rate, though it is dear.
+
+Going straight to 50 Hz saves little, and a cost of a tenth of a two-second loop is then often missed.
+"""
+RUNNING, BLOCKED, ON_CPU = range(3)
+"""A sample's state. The weight of one that is `ON_CPU` is CPU time, and leaves out waiting for a core."""
+_BLOCKED_SHARE = 0.2
+"""A thread counts as blocked if it ran for less than this share of the time since the last look."""
+_NO_SLEEP_NS = 50_000
+"""A thread that was off the CPU for less than this since the last look is not asleep now."""
+_SLEEP_CREDIT_TICKS = (-4, 50)
+"""How far the ticks that found the main thread asleep may run ahead of its clocks by chance, or fall behind."""
+_SHARED_FROM, _SHARING_MEMORY_NS = 0.1, 200_000_000
+"""Other threads are at work while they have used this share of a core, over about this long."""
+_FEW_THREADS, _LOOKING_SHARE = 8, 0.03
+"""With more threads than this, looks may take this share of the time."""
+_MOST_NAMES = 256
+_GARBAGE = "garbage collection"
+
+
+class Track:
+    """One thread's samples."""
+
+    def __init__(self) -> None:
+        self.rows: list[list[int]] = []
+        """[time, stack, weight, state]"""
+        self.growing: list[int] | None = None
+        """The latest row, which takes in the ticks that find the thread in the same place."""
+        self.clock: int | None = None
+        self.cpu_ns = 0
+        self.seen_ns = 0
+
+    def end_row(self) -> None:
+        """Have the next tick begin a row of its own."""
+        row, self.growing = self.growing, None
+        if row:
+            self.rows.append(row)
+
+
+class Sampler:
+    """`look` is for the collectors' thread, and `on_signal` for the main one."""
+
+    def __init__(self, notes: Notes, clock: Callable[[], int] = now_ns) -> None:
+        self.stacks = Stacks()
+        self.tracks: dict[int, Track] = {}
+        self.names: dict[int, str] = {}
+        self.markers: dict[int, str] = {}
+        """By thread: names what it is doing where its stack cannot show it."""
+        self.period_ns = PERIOD_NS
+        self.periods: list[tuple[int, int]] = []
+        """(time, period) for each doubling."""
+        self.own_ns = 0
+        self.running = False
+        self.timer: CpuTimer | None = None
+        self.on_ticks: Callable[[int, int], None] | None = None
+        """Is told the time and the weight of each look, before the stacks are read."""
+        self._notes = notes
+        self._clock = clock
+        self._main = threading.main_thread().ident or 0
+        self._collections = Collections(clock)
+        self._lock = allocate_lock()
+        self._has_clocks = False
+        self._others_share = 0.0
+        self._counted_ns = self._looked_ns = self._look_ns = self._counted_cpu_ns = self._sleep_credit_ns = 0
+        self._until_doubling = TICKS_PER_DOUBLING
+        self._early: list[int] = []
+
+    @property
+    def looks_alone(self) -> bool:
+        """Whether the samples of running code come from looks, which must then get the GIL within microseconds."""
+        return self.timer is None or self._others_share > _SHARED_FROM
+
+    def clocks(self) -> dict[str, int]:
+        """The time spent so far in sampling and in garbage collection."""
+        return {"sampler_ns": self.own_ns, "gc.ns": self._collections.total_ns} if self.running else {}
+
+    def start(self, thread_clocks: bool) -> None:
+        """Count ticks from now. Without `thread_clocks`, which macOS lacks, no sample says whether it was blocked."""
+        self._has_clocks = thread_clocks
+        self._collections.watch()
+        self._counted_ns = self._looked_ns = self._clock()
+        self.running = True
+
+    def use_timer(self, timer: CpuTimer) -> None:
+        """Leave the main thread's running time to `timer`."""
+        self._counted_cpu_ns, self.timer = timer.cpu_ns(), timer
+        timer.fire(self._counted_cpu_ns + self.period_ns, self.period_ns)
+
+    def stop_timer(self) -> None:
+        """Go on with looks alone."""
+        timer, self.timer = self.timer, None
+        if timer:
+            timer.stop()
+
+    def begin_loop(self) -> None:
+        """Have the first doublings come early."""
+        if not self.periods:
+            self._until_doubling, *self._early = EARLY_DOUBLINGS
+
+    def stop(self) -> None:
+        """Stop sampling."""
+        self.running = False
+        self._collections.leave()
+        self.stop_timer()
+
+    def look(self, gil_was_free: bool) -> None:
+        """Give the ticks that are due to each thread's stack."""
+        now = self._clock()
+        if now - self._counted_ns >= self.period_ns:
+            self._guarded(without_collections, self._look, now, gil_was_free)
+            self._look_ns = self._clock() - now
+
+    def time_to_next_look(self) -> int:
+        """That is the next tick, unless there are so many threads that looking at each tick would slow the job."""
+        rest_ns = min(int(self._look_ns / _LOOKING_SHARE), 8 * self.period_ns) if len(self.tracks) > _FEW_THREADS else 0
+        return rest_ns + self.period_ns - (self._clock() + rest_ns - self._counted_ns) % self.period_ns
+
+    def on_signal(self, _number: int, frame: FrameType | None) -> None:
+        """The CPU timer has fired."""
+        self._guarded(self._take_cpu_ticks, frame)
+
+    def stack_of(self, thread: int, frame: FrameType | None) -> int:
+        """The number of a stack that is wanted for something other than a sample."""
+        with self._lock:
+            return self.stacks.number(frame, self.markers.get(thread, ""))
+
+    def finished_rows(self) -> dict[int, list[list[int]]]:
+        """By thread, the rows that will not grow any more. The caller removes from these lists what it has written."""
+        for thread, track in list(self.tracks.items()):
+            if track.seen_ns < self._looked_ns and thread != self._main:
+                track.end_row()
+                if not track.rows:
+                    del self.tracks[thread]
+        return {thread: track.rows for thread, track in list(self.tracks.items())}
+
+    def growing_rows(self) -> dict[int, list[int]]:
+        """By thread, the row that may still grow."""
+        return {thread: row[:] for thread, track in list(self.tracks.items()) if (row := track.growing)}
+
+    def _guarded(self, action: Callable[..., None], *args: object) -> None:
+        # Either thread may find the other stopped halfway through a sample. Its own ticks then stay due.
+        if not self.running or self._lock.locked():
+            return
+        began_ns = self._clock()
+        try:
+            with self._lock:
+                action(*args)
+        except RecursionError:
+            pass  # The job is near its limit.
+        except Exception as error:
+            self._notes.fault("The sampler", error)
+            self.stop()
+        finally:
+            self.own_ns += self._clock() - began_ns
+
+    def _look(self, now: int, gil_was_free: bool) -> None:
+        # Whole ticks, and not the time since the last look: a native call that keeps the GIL delays the look, and
+        # would swallow the Python time that came before it.
+        period_ns = self.period_ns
+        ticks = (now - self._counted_ns) // period_ns
+        self._counted_ns += ticks * period_ns
+        elapsed_ns, self._looked_ns = now - self._looked_ns, now
+        if self.on_ticks:
+            self.on_ticks(self._counted_ns, ticks * period_ns)
+        frames = sys._current_frames()
+        frames.pop(get_ident(), None)
+        others_ns = 0
+        for thread, frame in frames.items():
+            track = self.tracks.get(thread) or self.tracks.setdefault(thread, Track())
+            ran_ns, track.seen_ns = self._time_run(thread, track), now
+            counted, blocked = ticks, ran_ns is not None and ran_ns < _BLOCKED_SHARE * elapsed_ns
+            if thread != self._main:
+                others_ns += min(ran_ns or 0, elapsed_ns)
+            elif self.timer and not self.looks_alone:
+                self._take_cpu_ticks(frame)  # Any that are due belong to a native call that has not returned yet.
+                off_cpu_ns = 0 if ran_ns is None else elapsed_ns - ran_ns
+                counted, blocked = self._ticks_asleep(self.timer, ticks, off_cpu_ns, gil_was_free), True
+            self._add(thread, frame, self._counted_ns, counted, BLOCKED if blocked else RUNNING, moved=ran_ns != 0)
+        self._others_share += (others_ns - self._others_share * elapsed_ns) / max(_SHARING_MEMORY_NS, elapsed_ns)
+        self._until_doubling -= ticks
+        if self._until_doubling <= 0:
+            self._until_doubling = self._early.pop(0) if self._early else TICKS_PER_DOUBLING
+            self.period_ns = period_ns * 2 + 1
+            self.periods.append((now, self.period_ns))
+            if self.timer:
+                self.use_timer(self.timer)
+
+    def _time_run(self, thread: int, track: Track) -> int | None:
+        """The thread's CPU time since the last look at it, if that is known."""
+        before_ns = track.cpu_ns
+        if track.clock is not None:
+            try:
+                track.cpu_ns = time.clock_gettime_ns(track.clock)
+                return track.cpu_ns - before_ns
+            except OSError:  # The thread has ended, and a new one has its identifier.
+                track.clock = None
+        if thread not in self.names and len(self.names) < _MOST_NAMES:
+            self.names[thread] = getattr(vars(threading)["_active"].get(thread), "name", "")
+        if self._has_clocks and (clock := _thread_clocks().get(thread)) is not None:
+            with contextlib.suppress(OSError):
+                track.clock, track.cpu_ns = clock, time.clock_gettime_ns(clock)
+        return None
+
+    def _ticks_asleep(self, timer: CpuTimer, ticks: int, off_cpu_ns: int, gil_was_free: bool) -> int:
+        period_ns = self.period_ns
+        least, most = _SLEEP_CREDIT_TICKS
+        self._sleep_credit_ns += off_cpu_ns
+        # Ticks that we missed while the thread was off the CPU: it waited for something without letting go of the GIL.
+        asleep = min(ticks - 1, max(0, off_cpu_ns) // period_ns)
+        if gil_was_free and off_cpu_ns > _NO_SLEEP_NS:
+            with contextlib.suppress(OSError):
+                asleep += timer.is_asleep()
+        asleep = min(asleep, self._sleep_credit_ns // period_ns - least)
+        self._sleep_credit_ns = min(self._sleep_credit_ns - asleep * period_ns, most * period_ns)
+        return asleep
+
+    def _take_cpu_ticks(self, frame: FrameType | None) -> None:
+        if timer := self.timer:
+            ticks, late_ns = divmod(timer.cpu_ns() - self._counted_cpu_ns, self.period_ns)
+            self._counted_cpu_ns += ticks * self.period_ns
+            if ticks > 0 and not self.looks_alone:
+                # The timer fired on one of the kernel's ticks, and those fall on whole multiples of its jiffy.
+                fired_ns = (self._clock() // timer.jiffy_ns - late_ns // timer.jiffy_ns) * timer.jiffy_ns
+                self.tracks.setdefault(self._main, Track())
+                self._add(self._main, frame, fired_ns, ticks, ON_CPU)
+
+    def _add(
+        self, thread: int, frame: FrameType | None, until_ns: int, ticks: int, state: int, moved: bool = True
+    ) -> None:
+        track, period_ns = self.tracks[thread], self.period_ns
+        row, weight_ns = track.growing, ticks * period_ns
+        if ticks <= 0:
+            return
+        joins = row is not None and state != ON_CPU and (row[0], row[3]) == (until_ns - weight_ns, state)
+        if moved or not joins:
+            if garbage_ns := self._collections.ticks(thread, until_ns - weight_ns, until_ns, period_ns) * period_ns:
+                weight_ns, joins = weight_ns - garbage_ns, False
+                track.end_row()
+                track.rows.append([until_ns - weight_ns, self.stacks.number(frame, _GARBAGE), garbage_ns, state])
+            stack = self.stacks.number(frame, self.markers.get(thread, ""))
+            if row is None or not joins or row[1] != stack:
+                track.end_row()
+                track.growing = row = [until_ns, stack, 0, state] if weight_ns else None
+        if row:
+            row[0], row[2] = until_ns, row[2] + weight_ns
+
+
+def _thread_clocks() -> dict[int, int]:
+    """Each thread's CPU clock. Asking about one that has ended may crash, so no bytecode runs between list and ask."""
+    threads, again = itertools.tee(itertools.chain.from_iterable(itertools.starmap(sys._current_frames, [()])))
+    return dict(zip(threads, map(time.pthread_getcpuclockid, again)))

@@ -1,0 +1,137 @@
+"""The collectors' one thread, which samples the job and writes the spool."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import warnings
+from _thread import allocate_lock, get_ident, start_new_thread
+from typing import TYPE_CHECKING, Any, Callable
+
+if TYPE_CHECKING:
+    from tracediff_collectors.sampling.alarms import Alarm
+
+if sys.platform == "linux":
+    import resource
+
+_STOP_WAIT_SECONDS = 1
+
+
+def _sleeps() -> int:
+    """How often the calling thread has gone to sleep."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw if sys.platform == "linux" else 0
+
+
+class Watcher:
+    """Calls `work` again and again, sleeping for the nanoseconds that it returns.
+
+    `threading` does not know this thread, so a job that joins or counts its threads does not meet it.
+    """
+
+    def __init__(self, work: Callable[[], int]) -> None:
+        self.alarm: Alarm | None = None
+        """With none, the thread waits its turn for the GIL like any other."""
+        self.keen = False
+        self.gil_was_free = False
+        """Whether the thread got the GIL without waiting when it last woke. Only Linux tells."""
+        self._work = work
+        self._thread = 0
+        self._stopping = False
+        self._asleep, self._alive = allocate_lock(), allocate_lock()
+        self._asleep.acquire()
+        self._fork_filter: Any = None
+
+    def start(self) -> None:
+        """Start the thread with every signal blocked, so that those sent to the process reach the job's threads."""
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()) if os.name == "posix" else None
+        try:
+            self._alive.acquire()
+            self._thread = start_new_thread(self._run, ())
+        finally:
+            if mask is not None:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def wake(self) -> None:
+        """Have `work` called soon."""
+        if self._asleep.locked():
+            self._asleep.release()
+        if alarm := self.alarm:
+            alarm.ring()
+
+    def stop(self) -> None:
+        """End the thread."""
+        self._stopping = True
+        if self._thread and self._thread != get_ident():
+            self.wake()
+            self._alive.acquire(timeout=_STOP_WAIT_SECONDS)
+
+    def before_fork(self) -> None:
+        """From 3.12, Python warns of a fork in a process with threads. Ours alone is no reason to, for a moment."""
+        if sys.version_info >= (3, 12) and self._thread and not self._fork_filter:
+            tasks = "/proc/self/task"
+            if len(os.listdir(tasks) if os.path.isdir(tasks) else sys._current_frames()) == 2:
+                warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
+                self._fork_filter = warnings.filters[0]
+
+    def abandon(self) -> None:
+        """After a fork: the thread stayed with the parent."""
+        self._thread = 0
+        self._drop_fork_filter()
+        if self.alarm:
+            self.alarm.close()
+
+    def _run(self) -> None:
+        try:
+            while not self._stopping:
+                lapsed = self._fork_filter
+                delay_ns = max(0, self._work())
+                if self._stopping:
+                    break
+                sleeps = _sleeps()
+                self._sleep(delay_ns)
+                self.gil_was_free = _sleeps() - sleeps == 1
+                if lapsed:
+                    self._drop_fork_filter()
+        finally:
+            self._drop_fork_filter()
+            if self.alarm:
+                self.alarm.close()
+            self._alive.release()
+
+    def _sleep(self, delay_ns: int) -> None:
+        try:
+            if self.alarm:
+                self.alarm.sleep(delay_ns, self.keen)
+                return
+        except OSError:
+            pass  # The job has taken every descriptor or thread, and may give some back.
+        self._asleep.acquire(timeout=delay_ns / 1e9)
+
+    def _drop_fork_filter(self) -> None:
+        entry, self._fork_filter = self._fork_filter, None
+        filters: Any = warnings.filters
+        if entry in filters:
+            filters.remove(entry)
+
+
+class _Errand:
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def __bool__(self) -> bool:
+        self._action()
+        return False
+
+
+_errands: dict[Callable[[], None], _Errand] = {}
+
+
+def ask_main_thread(action: Callable[[], None]) -> None:
+    """Have the main thread call `action` between two of its bytecodes, as it would a signal handler."""
+    import ctypes
+
+    errand = _errands.setdefault(action, _Errand(action))  # The interpreter holds no reference.
+    # A ctypes callback would swallow a Ctrl-C that came meanwhile. `PyObject_IsTrue` hands it on to the job.
+    add = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(("Py_AddPendingCall", ctypes.pythonapi))
+    add(ctypes.pythonapi.PyObject_IsTrue, errand)

@@ -1,0 +1,163 @@
+"""What the job must not notice of the sampler, on the Linux path and on the one that macOS takes."""
+
+import pytest
+
+pytestmark = pytest.mark.parametrize("sampler", ["timer", "portable"])
+
+
+def output(done):
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_no_system_call_is_cut_short(job, sampler):
+    """Each call follows some work on the CPU, which is what makes the timer fire."""
+    script = """
+        import ctypes, socket, threading
+        reading, writing = os.pipe()
+        near, far = socket.socketpair()
+
+        def slow_reader():
+            while os.read(reading, 30_000):
+                time.sleep(0.001)
+
+        threading.Thread(target=slow_reader, daemon=True).start()
+        whole = 0
+        for _ in range(40):
+            sum(range(100_000))
+            far.send(b"half")
+            threading.Timer(0.012, far.send, [b"rest"]).start()
+            whole += near.recv(8, socket.MSG_WAITALL) == b"halfrest"
+            whole += os.write(writing, bytes(300_000)) == 300_000
+            whole += ctypes.CDLL(None).usleep(8000) == 0
+        print(whole)
+    """
+    assert output(job(script, sampler=sampler)) == "120\n"
+
+
+def test_the_job_keeps_its_own_switch_interval(job, sampler):
+    script = """
+        seen = set()
+        for seconds in (None, 0.25):
+            if seconds:
+                sys.setswitchinterval(seconds)
+            until = time.perf_counter() + 0.2
+            while time.perf_counter() < until:
+                seen.add(sys.getswitchinterval())
+        recorder.active.finish()
+        print(sorted(seen), sys.getswitchinterval())
+    """
+    assert output(job(script, sampler=sampler)) == "[0.005, 0.25] 0.25\n"
+
+
+def test_a_signal_that_the_job_blocks_waits_for_it(job, sampler):
+    script = """
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGTERM)
+        loop()
+        print(signal.sigwait([signal.SIGTERM]) == signal.SIGTERM)
+    """
+    assert output(job(script, sampler=sampler)) == "True\n"
+
+
+def test_a_fork_gets_no_warning_about_our_thread(job, sampler):
+    script = """
+        import warnings
+        before = warnings.filters[:]
+        if not os.fork():
+            os._exit(warnings.filters != before)
+        loop()
+        print(os.wait()[1], warnings.filters == before)
+    """
+    assert output(job(script, sampler=sampler, flags=["-W", "always"])) == "0 True\n"
+
+
+def test_a_job_that_closes_every_descriptor_keeps_what_it_then_opens(job, sampler):
+    script = """
+        loop(2)
+        os.closerange(3, 100)
+        pipes = [os.pipe() for _ in range(4)]
+        for _, writing in pipes:
+            os.write(writing, b"the job's own")
+        loop(20)
+        print({os.read(reading, 99) for reading, _ in pipes})
+    """
+    done = job(script, sampler=sampler)
+    assert output(done) == """{b"the job's own"}\n"""
+    assert done.written[0].sampled()["work"] > 0.15
+
+
+def test_a_tracer_sees_nothing_of_ours(job, sampler):
+    script = """
+        import types
+        from tracediff_collectors.probes import calls
+        library = types.SimpleNamespace(work=work)
+        recorder.active.patches.wrap(library, "work", calls.drain_probe(recorder.active))
+        seen = set()
+        sys.settrace(lambda frame, *_: seen.add(frame.f_code.co_name))
+        library.work()
+        sum(range(3_000_000))
+        sys.settrace(None)
+        print(seen)
+    """
+    done = job(script, sampler=sampler)
+    assert output(done) == "{'work'}\n"
+    assert list(done.written[0].state["notices"]) == ["debugger"]
+
+
+def test_threads_that_come_and_go_amid_finalizers_do_not_upset_the_sampler(job, sampler):
+    script = """
+        import gc, threading
+        finalized_on = set()
+
+        class Cycle:
+            def __del__(self):
+                finalized_on.add(threading.get_ident())
+                time.sleep(0)
+
+        def descend(depth):
+            cycle = Cycle()
+            cycle.itself = cycle
+            return depth and descend(depth - 1)
+
+        gc.set_threshold(20)
+        until = time.perf_counter() + 1
+        while time.perf_counter() < until:
+            threads = [threading.Thread(target=descend, args=(60,)) for _ in range(6)]
+            for action in (threading.Thread.start, threading.Thread.join):
+                list(map(action, threads))
+        print(gc.isenabled())
+    """
+    done = job(script, sampler=sampler)
+    assert (output(done), done.written[0].state["notices"]) == ("True\n", {})
+
+
+@pytest.mark.parametrize("where", ["main()", "threading.Thread(target=main).start()", "asyncio.run(serve())"])
+def test_pure_python_between_sleeps_is_seen(job, sampler, where):
+    """A thread that waits its turn for the GIL sees none of it. benchmarks/shares.py measures how close this comes."""
+    script = f"""
+        import asyncio, threading
+
+        def pure():
+            until = time.perf_counter() + 0.002
+            while time.perf_counter() < until:
+                pass
+
+        def nap():
+            time.sleep(0.001)
+
+        def main():
+            for _ in range(400):
+                pure()
+                nap()
+
+        async def serve():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, print)
+            main()
+
+        {where}
+    """
+    (written,) = job(script, sampler=sampler).written
+    seconds = written.sampled()
+    assert (written.state["sampler"], written.state["notices"]) == (sampler, {})
+    assert min(seconds["pure"], seconds["nap"]) > 0.08

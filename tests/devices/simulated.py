@@ -1,0 +1,197 @@
+"""A stand-in for a GPU, installed in a test's job in place of `torch.cuda` or `torch.mps`.
+
+Work is launched at once and done later, in order, from a bounded queue for which the host really waits. It keeps the
+rules that the collectors could break, and lists each breach in `breaches`. It shows that the logic is right, and not
+that hardware agrees: benchmarks/gpu/check.py does that.
+"""
+
+import _thread
+import atexit
+import collections
+import functools
+import json
+import operator
+import os
+import queue
+import time
+import types
+
+import torch
+from torch import nn
+
+QUEUE_SECONDS = 0.3
+breaches = []
+state = {"done": 0.0, "graph": None, "index": 0, "kind": "cuda", "pid": os.getpid()}
+
+
+def launch(seconds):
+    if state["graph"] is not None:
+        state["graph"].append(seconds)
+        return
+    began = time.perf_counter()
+    while time.perf_counter() - began < 5e-6:
+        pass
+    wait_until(state["done"] - QUEUE_SECONDS)
+    state["done"] = max(state["done"], time.perf_counter()) + seconds
+
+
+def wait_until(moment):
+    time.sleep(max(0.0, moment - time.perf_counter() - 2e-4))
+    while time.perf_counter() < moment:
+        pass
+
+
+def use(index=None, what=None):
+    if (index or 0) != state["index"]:
+        breaches.append("a context was opened on another device")
+    if what and state["graph"] is not None:
+        breaches.append(f"{what} during a capture")
+
+
+def synchronize(device=None):
+    use(device, "synchronize")
+    wait_until(state["done"])
+
+
+def read(value):
+    """As `.item()`. The wait is one native call, as it is on a real device."""
+    time.sleep(max(0.0, state["done"] - time.perf_counter()))
+    return value.item()
+
+
+class Stream:
+    def query(self):
+        use(state["index"], "a stream's query")
+        return time.perf_counter() >= state["done"]
+
+    def synchronize(self):
+        synchronize(state["index"])
+
+
+class Event:
+    def __init__(self, enable_timing=False):
+        self.moment = 0.0
+
+    def record(self, stream):
+        use(state["index"], "an event's record")
+        self.moment = max(state["done"], time.perf_counter())
+
+    def query(self):
+        use(state["index"], "an event's query")
+        return time.perf_counter() >= self.moment
+
+    def synchronize(self):
+        wait_until(self.moment)
+
+    def elapsed_time(self, end):
+        return 1e3 * (end.moment - self.moment)
+
+    def __del__(self):
+        if os.getpid() != state["pid"]:
+            os.abort()
+
+
+class Weight(nn.Parameter):
+    @property
+    def device(self):
+        return torch.device(state["kind"], state["index"])
+
+
+class _Kernel(torch.autograd.Function):
+    @staticmethod
+    def forward(context, rows, seconds):
+        launch(seconds)
+        context.seconds = seconds
+        return rows.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        launch(2 * context.seconds)
+        return gradient, None
+
+
+class Model(nn.Module):
+    """Its forward pass takes the device `seconds`, and its backward pass twice that."""
+
+    def __init__(self, seconds):
+        super().__init__()
+        self.weight, self.seconds = Weight(torch.ones(1)), seconds
+
+    def forward(self, rows):
+        return _Kernel.apply(rows * self.weight, self.seconds * rows.shape[1])
+
+
+class Optimizer(torch.optim.Optimizer):
+    def __init__(self, model, seconds):
+        super().__init__(model.parameters(), {})
+        self.seconds = seconds
+
+    def step(self, closure=None):
+        if closure:
+            closure()
+        launch(self.seconds)
+        torch.ones(1).lerp_(torch.ones(1), 0.5)
+
+
+def _graph_methods():
+    def begin(graph, *args, **kwargs):
+        state["graph"] = graph.launches = []
+
+    def end(graph):
+        state["graph"] = None
+
+    base = torch.cuda.CUDAGraph.__mro__[1]
+    base.__new__, base.__init__ = lambda kind, *args: object.__new__(kind), lambda *args, **kwargs: None
+    base.capture_begin, base.capture_end, base.replay = begin, end, lambda graph: launch(sum(graph.launches))
+    base.instantiate = base.capture_end_pre = base.capture_end_post = end
+
+
+def install(kind="cuda", index=0):
+    """The job's current device stays 0, as in a rank that never sets it."""
+    state.update(kind=kind, index=index)
+    atexit.register(lambda: print("BREACHES", json.dumps(sorted(set(breaches)))))
+    if kind != "cuda":
+        if kind == "mps":
+            torch.mps.synchronize = synchronize
+        return
+    stream = Stream()
+    vars(torch.cuda).update(
+        is_initialized=lambda: True,
+        current_device=lambda: 0,
+        device_count=lambda: 2,
+        current_stream=lambda device=None: use(device) or stream,
+        set_stream=lambda chosen: None,
+        get_device_name=lambda device=None: use(device) or "Simulated GPU",
+        is_current_stream_capturing=lambda: state["graph"] is not None,
+        synchronize=synchronize,
+        Event=Event,
+    )
+    torch._C._cuda_hasPrimaryContext = lambda device: device == index
+    _graph_methods()
+    initialise = torch.autograd.profiler.profile.__init__
+
+    @functools.wraps(initialise)
+    def init(profiler, *args, use_device=None, **kwargs):
+        if use_device:
+            breaches.append("a profiler was attached to the device, and later launches are slower")
+        initialise(profiler, *args, **kwargs)
+
+    torch.autograd.profiler.profile.__init__ = init
+
+
+def run_backward_on_a_native_thread():
+    """As autograd does for a device. Python did not start that thread, and the caller waits for it in native code."""
+    engine, asked, answered = torch.autograd.Variable._execution_engine, queue.SimpleQueue(), queue.SimpleQueue()
+    _thread.start_new_thread(collections.deque, (map(answered.put, map(operator.call, iter(asked.get, None))), 0))
+
+    def wait_natively(*args, **kwargs):
+        asked.put(functools.partial(engine.run_backward, *args, **kwargs))
+        return answered.get()
+
+    # Only the collectors' own frames are left out of stacks, so this passes for one of them.
+    hidden = types.FunctionType(
+        wait_natively.__code__,
+        {"__name__": "tracediff_collectors", "functools": functools},
+        closure=wait_natively.__closure__,
+    )
+    torch.autograd.Variable._execution_engine = types.SimpleNamespace(run_backward=hidden)

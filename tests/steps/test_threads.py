@@ -1,0 +1,91 @@
+"""Jobs with several threads: whose steps count, and whose stacks are kept."""
+
+import queue
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+
+def counted(run):
+    return int(run.steps.count.sum()), int(run.steps.rows.sum())
+
+
+def seconds_in(run, samples, function):
+    holds = [any(run.frames[frame].function == function for frame in run.stacks[stack]) for stack in samples.stack]
+    return samples.weight_ns[holds].sum() / 1e9 if holds else 0
+
+
+class Slow(nn.Linear):
+    def forward(self, rows):
+        time.sleep(0.005)
+        return super().forward(rows)
+
+
+def encode():
+    time.sleep(0.005)
+
+
+@pytest.mark.parametrize("transform", [nn.Tanh(), nn.LayerNorm(4)])
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_prefetcher_that_calls_a_module_does_not_take_over_the_loop(record, transform, trains):
+    model, batches = Slow(4, 4), queue.Queue(2)
+
+    def produce():
+        for rows in DataLoader(torch.ones(240, 4), batch_size=8):
+            batches.put(torch.stack([transform(row).detach() for row in rows]))
+
+    def job():
+        threading.Thread(target=produce, name="prefetcher").start()
+        for _ in range(30):
+            loss = model(batches.get()).sum()
+            if trains:
+                loss.backward()
+
+    run = record(job)
+    assert (counted(run), run.operator_steps) == ((30, 240), 3)
+    assert seconds_in(run, {thread.name: thread for thread in run.threads}["prefetcher"].samples, "produce") > 0.05
+
+
+@pytest.mark.parametrize("fresh_threads", [False, True])
+def test_a_pool_runs_the_loop_and_the_main_thread_is_kept_beside_it(record, fresh_threads):
+    model = Slow(4, 4)
+
+    def job():
+        pools = [ThreadPoolExecutor(1) for _ in range(40 if fresh_threads else 3)]
+        for number in range(40):
+            pools[number % len(pools)].submit(model, torch.ones(2, 4)).result()
+            encode()
+        for pool in pools:
+            pool.shutdown()
+
+    run = record(job, operators=False)
+    everywhere = [run.samples, *(thread.samples for thread in run.threads)]
+    assert counted(run) == (40, 80)
+    assert sum(seconds_in(run, samples, "encode") for samples in everywhere) > 0.1
+    assert seconds_in(run, run.samples, "forward") > 0.1
+    assert run.samples.weight_ns.sum() == pytest.approx(run.wall_ns, rel=0.2)
+
+
+def test_a_monitor_that_spins_is_told_from_a_thread_that_waits(record):
+    done, model = threading.Event(), Slow(4, 4)
+
+    def spin():
+        while not done.is_set():
+            pass
+
+    def job():
+        for target in (spin, done.wait):
+            threading.Thread(target=target, name=target.__name__).start()
+        for _ in range(30):
+            model(torch.ones(2, 4))
+        done.set()
+
+    threads = {thread.name: thread.samples for thread in record(job).threads}
+    running = {name: own.weight_ns[own.blocked == 0].sum() / own.weight_ns.sum() for name, own in threads.items()}
+    assert running["spin"] > 0.3 > running["wait"]
+    assert len(threads["wait"]) < 10

@@ -1,0 +1,63 @@
+"""Where spools are kept, and finding the one that a killed capture left.
+
+Not beside the capture: jobs empty their output folder, or refuse to start if it holds anything. The name of a spool
+says which file it is for, so that it is found by that file's name.
+"""
+
+import glob
+import hashlib
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+VARIABLE = "TRACEDIFF_SPOOL"
+LAUNCH = "launch.json"
+_MARK = ".partial-"
+_LONGEST_NAME_BYTES = 180
+
+
+def roots() -> list[Path]:
+    """The folders to try, in order. The home folder outlasts a cluster's job, and its machines usually share it."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    first = os.environ.get(VARIABLE) or os.path.join(cache, "tracediff", "spools")
+    return [Path(folder).absolute() for folder in (first, tempfile.gettempdir()) if not folder.startswith("~")]
+
+
+def prefix(output: Path) -> str:
+    """How the name of a spool for `output` begins."""
+    return _folder_key(output.parent) + os.fsdecode(os.fsencode(output.name)[:_LONGEST_NAME_BYTES]) + _MARK
+
+
+def left_behind(path: Path) -> Path | None:
+    """The spool of a capture that has not written `path`, or `path` itself if it is one."""
+    return _newest([path] if os.path.exists(path) else _named(prefix(path)))
+
+
+def left_for(folder: Path) -> list[Path]:
+    """The files that captures which have not finished were meant to write in `folder`."""
+    key = _folder_key(folder)
+    files = {folder / spool.name.removeprefix(key).rpartition(_MARK)[0] for spool in _named(key) if _newest([spool])}
+    return sorted(file for file in files if not file.exists())
+
+
+def overtaken_by(path: Path) -> Path | None:
+    """The spool of a later capture that was meant to replace the file `path`, and has not."""
+    spool = _newest(_named(prefix(path))) if os.path.isfile(path) else None
+    return spool if spool and spool.stat().st_mtime > path.stat().st_mtime else None
+
+
+def _folder_key(folder: Path) -> str:
+    return hashlib.sha256(os.fsencode(os.path.realpath(folder))).hexdigest()[:12] + "-"
+
+
+def _named(start: str) -> list[Path]:
+    return [Path(found) for root in roots() for found in glob.glob(glob.escape(str(root / start)) + "*")]
+
+
+def _newest(folders: Sequence[Path]) -> Path | None:
+    try:
+        spools = [folder for folder in folders if _MARK in folder.name and (folder / LAUNCH).is_file()]
+        return max(spools, key=lambda folder: folder.stat().st_mtime, default=None)
+    except OSError:
+        return None

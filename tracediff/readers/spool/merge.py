@@ -1,0 +1,214 @@
+"""The folder that the collectors write to, turned into a run for each rank."""
+
+import dataclasses
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from tracediff.model.builder import StackTable
+from tracediff.model.errors import TracediffError
+from tracediff.model.run import SET_DURATION, Notice, Padding, Run, Steps
+from tracediff.readers.spool import samplers, workers
+from tracediff.readers.spool.device import on_device_time
+from tracediff.readers.spool.location import LAUNCH
+from tracediff.readers.spool.process import Process, read_processes
+from tracediff.readers.spool.threads import Turns, find_turns, taken
+from tracediff.readers.spool.window import with_operators
+from tracediff_collectors.clock import same_clock
+
+
+class NoPythonError(TracediffError):
+    """No process checked in."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What the launcher knows. It is written before the command starts, and again when it has ended."""
+
+    pid: int
+    command: tuple[str, ...]
+    start_ns: int
+    clock_zero_ns: int
+    first_step: int = 0
+    end_ns: int | None = None
+    exit_status: int | None = None
+    interrupted: bool = False
+    duration_seconds: float | None = None
+
+    def write(self, folder: Path) -> None:
+        """Put it in the spool, whole or not at all."""
+        (folder / "launch.next").write_text(json.dumps(dataclasses.asdict(self)))
+        (folder / "launch.next").replace(folder / LAUNCH)
+
+
+def read(folder: Path) -> tuple[Run, ...]:
+    """Read a spool that was left behind."""
+    try:
+        return merge(folder, msgspec.convert(json.loads((folder / LAUNCH).read_bytes()), Launch))
+    except OSError as error:
+        raise TracediffError(f"Cannot read {folder}: {error.strerror}.") from error
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+        raise TracediffError(f"{folder} is an unfinished capture, and it is damaged ({error}).") from error
+
+
+def merge(folder: Path, launch: Launch) -> tuple[Run, ...]:
+    """The process that ran the loop, or one for each rank."""
+    processes = read_processes(folder)
+    candidates = [(process, find_turns(process)) for process in processes if process.role == "main"]
+    if not candidates:
+        raise NoPythonError(f"{folder} is an unfinished capture in which no Python process was recorded.")
+    candidates.sort(key=_claim, reverse=True)
+    leader, leading = candidates[0]
+    by_rank: dict[int | None, tuple[Process, Turns]] = {leader.state.get("rank"): candidates[0]}
+    for process, turns in candidates if None not in by_rank else ():
+        # A launcher has no rank, or on Kubernetes its node's. A rank that died before its first step has no times.
+        if process.state.get("world_size") == leader.state["world_size"] and bool(turns.loop) == bool(leading.loop):
+            by_rank.setdefault(process.state["rank"], (process, turns))
+    other_loops = sum(bool(turns.loop) for _, turns in candidates) - len(by_rank) if leading.loop else 0
+    ranks = sorted(by_rank, key=lambda rank: rank or 0)
+    return tuple(_run(*by_rank[rank], processes, launch, other_loops) for rank in ranks)
+
+
+def _claim(candidate: tuple[Process, Turns]) -> tuple[int, bool, int]:
+    process, turns = candidate
+    loop_ns = turns.loop.span_ns if turns.loop else -1
+    return loop_ns, process.state.get("rank") is not None, process.state.get("cpu_ns", 0)
+
+
+def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: Launch, other_loops: int) -> Run:
+    state, table, loop = process.state, StackTable(), turns.loop
+    local = same_clock(launch.clock_zero_ns, process.clock_zero_ns)
+    origin_ns = min(launch.start_ns, process.begin_ns) if local else process.begin_ns
+    if loop and launch.first_step:
+        origin_ns = int(loop.steps.start_ns[0])
+    finished = "end_ns" in state
+    end_ns = process.last_seen_ns
+    if local and launch.end_ns and finished and not state["stopped_early"]:
+        end_ns = max(end_ns, launch.end_ns)
+    steps = Steps()
+    if loop:
+        steps = dataclasses.replace(
+            loop.steps, start_ns=loop.steps.start_ns - origin_ns, end_ns=loop.steps.end_ns - origin_ns
+        )
+    loop_ns = (int(loop.steps.start_ns[0]), int(loop.steps.end_ns[-1])) if loop else (origin_ns, end_ns)
+    sampled = samplers.samples_of(process, turns, table, origin_ns, loop_ns)
+    own_workers = workers.workers_of(process, processes)
+    samples = workers.mark_startup(sampled.samples, process, own_workers, table, origin_ns)
+    summary = workers.summarise(process, own_workers, table, (origin_ns, end_ns))
+    padding = Padding(**state["padding"]) if state.get("padding", {}).get("batches") else None
+    ending = _what_cut_it_short(process, launch)
+    run = Run(
+        source="capture",
+        wall_ns=max(end_ns - origin_ns, int(steps.end_ns.max(initial=1))),
+        frames=table.frames,
+        stacks=table.stacks,
+        samples=taken(samples, samples.time_ns > 0),
+        threads=sampled.threads,
+        steps=steps,
+        sampler=sampled.sampler,
+        tick_ns=sampled.tick_ns,
+        periods=sampled.periods,
+        padding=padding,
+        workers=summary,
+        rank=state.get("rank") or 0,
+        world_size=state.get("world_size", 1),
+        command=launch.command,
+        exit_status=launch.exit_status,
+        complete=ending is None,
+        settings=state.get("settings", {}),
+        counters={**_counters(process), **(loop.counters if loop else {})},
+        notices=(*_notices(process, turns, launch, ending, other_loops), *sampled.notices),
+    )
+    run = on_device_time(with_operators(run, process), process, origin_ns)
+    if loop is None and "sampled_until_ns" in state:
+        run = _cut_at(run, state["sampled_until_ns"] - origin_ns)
+    return _within_duration(run, launch.duration_seconds) if loop is None and launch.duration_seconds else run
+
+
+def _within_duration(run: Run, seconds: float) -> Run:
+    """With no loop, the time counts from the start, imports aside. Only at its end is it known that no loop came."""
+    importing = [any(run.frames[frame].file == "importlib/_bootstrap.py" for frame in stack) for stack in run.stacks]
+    worked_ns = np.cumsum(np.where(np.array(importing, dtype=bool)[run.samples.stack], 0, run.samples.weight_ns))
+    over_ns = run.samples.time_ns[worked_ns >= seconds * 1e9]
+    return _cut_at(run, int(over_ns[0])) if len(over_ns) else run
+
+
+def _cut_at(run: Run, end_ns: int) -> Run:
+    notice = Notice(
+        SET_DURATION,
+        "The job has no steps, and was recorded for a set time. This shows how the time divides, and not how much "
+        "work was done in it.",
+    )
+    threads = []
+    for thread in run.threads:
+        own = taken(thread.samples, thread.samples.time_ns - thread.samples.weight_ns < end_ns)
+        late_ns = (own.time_ns - end_ns).clip(0)
+        own = dataclasses.replace(own, time_ns=own.time_ns - late_ns, weight_ns=own.weight_ns - late_ns)
+        threads.append(dataclasses.replace(thread, samples=own))
+    samples = taken(run.samples, run.samples.time_ns <= end_ns)
+    notices = tuple(dict.fromkeys((*run.notices, notice)))
+    return dataclasses.replace(run, wall_ns=end_ns, samples=samples, threads=tuple(threads), notices=notices)
+
+
+def _counters(process: Process) -> dict[str, int]:
+    """Threads go by what they run, since their names are numbered anew in each run."""
+    places = process.state.get("thread_places", {})
+    counters: Counter[str] = Counter()
+    for key, value in process.state.get("counters", {}).items():
+        counters[f"thread.{places[key]}" if key in places else key] += value
+    return dict(counters)
+
+
+def _what_cut_it_short(process: Process, launch: Launch) -> str | None:
+    if process.state.get("stopped_early"):
+        return None
+    if launch.end_ns is None:
+        return "tracediff itself was stopped, or the job is still running"
+    if launch.exit_status:
+        status = launch.exit_status
+        return (
+            f"the command was ended by signal {-status}" if status < 0 else f"the command exited with status {status}"
+        )
+    if launch.interrupted:
+        return "the command was interrupted"
+    if process.state.get("crashed"):
+        return "the script ended with an exception"
+    return None if "end_ns" in process.state else "the process ended abruptly, or its recording did"
+
+
+def _notices(process: Process, turns: Turns, launch: Launch, ending: str | None, other_loops: int) -> Iterator[Notice]:
+    state, loop = process.state, turns.loop
+    if ending:
+        yield Notice("incomplete", f"The capture is incomplete: {ending}. It holds what was recorded until then.")
+    if loop is None and launch.first_step:
+        yield Notice("no_steps", f"The job did not reach step {launch.first_step:,}, so no steps were recorded.")
+    elif loop is None:
+        yield Notice(
+            "no_steps",
+            "No steps were found, so times are for the whole run, start-up included. To mark steps, call "
+            "`tracediff_collectors.step()` at the start of each.",
+        )
+    if state.get("stopped_early") and (seconds := state.get("sampler_limit_seconds")):
+        message = (
+            f"{state['sampler']} keeps every sample, so recording ended after {seconds} s. --duration changes that."
+        )
+        yield Notice("part_of_run", message)
+    elif (loop and launch.first_step) or state.get("stopped_early"):
+        yield Notice("part_of_run", "Only part of the run was recorded, as asked.")
+    if other_loops:
+        message = f"Only the longest loop is counted. Other processes that ran one: {other_loops}."
+        yield Notice("several_loops", message)
+    if loop and process.main_thread not in turns.thread and "version.torch" in state["settings"]:
+        yield Notice(
+            "no_operators", "No operators were recorded, since torch's profiler is safe only on the main thread."
+        )
+    if turns.overlapping:
+        message = "Several threads ran the model at once. A step lasts until the next begins, on whichever thread."
+        yield Notice("several_threads", message)
+    for kind, messages in state.get("notices", {}).items():
+        yield from (Notice(kind, message) for message in messages)

@@ -1,0 +1,108 @@
+"""Deciding what a step was, now that the whole run is known.
+
+The collectors count each segment of the run under several readings. This picks one and draws the step boundaries.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracediff.model.run import Column, StepFlag, Steps, column
+from tracediff_collectors import segments as layout
+
+_SILENCE_NS = 1_000_000_000
+"""A longer pause with no probed call separates the loop from what comes before and after it."""
+_MOST_PREFETCHED = 256
+
+
+@dataclass(frozen=True)
+class Loop:
+    """The steps, the reading that gave them, and other events counted between the first and the last."""
+
+    steps: Steps
+    reading: str
+    counters: dict[str, int]
+
+    @property
+    def span_ns(self) -> int:
+        """From the start of the first step to the end of the last."""
+        return int(self.steps.end_ns[-1] - self.steps.start_ns[0])
+
+
+def find_loop(rows: Sequence[Sequence[int]], end_ns: int) -> Loop | None:
+    """The loop in these segments, or None if there is none. `end_ns` is when the recording ended."""
+    if not rows:
+        return None
+    table = dict(zip(layout.COLUMNS, column(rows).T, strict=True))
+    reading = _reading({name: int(values.sum()) for name, values in table.items()})
+    counted = np.flatnonzero(table[reading]) if reading else column()
+    if not reading or not len(counted):
+        return None
+    firsts = _first_segments(table, counted, reading)
+    last = _last_segment(table, int(counted[-1]))
+    flags = np.bitwise_or.reduceat(table["flags"][: last + 1], firsts) & (StepFlag.EPOCH_START | StepFlag.UNTIMED)
+    start_ns = table["start_ns"][firsts]
+    loop_end_ns = int(table["end_ns"][last])
+    count = table[reading][counted]
+    if last == counted[-1] and len(counted) > 1 and count[-1] == 1 and not table["flags"][last] & layout.EXHAUSTED:
+        # Nothing marks where the last step ended, so whatever followed its last probed call is missing from it.
+        if ((flags & StepFlag.UNTIMED) == 0).sum() > 2:
+            flags[-1] |= StepFlag.UNTIMED
+        if reading == "marks":
+            loop_end_ns = max(loop_end_ns, int(start_ns[-1] + np.median(np.diff(start_ns) / count[:-1])))
+    loop_end_ns = max(int(start_ns[-1]), min(loop_end_ns, end_ns))
+    rows_column = "fetch_rows" if reading == "fetches" else reading.removesuffix("s") + "_rows"
+    steps = Steps(start_ns, np.append(start_ns[1:], loop_end_ns), count, table[rows_column][counted], flags)
+    inside = slice(int(firsts[0]), last + 1)
+    names = ("forwards", "backwards", "evaluations", "updates")
+    return Loop(steps, reading, {name: int(table[name][inside].sum()) for name in names})
+
+
+def _reading(total: dict[str, int]) -> str | None:
+    if total["marks"]:
+        return "marks"
+    # One backward pass beside many forward passes is a warm-up or a check, and does not make a training run.
+    training = total["backwards"] > 1 or 0 < total["forwards"] <= 2 * total["backwards"]
+    passes = "backwards" if training else "forwards"
+    if not total[passes] or (not training and total["forwards"] == 1 < total["fetches"] // 8):
+        return "fetches" if total["fetches"] > 1 else None
+    # Several passes for each batch (two optimizers, twin encoders) are one step. Many passes over a batch that was
+    # fetched once are many steps, and so are the passes over batches that were fetched several at a time.
+    batches = max(total["fed_" + passes], total["fetches"] - (total["evaluations"] if training else 0))
+    several_each = (
+        total["fed_" + passes] > 1 and 1.5 * batches <= total[passes] <= layout.MOST_PASSES * total["fed_" + passes]
+    )
+    return "fed_" + passes if several_each else passes
+
+
+def _first_segments(table: dict[str, Column], counted: Column, reading: str) -> Column:
+    """For each counted segment, the segment that its step begins with: a step includes getting its batch."""
+    if reading == "marks":
+        return counted
+    fetching = np.append(np.flatnonzero(table["flags"] & layout.FETCHING), len(table["flags"]))
+    next_fetch = fetching[np.searchsorted(fetching, counted[:-1] + 1)]
+    without_fetch = counted[1:] if reading.startswith("fed") else counted[:-1] + 1
+    later = np.where(next_fetch <= counted[1:], next_fetch, without_fetch)
+    return np.concatenate(([_loop_start(table, int(counted[0]), reading)], later))
+
+
+def _loop_start(table: dict[str, Column], first: int, reading: str) -> int:
+    """Go back to where the loader was started, but not into an earlier pass over it or an earlier evaluation."""
+    flags, start = table["flags"], first
+    while start > 0 and first - start < _MOST_PREFETCHED and not flags[start] & layout.EPOCH_START:
+        before = start - 1
+        other_work = table["evaluations"][before] or (table["forwards"][before] and "backwards" not in reading)
+        silent = table["start_ns"][start] - table["end_ns"][before] > _SILENCE_NS
+        if other_work or silent or flags[before] & layout.EXHAUSTED:
+            break
+        start = before
+    return start
+
+
+def _last_segment(table: dict[str, Column], last: int) -> int:
+    """Go on through the loader's end and a closing validation, which are costs of the loop."""
+    patience_ns = max(_SILENCE_NS, 2 * int(table["end_ns"][last] - table["start_ns"][last]))
+    while last + 1 < len(table["flags"]) and table["start_ns"][last + 1] - table["end_ns"][last] <= patience_ns:
+        last += 1
+    return last
