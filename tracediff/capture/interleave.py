@@ -28,14 +28,17 @@ class Job:
     name: str
     command: Command
     options: Options
+    folder: Path | None = None
+    """Where it runs; by default, where tracediff does."""
 
 
 class RunFailedError(TracediffError):
     """One run gave no usable capture."""
 
-    def __init__(self, reason: str, output: str, log: Path) -> None:
+    def __init__(self, job: Job, reason: str, output: str, log: Path) -> None:
         shown = f" Its output, all of which is in {log}, ends:\n{output}" if output else ""
         super().__init__(reason + shown)
+        self.job = job
         self.reason = reason
         self.output = output
 
@@ -58,7 +61,7 @@ class Series:
 
     def __init__(self, folder: Path | None, keep_private: bool = False) -> None:
         self.folder = folder or Path(f"tracediff-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
-        self._keep_private = keep_private
+        self.keep_private = keep_private
         # Rounds of different series must not be taken for each other's partners.
         self._round_base = secrets.randbits(32) << 20
         try:
@@ -73,9 +76,14 @@ class Series:
         log, scratch = (self.folder / f"{job.name}-unfinished.{ending}" for ending in ("log", "json"))
         try:
             with log.open("wb") as output:
-                command, private = job.command, self._keep_private
                 outcome = capture(
-                    command.words, scratch, job.options, keep_private=private, log=output, variables=command.variables
+                    job.command.words,
+                    scratch,
+                    job.options,
+                    keep_private=self.keep_private,
+                    log=output,
+                    folder=job.folder,
+                    variables=job.command.variables,
                 )
             if outcome.stop_signal:
                 raise StoppedError(outcome.stop_signal)
@@ -83,7 +91,7 @@ class Series:
                 ending = _ending(log)
                 if not ending:
                     log.unlink(missing_ok=True)
-                raise RunFailedError(reason, ending, log)
+                raise RunFailedError(job, reason, ending, log)
             if round_number:
                 self._keep(job, round_number, outcome)
             scratch.unlink()
@@ -98,7 +106,7 @@ class Series:
         ]
         (self.folder / job.name).mkdir(exist_ok=True)
         path = self.folder / job.name / f"{round_number:03}.json"
-        write_capture(path, runs if self._keep_private else [redact(run) for run in runs])
+        write_capture(path, runs if self.keep_private else [redact(run) for run in runs])
 
 
 def _failure(job: Job, outcome: Outcome) -> str | None:
