@@ -14,6 +14,7 @@ from tracediff.findings import (
 )
 from tracediff.findings.case import Case
 from tracediff.findings.settle import Finder, Grounds, settle
+from tracediff.findings.stacks import with_stacks
 from tracediff.model.results import Finding
 
 FINDERS: dict[Finder, Grounds] = {
@@ -48,6 +49,6 @@ FINDERS: dict[Finder, Grounds] = {
 
 def find(case: Case) -> tuple[Finding, ...]:
     """The findings, costliest over the candidate's run first."""
-    found = [claim.finding for claim in settle(case, FINDERS)]
+    found = [with_stacks(case, claim) for claim in settle(case, FINDERS)]
     found.sort(key=lambda one: (-one.seconds * (1 if one.paid == "once" else case.candidate.units), one.id, one.title))
     return tuple(found)

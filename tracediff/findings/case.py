@@ -270,7 +270,7 @@ class Case:
             "saving": (saving := fields.pop("saving", None)) and saving * units,
             "paid": paid,
             "where": self.frames[node].where if node else None,
-            "node": node if node in self.graph else None,
+            "node": node,
             "paths": tuple(self.paths[row] for row in sorted(group.rows)),
         }
         return Claim(Finding(**(worked_out | fields)), frozenset(group.rows))

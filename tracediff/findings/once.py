@@ -110,7 +110,8 @@ def _in_all(case: Case, test: Callable[[Label], bool]) -> Group:
 def _claim(case: Case, kind: str, in_all: Group, node: str | None, **fields: object) -> Claim:
     counted = case.group(row for row in in_all.rows if case.paths[row].baseline or case.paths[row].candidate)
     seconds = in_all.delta / case.candidate.units
-    return case.claim(kind, counted, node, paid="once", seconds=seconds, in_gap=bool(counted.rows), **fields)
+    claim = case.claim(kind, counted, node, paid="once", seconds=seconds, in_gap=bool(counted.rows), **fields)
+    return claim._replace(rows=frozenset(in_all.rows))
 
 
 def _slowing_of_shared_imports(case: Case, group: Group) -> float:

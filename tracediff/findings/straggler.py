@@ -31,7 +31,7 @@ def straggler(case: Case) -> Iterator[Claim]:
     wait, rank = (after - before) * to_others, min(case.candidate.per_rank, key=lateness).rank
     evidence = f"They wait {case.per_unit(after * to_others)} for rank {rank}"
     title = f"The other ranks wait for rank {rank}"
-    behind = tuple(dataclasses.replace(path, baseline=0.0, thread=f"rank {rank}") for path in late)
+    behind = _beside_the_baseline(case, late, f"rank {rank}")
     fields = {"layer": "communication.wait", "title": title, "behind": behind}
     waits_more = after - before >= _WAITING_PART * waiting.delta and case.grew(waiting)
     if extra < _LEAST_SHARE_OF_WAIT * wait:
@@ -66,6 +66,14 @@ def straggler(case: Case) -> Iterator[Claim]:
         "rank does, or its machine.",
         **fields,
     )
+
+
+def _beside_the_baseline(case: Case, late: Iterable[CallPath], name: str) -> tuple[CallPath, ...]:
+    """The late rank's stacks, each beside what a mean rank of the baseline spends there."""
+    usual = (dataclasses.replace(path, candidate=0.0) for path in case.paths if path.baseline)
+    own = (dataclasses.replace(path, baseline=0.0) for path in late)
+    paths = (path for path in (*usual, *own) if not within(path.layer, "communication"))
+    return tuple(dataclasses.replace(path, thread=name) for path in paths)
 
 
 def _by_function(case: Case, paths: Iterable[CallPath]) -> defaultdict[tuple[str, str], float]:

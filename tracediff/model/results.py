@@ -75,7 +75,7 @@ class Finding:
     evidence: str
     advice: str
     node: str | None = None
-    """The graph node that `where` names."""
+    """The id of the function that `where` names. The graph lacks one that ran only in workers or before the loop."""
     override: dict[str, Setting] = field(default_factory=dict)
     """The one setting that would test the advice; empty when there is none."""
     saving: float | None = None
@@ -87,9 +87,11 @@ class Finding:
     in_gap: bool = True
     """False for a cost that the times per unit leave out, such as imports."""
     paths: tuple[CallPath, ...] = ()
-    """The stacks that it claims. No other finding has them, unless both say that they share their time."""
+    """The stacks that it claims, in the same terms as `seconds`. Two findings share some only if both say so."""
     behind: tuple[CallPath, ...] = ()
-    """What workers or a late rank did while those stacks waited. `thread` says which."""
+    """The cause, if it lies elsewhere: in workers or a late rank, as `thread` says, or in a call that slows others."""
+    functions: tuple["Node", ...] = ()
+    """Those in `paths` and `behind`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,7 +71,7 @@ class Charts:
     def _graph(self, focus: str) -> list[Stop]:
         paths = [path for path in self._result.paths if in_layer(path.layer, focus)]
         found = _in_the_calls(self._result)
-        named = [finding.node for finding in found if finding.node and in_layer(finding.layer, focus)]
+        named = [finding.node for finding in found if finding.node in self._nodes and in_layer(finding.layer, focus)]
         return AlignedCalls(paths, self._nodes, named[:5]).stops(_GRAPH_STOPS)[: 4 * _GRAPH_STOPS]
 
     def _flame_frames(self, index: Callable[[str], int], limit: int) -> list[list[Any]]:

@@ -9,7 +9,7 @@ from tracediff.model.results import Comparison, Overview
 
 COMPARISON_SCHEMA = "tracediff.comparison/1"
 RUN_SCHEMA = "tracediff.run/1"
-_STACKS = ("paths", "behind")
+_STACKS = ("paths", "behind", "functions")
 
 
 def render(result: Comparison | Overview) -> str:
