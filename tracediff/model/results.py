@@ -6,6 +6,7 @@ Times are seconds per `unit` unless a name says otherwise.
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tracediff.model.parts import MemorySummary, ModuleChange
 from tracediff.model.run import Notice, Setting
 
 Unit = Literal["step", "sample", "token", "run"]
@@ -92,6 +93,10 @@ class Finding:
     """The cause, if it lies elsewhere: in workers or a late rank, as `thread` says, or in a call that slows others."""
     functions: tuple["Node", ...] = ()
     """Those in `paths` and `behind`."""
+    module: str | None = None
+    """The `name` of the row of `modules` that it is about."""
+    bytes: int | None = None
+    """For `memory`: how much more is used. Its `seconds` may be 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -268,6 +273,8 @@ class RunSummary:
     kernel_count: int | None = None
     """With `kernel_seconds`, over the recording and all ranks together. Copies and fills are not kernels."""
     kernel_seconds: float | None = None
+    memory: MemorySummary | None = None
+    device_memory: MemorySummary | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -328,6 +335,9 @@ class Comparison:
     """The comparison's own and both runs'."""
     phases: tuple[Phase, ...] = ()
     kernels: tuple[KernelChange, ...] = ()
+    modules: tuple[ModuleChange, ...] = ()
+    savings: tuple[Finding, ...] = ()
+    """What the candidate spends less on, largest first. `seconds` is what is saved, and there is no advice."""
 
 
 @dataclass(frozen=True)
@@ -342,3 +352,6 @@ class Overview:
     operators: tuple[OperatorChange, ...]
     phases: tuple[Phase, ...] = ()
     kernels: tuple[KernelChange, ...] = ()
+    modules: tuple[ModuleChange, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    """What this run could do without, costliest first."""

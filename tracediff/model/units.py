@@ -1,8 +1,9 @@
-"""How durations are written, everywhere."""
+"""How durations and sizes are written, everywhere."""
 
 import math
 
 _UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
+_SIZES = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("bytes", 1.0))
 
 
 def duration(seconds: float, *, signed: bool = False) -> str:
@@ -18,3 +19,10 @@ def duration(seconds: float, *, signed: bool = False) -> str:
     decimals = 0 if value >= 100 else 1 if value >= 10 else 2
     sign = "-" if seconds < 0 else "+" if signed else ""
     return f"{sign}{value:,.{decimals}f} {unit}"
+
+
+def byte_size(count: float) -> str:
+    """A number of bytes to three significant figures, such as `348 MB`."""
+    rounded = float(f"{abs(count):.3g}")
+    unit, scale = next((pair for pair in _SIZES if rounded >= pair[1]), _SIZES[-1])
+    return f"{'-' if count < 0 else ''}{rounded / scale:,.3g} {unit}"

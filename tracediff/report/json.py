@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tracediff.model.results import Comparison, Overview
+from tracediff.model.results import Comparison, Finding, Overview
 
 COMPARISON_SCHEMA = "tracediff.comparison/1"
 RUN_SCHEMA = "tracediff.run/1"
@@ -20,11 +20,12 @@ def render(result: Comparison | Overview) -> str:
 def document(result: Comparison | Overview) -> dict[str, Any]:
     """The JSON's content as plain Python values."""
     fields = {name: value for name, value in vars(result).items() if name not in _STACKS}
+    fields["findings"] = findings(result)
     if isinstance(result, Overview):
         # The run has `operators` of its own: totals by name.
         fields["operator_inputs"] = fields.pop("operators")
         return dict(plain({"schema": RUN_SCHEMA, **vars(fields.pop("run")), **fields}))
-    fields["findings"] = findings(result)
+    fields["savings"] = _without_stacks(result.savings)
     content = dict(plain({"schema": COMPARISON_SCHEMA, **fields}))
     for finding in content["findings"]:
         if finding["verified"] is None:
@@ -32,9 +33,13 @@ def document(result: Comparison | Overview) -> dict[str, Any]:
     return content
 
 
-def findings(result: Comparison) -> list[dict[str, Any]]:
+def findings(result: Comparison | Overview) -> list[dict[str, Any]]:
     """Without their stacks, which are for drawing."""
-    return [{name: value for name, value in vars(one).items() if name not in _STACKS} for one in result.findings]
+    return _without_stacks(result.findings)
+
+
+def _without_stacks(found: tuple[Finding, ...]) -> list[dict[str, Any]]:
+    return [{name: value for name, value in vars(one).items() if name not in _STACKS} for one in found]
 
 
 def plain(value: object) -> Any:
