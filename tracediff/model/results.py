@@ -6,6 +6,7 @@ Times are seconds per `unit` unless a name says otherwise.
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tracediff.model.bisection import Bisection
 from tracediff.model.parts import MemorySummary, ModuleChange
 from tracediff.model.run import Notice, Setting
 
@@ -338,6 +339,8 @@ class Comparison:
     modules: tuple[ModuleChange, ...] = ()
     savings: tuple[Finding, ...] = ()
     """What the candidate spends less on, largest first. `seconds` is what is saved, and there is no advice."""
+    bisect: Bisection | None = None
+    """The search that chose these two runs, if one did."""
 
 
 @dataclass(frozen=True)
