@@ -10,6 +10,7 @@ from tracediff.compare.caveats import caveats
 from tracediff.compare.graph import call_graph, call_paths, describe
 from tracediff.compare.ledger import PADDED_LAYERS, open_ledgers, same_model_work
 from tracediff.compare.once import one_time_costs
+from tracediff.compare.packages import package_changes
 from tracediff.compare.phases import Phases, match_phases
 from tracediff.compare.set_duration import reconsider
 from tracediff.compare.summary import affects_operators, differences, kernel_changes, operator_changes, summarise
@@ -59,6 +60,7 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         warnings=(*basis.notices, *caveats(estimator, changed)),
         phases=described,
         kernels=kernel_changes(before, after),
+        packages=package_changes(paths, frames, before.run, after.run),
     )
     return reconsider(result, baseline, candidate)
 

@@ -63,6 +63,58 @@ class CallPath:
     module: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class SourceLine:
+    """One line of a function, or with the kind `skipped`, a stretch of lines that is left out."""
+
+    kind: Literal["same", "added", "removed", "skipped"]
+    """`added` lines are only in the candidate, and `removed` ones only in the baseline."""
+    text: str
+    """As the file has it, less the function's own indentation. Show it as text, never as markup."""
+    baseline_line: int | None = None
+    candidate_line: int | None = None
+    baseline: float = 0.0
+    candidate: float = 0.0
+    """The time at this line, with all that it calls, in the same terms as the finding's `seconds`."""
+    costly: bool = False
+    """Whether it holds a notable part of the finding's growth."""
+
+
+@dataclass(frozen=True)
+class SourceDiff:
+    """A function's source in both runs."""
+
+    function: str
+    file: str
+    status: Literal["changed", "same", "added", "removed"]
+    """Comments, docstrings, annotations and layout are no change."""
+    lines: tuple[SourceLine, ...] = ()
+    """The changed and the costly lines, with a few around them. Empty when the captures hold only fingerprints."""
+
+
+@dataclass(frozen=True, slots=True)
+class Calls:
+    """How often a function is called. It is counted outside the timed work."""
+
+    function: str
+    baseline: float
+    candidate: float
+    per: Unit
+
+
+@dataclass(frozen=True, slots=True)
+class PackageChange:
+    """An installed package, by its import name. A version is None where the package is absent or has none."""
+
+    name: str
+    baseline_version: str | None
+    candidate_version: str | None
+    baseline: float
+    candidate: float
+    delta: float
+    """Time belongs to the innermost package on the stack. The standard library's time is its caller's."""
+
+
 @dataclass(frozen=True)
 class Finding:
     """A measured cost, its cause, and something to try."""
@@ -76,6 +128,7 @@ class Finding:
     title: str
     evidence: str
     advice: str
+    """Empty when the evidence supports none."""
     node: str | None = None
     """The id of the function that `where` names. The graph lacks one that ran only in workers or before the loop."""
     override: dict[str, Setting] = field(default_factory=dict)
@@ -98,6 +151,12 @@ class Finding:
     """The `name` of the row of `modules` that it is about."""
     bytes: int | None = None
     """For `memory`: how much more is used. Its `seconds` may be 0."""
+    source: SourceDiff | None = None
+    """The code of the function that `where` names, or of the one whose change led to it."""
+    calls: Calls | None = None
+    """None when they were not counted. `evidence` says the same in words."""
+    package: PackageChange | None = None
+    """The package of that code."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -341,6 +400,9 @@ class Comparison:
     """What the candidate spends less on, largest first. `seconds` is what is saved, and there is no advice."""
     bisect: Bisection | None = None
     """The search that chose these two runs, if one did."""
+    packages: tuple[PackageChange, ...] = ()
+    """Largest change first. Each side sums to its time per unit, with `(script)` for the job's own code and `(other)`
+    for time under no package."""
 
 
 @dataclass(frozen=True)
