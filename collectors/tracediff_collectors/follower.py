@@ -6,6 +6,7 @@ with the best claim leads, and only its steps drive anything.
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from typing import TYPE_CHECKING, Any, Callable, Protocol
@@ -15,6 +16,7 @@ from tracediff_collectors.device import queue
 from tracediff_collectors.device.launches import LaunchTrace
 from tracediff_collectors.inspection import settings
 from tracediff_collectors.inspection.inspection import Inspection
+from tracediff_collectors.memory import Memory
 from tracediff_collectors.unseen import unseen
 from tracediff_collectors.usage import Usage
 from tracediff_collectors.watcher import ask_main_thread
@@ -54,6 +56,7 @@ class Follower:
         self._window = window
         self._schedule = schedule
         self._usage = Usage()
+        self._memory = Memory(notes)
         self._main = threading.main_thread().ident
         self._trained = self._several_passes = False
         self._snapshot_ns = 0
@@ -103,6 +106,9 @@ class Follower:
         if now - self._snapshot_ns >= _SNAPSHOT_NS or recorded in _EARLY_SNAPSHOTS:
             self._snapshot_ns = now
             self._notes.attempt("Reading the clocks", self._usage.snapshot, recorded, self._sampler.clocks())
+            self._memory.read_host()
+            if self.device and not self.device.left_alone:
+                self._memory.read_device(self._notes.facts["device"], getattr(self.device, "index", None))
         if recorded >= _EARLY_SNAPSHOTS[-1] and (self._window.done or loop.thread != self._main):
             loop.due_step = due_step
             loop.due_ns = now + queue.MARK_EVERY_NS if self.device else self._snapshot_ns + _SNAPSHOT_NS
@@ -131,6 +137,14 @@ class Follower:
             ask_main_thread(self._end_window)
         return self._window.is_open or self.leader.just_active()
 
+    def read_process_state(self) -> None:
+        """For any thread: note the memory, or in a worker the cores that it may run on."""
+        if self._notes.facts["role"] == "main":
+            self._memory.read_host()
+        elif hasattr(os, "sched_getaffinity"):
+            cores = self._notes.attempt("Reading a worker's cores", os.sched_getaffinity, os.getpid())
+            self._notes.facts["cores"] = sorted(cores or ())
+
     def leave_device(self, left: bool) -> None:
         """Say whether nothing of ours may touch the device."""
         if left:
@@ -144,6 +158,7 @@ class Follower:
         if self.device:
             self.device.read_marks()
         if self._notes.facts["role"] == "main":
+            self._memory.read_host(last=True)
             self.inspection.finish(self.device.done_ns if self.device else 0)
 
     def state(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from tracediff_collectors import faults, probes
 from tracediff_collectors.clock import clock_zero_ns, now_ns
 from tracediff_collectors.follower import Follower
 from tracediff_collectors.loop import Loop, Threads
+from tracediff_collectors.modules import ModuleSpans
 from tracediff_collectors.notes import Notes
 from tracediff_collectors.patching import Patches
 from tracediff_collectors.sampling import outside
@@ -46,6 +47,7 @@ class Recorder:
         self.notes = Notes()
         self.patches, self._own_patches = Patches(self._fault), Patches(self._fault)
         self.sampling = Sampling(self._own_patches, self.notes)
+        self.module_spans = ModuleSpans()
         self._reset()
         self.threads = Threads(self._new_loop)
         probes.attach(self)
@@ -62,6 +64,8 @@ class Recorder:
     def _reset(self) -> None:
         self.spool = Spool(self.options.spool)
         self._window = Window(self.spool.path("operators"), self.notes, self.options.kernels)
+        self._window.modules = self.module_spans
+        self.module_spans.on = False
         self._window.done = not self.options.operators
         self.follower = Follower(self.notes, self.sampling.sampler, self._window, self)
         self.watcher = Watcher(self._watch)
@@ -79,6 +83,7 @@ class Recorder:
         header = {"pid": os.getpid(), "role": role, "begin_ns": self._begin_ns, "clock_zero_ns": clock_zero_ns()}
         self.spool.append({**header, "main_thread": threading.main_thread().ident})
         self.notes.facts["sampler"] = "none"
+        self.follower.read_process_state()
         if role == "worker" or not self._skipping:
             self._start_sampling("timer" if role == "worker" and wanted in outside.BY_NAME else wanted)
         self.notes.attempt("Starting the collectors' thread", self.watcher.start)
@@ -208,6 +213,7 @@ class Recorder:
             self._flushed_ns = now
             if self.follower.device:
                 self.follower.device.read_marks()
+            self.follower.read_process_state()
             self.notes.attempt("Writing records", self._flush)
         return sampler.time_to_next_look() if sampler.running else self._watched_ns - now
 

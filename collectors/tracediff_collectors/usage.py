@@ -28,6 +28,7 @@ class Usage:
             "span_ns": now_ns(),
             "span_steps": steps,
             "cpu_ns": time.process_time_ns(),
+            "system_ns": round(os.times().system * 1e9),
             "loop_cpu_ns": time.thread_time_ns(),
             "waiting_for_core_ns": _scheduler_times(threading.get_native_id())[1],
             **clocks,

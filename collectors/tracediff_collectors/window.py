@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Generator
 
 from tracediff_collectors.clock import now_ns
+from tracediff_collectors.modules import ModuleSpans
 from tracediff_collectors.profiler import Profiler
 from tracediff_collectors.usage import resident_bytes
 
@@ -40,6 +41,7 @@ class Window:
         """Whether it will not open again."""
         self.slows_steps = False
         self.launches: LaunchTrace | None = None
+        self.modules = ModuleSpans()
         self.device: tuple[str, int] | None = None
         self._kernels = kernels
         self._notes = notes
@@ -82,6 +84,7 @@ class Window:
     def pause(self) -> None:
         """Record nothing more, where it is not safe to stop. The window closes at the end of the step."""
         if self._profiler:
+            self.modules.stop()
             self._profiler.pause()
             self._outgrown = True
 
@@ -180,6 +183,7 @@ class Window:
                 yield  # The first profiled step is slow, and by a different time on each rank.
             first = self._steps_seen + 1
             profiler.start()
+            self.modules.start(self._notes)
             if self.launches:
                 self.launches.start()
             bounds_ns.append(profiler.begin_step(0))
@@ -189,9 +193,11 @@ class Window:
                     break
                 bounds_ns.append(profiler.begin_step(len(bounds_ns)) if len(bounds_ns) < steps else now_ns())
             if profiler.needs_quiet_step and not self._outgrown:
+                self.modules.stop()
                 profiler.pause()
                 yield
         finally:
+            self.modules.stop()
             traced = bool(self.launches and self.launches.stop())
             self._profiler = None
             whole = len(bounds_ns) > 1
@@ -199,6 +205,7 @@ class Window:
             if whole:
                 self._held = range(first, first + len(bounds_ns) - 1)
                 self._notes.facts.update(window_ns=bounds_ns, launches_traced=traced)
+                self._notes.rows["modules"].append(self._notes.attempt("Describing modules", self.modules.table) or [])
             elif self._outgrown:
                 # If the trace is small, it was the job's own memory that grew.
                 self._guarded = events > self._most_events // 2

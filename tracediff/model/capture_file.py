@@ -72,6 +72,7 @@ def _check(run: Run) -> None:
         (steps.start_ns, steps.end_ns, steps.count, steps.rows, steps.flags),
         (samples.time_ns, samples.stack, samples.weight_ns, *([samples.blocked] if len(samples.blocked) else [])),
     ]
+    tables += [(own.time_ns, own.used_bytes) for own in (run.memory, run.device_memory) if own]
     used = [samples.stack]
     for own in (thread.samples for thread in run.threads):
         tables.append((own.time_ns, own.stack, own.weight_ns, *([own.blocked] if len(own.blocked) else [])))

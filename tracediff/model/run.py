@@ -210,6 +210,35 @@ class Workers:
     """Time that the sampled workers spent at work in each stack."""
 
 
+@dataclass(frozen=True, slots=True)
+class Module:
+    """A named part of a model during the steps that `Run.operators` covers, without the modules that it calls.
+
+    With a device, the times are the device's, and 0 if its kernels were not recorded.
+    """
+
+    path: tuple[str, ...]
+    """From the name of the whole model. Empty for the backward pass of what no module computed."""
+    type: str
+    """Its package and class, such as `torch.Linear`."""
+    calls: Amount = 0
+    operators: Amount = 0
+    """The operator calls of its forward passes."""
+    forward_ns: Amount = 0
+    backward_ns: Amount = 0
+    traits: dict[str, Setting] = field(default_factory=dict)
+    """The numbers and flags that it was built with, and the shapes of its weights and of its first input."""
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """Readings along the run, of what is resident on the host or of what torch has allocated on a device."""
+
+    peak_bytes: Amount
+    time_ns: Column = field(default_factory=column)
+    used_bytes: Column = field(default_factory=column)
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """One rank of one run."""
@@ -247,3 +276,6 @@ class Run:
     """(from when, period) for each rate of tracediff's own timer. Empty for other samplers."""
     passes: Passes = field(default_factory=Passes)
     threads: tuple[Thread, ...] = ()
+    modules: tuple[Module, ...] = ()
+    memory: Memory | None = None
+    device_memory: Memory | None = None

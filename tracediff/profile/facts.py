@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tracediff.model.builder import StackTable
-from tracediff.model.run import Device, Notice, Operator, Padding, Run, Workers
+from tracediff.model.run import Device, Memory, Module, Notice, Operator, Padding, Run, Workers
+from tracediff.profile.modules import added, larger
 
 _Value = TypeVar("_Value", bound=Hashable)
 
@@ -24,6 +25,7 @@ BY_MEAN = ("wall_ns", "tick_ns")
 BY_OWN_RULE = (
     *("frames", "stacks", "operators", "operator_steps", "device", "padding", "workers", "rank", "command"),
     *("exit_status", "complete", "profile_weight", "settings", "counters", "notices"),
+    *("modules", "memory", "device_memory"),
 )
 
 
@@ -35,6 +37,8 @@ class Counters:
     """The time over which the other clocks ran."""
     span_steps: int = 0
     cpu_ns: int = 0
+    system_ns: int = 0
+    """The part of `cpu_ns` in the kernel."""
     loop_cpu_ns: int = 0
     waiting_for_core_ns: int = 0
     sampler_ns: int = 0
@@ -93,6 +97,9 @@ class Facts:
         self._tables: defaultdict[str, defaultdict[Any, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
         self._notices: dict[str, Notice] = {}
         self._weight: float | None = None
+        self._modules: tuple[Module, ...] = ()
+        self._memory: Memory | None = None
+        self._device_memory: Memory | None = None
 
     def add(self, run: Run) -> None:
         """Take one more in."""
@@ -109,6 +116,9 @@ class Facts:
             self._weight = (self._weight or 0) + run.profile_weight
         for notice in run.notices:
             self._notices[notice.id] = min(notice, self._notices.get(notice.id, notice), key=lambda one: one.message)
+        self._modules = added(self._modules, run.modules)
+        self._memory = larger(self._memory, run.memory)
+        self._device_memory = larger(self._device_memory, run.device_memory)
         self._add_rows("operators", run.operators, run)
         for name in ("padding", "workers", "device"):
             if part := getattr(run, name):
@@ -140,6 +150,9 @@ class Facts:
             profile_weight=self._weight and self._weight / self._count,
             settings={key[1]: _winner(own) for key, own in votes.items() if isinstance(key, tuple)},
             counters=means,
+            modules=self._modules,
+            memory=self._memory,
+            device_memory=self._device_memory,
             notices=tuple(notice for _, notice in sorted(self._notices.items())),
         )
 

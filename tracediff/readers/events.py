@@ -40,6 +40,7 @@ class _Args(msgspec.Struct, gc=False, omit_defaults=True):
     strides: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Strides")
     old_dims: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input dims")
     correlation: Any = None
+    sequence: Any = msgspec.field(default=None, name="Sequence number")
     name: Any = None
     filename: Any = None
     line: Any = None
@@ -87,6 +88,7 @@ class Spans:
     start_ns: Column
     end_ns: Column
     correlation: Column
+    """What links device work to its launch, and a node of the backward graph to the operator that made it."""
     row_names: dict[Thread, str]
     """The names of threads, and under an empty tid those of processes."""
     header: dict[str, Any]
@@ -169,6 +171,9 @@ class _Columns:
             if (args := event.args) and (id_ := args.correlation) is not None:
                 args.correlation = None
                 correlation[index] = id_ if type(id_) is int and 0 <= id_ < 1 << 63 else _respelt(id_)
+            if args and (id_ := args.sequence) is not None:
+                args.sequence = None
+                correlation[index] = id_ if type(id_) is int and 0 <= id_ < 1 << 63 else correlation[index]
         # What is left repeats from step to step. Encoding it is the fastest way to a key, since it all runs in C.
         keys = _encode([_Event(), *events, _Event()]).split(_EVENT_START)[1:-1]
         if len(keys) != len(events):

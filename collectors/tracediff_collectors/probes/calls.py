@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def forward_probe(job: Job, is_traced: Callable[[], bool] = bool) -> Callable[[Function], Function]:
     """Wraps a method that runs a model, such as its class's `__call__`."""
-    threads = job.threads
+    threads, spans = job.threads, job.module_spans
 
     def make(original: Function) -> Function:
         # Where torch's own `__call__` only picks one of two methods, doing that here makes nested calls cost little.
@@ -28,7 +28,7 @@ def forward_probe(job: Job, is_traced: Callable[[], bool] = bool) -> Callable[[F
         def probe(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             loop = threads.loop
             loop.calls += 1
-            outermost = not (loop.busy or is_traced())
+            outermost, span = not (loop.busy or is_traced()), 0
             try:
                 if outermost:
                     loop.busy = True
@@ -36,6 +36,8 @@ def forward_probe(job: Job, is_traced: Callable[[], bool] = bool) -> Callable[[F
                         loop.call_model(module, args, kwargs)
                     except Exception as error:
                         job.notes.fault("Step detection", error)
+                if spans.on:
+                    span = spans.enter(module, args, kwargs, outermost)
                 if picks and module._compiled_call_impl is None:
                     return module._call_impl(*args, **kwargs)
                 return original(module, *args, **kwargs)
@@ -43,6 +45,8 @@ def forward_probe(job: Job, is_traced: Callable[[], bool] = bool) -> Callable[[F
                 faults.step_out(error)
                 raise
             finally:
+                if span:
+                    spans.leave(span)
                 if outermost:
                     loop.busy, loop.active_ns = loop.stopped, now_ns()
 

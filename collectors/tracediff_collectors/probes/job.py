@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from tracediff_collectors.loop import Threads
+    from tracediff_collectors.modules import ModuleSpans
     from tracediff_collectors.notes import Notes
     from tracediff_collectors.patching import Patches
 
@@ -19,6 +20,8 @@ class Job(Protocol):
     """`threads.loop` takes the calling thread's events."""
     notes: Notes
     """Takes settings, caveats and our own failures."""
+    module_spans: ModuleSpans
+    """Takes the calls of modules while the operator window is open. It is the same after a fork."""
 
     def mark_stack(self, thread: int, marker: str) -> None:
         """Name what a thread does from now on, where its stack cannot show it. An empty marker ends that."""

@@ -16,6 +16,7 @@ from tracediff.model.run import SET_DURATION, Notice, Padding, Run, Steps
 from tracediff.readers.spool import samplers, workers
 from tracediff.readers.spool.device import on_device_time
 from tracediff.readers.spool.location import LAUNCH
+from tracediff.readers.spool.memory import memory_of
 from tracediff.readers.spool.process import Process, read_processes
 from tracediff.readers.spool.threads import Turns, find_turns, taken
 from tracediff.readers.spool.window import with_operators
@@ -120,7 +121,9 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
         command=launch.command,
         exit_status=launch.exit_status,
         complete=ending is None,
-        settings=state.get("settings", {}),
+        settings=state.get("settings", {}) | workers.affinity(own_workers),
+        memory=memory_of(process, "memory", steps, origin_ns),
+        device_memory=memory_of(process, "device_memory", steps, origin_ns),
         counters={**_counters(process), **(loop.counters if loop else {})},
         notices=(*_notices(process, turns, launch, ending, other_loops), *sampled.notices),
     )

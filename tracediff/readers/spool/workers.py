@@ -8,7 +8,7 @@ import numpy as np
 
 from tracediff.model.builder import StackTable
 from tracediff.model.frames import marker
-from tracediff.model.run import Samples, Workers, column
+from tracediff.model.run import Samples, Setting, Workers, column
 from tracediff.readers.spool.process import Process
 
 
@@ -16,6 +16,12 @@ def workers_of(loop: Process, processes: Sequence[Process]) -> list[Process]:
     """The workers that `loop` started."""
     pids = {pid for _, started in loop.tables.get("launches", []) for pid in started}
     return [process for process in processes if process.role == "worker" and process.pid in pids]
+
+
+def affinity(workers: Sequence[Process]) -> dict[str, Setting]:
+    """How many cores the workers may use between them, where the system says."""
+    cores = {core for worker in workers for core in worker.state.get("cores", ())}
+    return {"dataloader.worker_affinity": len(cores)} if cores else {}
 
 
 def summarise(loop: Process, workers: Sequence[Process], table: StackTable, span_ns: tuple[int, int]) -> Workers | None:
