@@ -26,6 +26,10 @@ class Options(NamedTuple):
     """Whether the operator window records a device's kernels, which leaves its launches slower afterwards."""
     clock_zero_ns: int = 0
     """The date on which the launcher's clock read zero."""
+    count_calls: bool = False
+    """Count every call on the main thread, from start to end. The run's times then mean nothing."""
+    own_source: bool = False
+    """For the launcher: keep the text of the job's own files, and not only their fingerprints."""
 
 
 def inherited() -> Options | None:

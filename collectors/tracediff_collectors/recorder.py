@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from tracediff_collectors import faults, probes
 from tracediff_collectors.clock import clock_zero_ns, now_ns
+from tracediff_collectors.counting import CallCounter
 from tracediff_collectors.follower import Follower
+from tracediff_collectors.inspection.imported import Imported
 from tracediff_collectors.loop import Loop, Threads
 from tracediff_collectors.modules import ModuleSpans
 from tracediff_collectors.notes import Notes
@@ -45,6 +47,7 @@ class Recorder:
         self.options = options
         self.stopped = False
         self.notes = Notes()
+        self._imported = Imported()
         self.patches, self._own_patches = Patches(self._fault), Patches(self._fault)
         self.sampling = Sampling(self._own_patches, self.notes)
         self.module_spans = ModuleSpans()
@@ -69,6 +72,7 @@ class Recorder:
         self._window.done = not self.options.operators
         self.follower = Follower(self.notes, self.sampling.sampler, self._window, self)
         self.watcher = Watcher(self._watch)
+        self._counter = CallCounter(self.notes)
         self._loops: dict[int, Loop] = {}
         self._skipping = self.options.first_step > 0
         self._begin_ns = self._loop_start_ns = self._watched_ns = 0
@@ -87,6 +91,9 @@ class Recorder:
         if role == "worker" or not self._skipping:
             self._start_sampling("timer" if role == "worker" and wanted in outside.BY_NAME else wanted)
         self.notes.attempt("Starting the collectors' thread", self.watcher.start)
+        if self.options.count_calls and role == "main":
+            self.notes.notice("per_call_profiler", "Every call was counted, which overstates the time in Python code.")
+            self._counter.start()
 
     def begin_worker(self) -> None:
         """See `Job`, as for the next three."""
@@ -128,6 +135,7 @@ class Recorder:
         if self.stopped:
             return
         self.stopped = True
+        self._counter.stop(0)
         for loop in list(self._loops.values()):
             loop.stop()
         for part in (self.sampling.stop, self.watcher.stop, self.follower.finish):
@@ -222,6 +230,7 @@ class Recorder:
             return
         try:
             sampler = self.sampling.sampler
+            self.notes.attempt("Listing the imported modules", self._imported.note_new, self.notes)
             state = without_collections(self._state)
             # Stacks last: whatever the rest refers to has been numbered by then.
             queues: dict[str, list[Any]] = {

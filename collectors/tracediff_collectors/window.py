@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Generator
 
 from tracediff_collectors.clock import now_ns
+from tracediff_collectors.counting import CallCounter
 from tracediff_collectors.modules import ModuleSpans
 from tracediff_collectors.profiler import Profiler
 from tracediff_collectors.usage import resident_bytes
@@ -45,6 +46,7 @@ class Window:
         self.device: tuple[str, int] | None = None
         self._kernels = kernels
         self._notes = notes
+        self._counter = CallCounter(notes)
         self._recording: Generator[None, None, None] | None = None
         self._profiler: Profiler | None = None
         self._opening = False
@@ -86,6 +88,7 @@ class Window:
         if self._profiler:
             self.modules.stop()
             self._profiler.pause()
+            self._counter.stop(None)
             self._outgrown = True
 
     def close(self) -> None:
@@ -180,24 +183,30 @@ class Window:
         self._profiler, self._opened_ns, self._outgrown = profiler, now_ns(), False
         try:
             if self.device:
+                self._counter.start()  # The later steps need the profile hook, and the host's usual pace.
                 yield  # The first profiled step is slow, and by a different time on each rank.
+                self._counter.stop(1)
             first = self._steps_seen + 1
             profiler.start()
             self.modules.start(self._notes)
             if self.launches:
                 self.launches.start()
+            if not self.device:
+                self._counter.start()
             bounds_ns.append(profiler.begin_step(0))
             while len(bounds_ns) <= steps:
                 yield
                 if self._outgrown:
                     break
                 bounds_ns.append(profiler.begin_step(len(bounds_ns)) if len(bounds_ns) < steps else now_ns())
+            self._counter.stop(None if self._outgrown else steps)
             if profiler.needs_quiet_step and not self._outgrown:
                 self.modules.stop()
                 profiler.pause()
                 yield
         finally:
             self.modules.stop()
+            self._counter.stop(None)
             traced = bool(self.launches and self.launches.stop())
             self._profiler = None
             whole = len(bounds_ns) > 1

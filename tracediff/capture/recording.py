@@ -44,6 +44,7 @@ class Recording:
             self.options.clock_zero_ns,
             options.first_step,
             duration_seconds=options.duration_seconds,
+            own_source=options.own_source,
         )
         self._update()
 

@@ -77,6 +77,9 @@ def _recording(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--kernels", action="store_true", help="also name a GPU's kernels, with a profiler that slows later launches"
     )
+    parser.add_argument(
+        "--source", action="store_true", help="keep the text of your own code too, so that reports can show its diff"
+    )
     parser.add_argument("--no-operators", action="store_true", help="leave out the short torch.profiler window")
     parser.add_argument(
         "--steps", type=_steps, default=(0, None), metavar="A:B", help="record steps A to B-1 only, counted from 0"

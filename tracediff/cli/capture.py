@@ -43,7 +43,14 @@ def options_of(arguments: argparse.Namespace) -> Options:
     """What the flags ask of the collectors."""
     first, last = arguments.steps
     return Options(
-        "", arguments.sampler, not arguments.no_operators, first, last, arguments.duration, kernels=arguments.kernels
+        "",
+        arguments.sampler,
+        not arguments.no_operators,
+        first,
+        last,
+        arguments.duration,
+        kernels=arguments.kernels,
+        own_source=arguments.source,
     )
 
 

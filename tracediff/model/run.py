@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 import numpy.typing as npt
 
+from tracediff.model.code import CallCounts, Code
 from tracediff.model.frames import Frame
 
 Column = npt.NDArray[np.int64]
@@ -276,6 +277,8 @@ class Run:
     """(from when, period) for each rate of tracediff's own timer. Empty for other samplers."""
     passes: Passes = field(default_factory=Passes)
     threads: tuple[Thread, ...] = ()
+    code: Code | None = None
+    calls: CallCounts | None = None
     modules: tuple[Module, ...] = ()
     memory: Memory | None = None
     device_memory: Memory | None = None

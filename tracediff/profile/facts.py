@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tracediff.model.builder import StackTable
+from tracediff.model.code import CallCounts, Code, joined
 from tracediff.model.run import Device, Memory, Module, Notice, Operator, Padding, Run, Workers
 from tracediff.profile.modules import added, larger
 
@@ -24,7 +25,7 @@ BY_VOTE = ("source", "sampler", "clock", "world_size")
 BY_MEAN = ("wall_ns", "tick_ns")
 BY_OWN_RULE = (
     *("frames", "stacks", "operators", "operator_steps", "device", "padding", "workers", "rank", "command"),
-    *("exit_status", "complete", "profile_weight", "settings", "counters", "notices"),
+    *("exit_status", "complete", "profile_weight", "settings", "counters", "notices", "code", "calls"),
     *("modules", "memory", "device_memory"),
 )
 
@@ -97,6 +98,8 @@ class Facts:
         self._tables: defaultdict[str, defaultdict[Any, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
         self._notices: dict[str, Notice] = {}
         self._weight: float | None = None
+        self._code: Code | None = None
+        self._calls: CallCounts | None = None
         self._modules: tuple[Module, ...] = ()
         self._memory: Memory | None = None
         self._device_memory: Memory | None = None
@@ -119,6 +122,8 @@ class Facts:
         self._modules = added(self._modules, run.modules)
         self._memory = larger(self._memory, run.memory)
         self._device_memory = larger(self._device_memory, run.device_memory)
+        self._code = joined(self._code, run.code)
+        self._calls = max(filter(None, (self._calls, run.calls)), key=lambda own: own.coverage, default=None)
         self._add_rows("operators", run.operators, run)
         for name in ("padding", "workers", "device"):
             if part := getattr(run, name):
@@ -150,6 +155,8 @@ class Facts:
             profile_weight=self._weight and self._weight / self._count,
             settings={key[1]: _winner(own) for key, own in votes.items() if isinstance(key, tuple)},
             counters=means,
+            code=self._code,
+            calls=self._calls,
             modules=self._modules,
             memory=self._memory,
             device_memory=self._device_memory,

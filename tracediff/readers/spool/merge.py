@@ -14,6 +14,7 @@ from tracediff.model.builder import StackTable
 from tracediff.model.errors import TracediffError
 from tracediff.model.run import SET_DURATION, Notice, Padding, Run, Steps
 from tracediff.readers.spool import samplers, workers
+from tracediff.readers.spool.code import with_code
 from tracediff.readers.spool.device import on_device_time
 from tracediff.readers.spool.location import LAUNCH
 from tracediff.readers.spool.memory import memory_of
@@ -40,6 +41,7 @@ class Launch:
     exit_status: int | None = None
     interrupted: bool = False
     duration_seconds: float | None = None
+    own_source: bool = False
 
     def write(self, folder: Path) -> None:
         """Put it in the spool, whole or not at all."""
@@ -72,7 +74,8 @@ def merge(folder: Path, launch: Launch) -> tuple[Run, ...]:
             by_rank.setdefault(process.state["rank"], (process, turns))
     other_loops = sum(bool(turns.loop) for _, turns in candidates) - len(by_rank) if leading.loop else 0
     ranks = sorted(by_rank, key=lambda rank: rank or 0)
-    return tuple(_run(*by_rank[rank], processes, launch, other_loops) for rank in ranks)
+    runs = [_run(*by_rank[rank], processes, launch, other_loops) for rank in ranks]
+    return tuple(with_code(runs, [by_rank[rank][0] for rank in ranks], processes, launch.own_source))
 
 
 def _claim(candidate: tuple[Process, Turns]) -> tuple[int, bool, int]:
