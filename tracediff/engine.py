@@ -9,6 +9,7 @@ from tracediff.compare.align import Alignment, align
 from tracediff.compare.caveats import caveats
 from tracediff.compare.graph import call_graph, call_paths, describe
 from tracediff.compare.ledger import PADDED_LAYERS, open_ledgers, same_model_work
+from tracediff.compare.modules import module_changes
 from tracediff.compare.once import one_time_costs
 from tracediff.compare.packages import package_changes
 from tracediff.compare.phases import Phases, match_phases
@@ -16,8 +17,9 @@ from tracediff.compare.set_duration import reconsider
 from tracediff.compare.summary import affects_operators, differences, kernel_changes, operator_changes, summarise
 from tracediff.compare.work import Basis, choose_basis
 from tracediff.findings.case import Case
+from tracediff.findings.savings import savings
 from tracediff.model.errors import TracediffError
-from tracediff.model.results import CallPath, Comparison, LayerChange, Overview, Unit
+from tracediff.model.results import CallPath, Comparison, LayerChange, Overview, Phase, Unit
 from tracediff.profile.sides import Side
 from tracediff.stats.choice import choose_estimator
 from tracediff.stats.drift import estimate_drift
@@ -25,6 +27,8 @@ from tracediff.stats.estimator import Estimator
 
 _PADDING_ERROR = 0.25
 """How far the estimate of padding's cost may be off, as a share of its change."""
+_LEAST_SAVING = 0.02
+"""Of the candidate's time. Unless some layer fell by this much, savings are not looked for."""
 
 
 def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comparison:
@@ -34,15 +38,9 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
     for side in (alignment.baseline, alignment.candidate):
         if side.mean.total <= 0:
             raise TracediffError(f"{side.name} covers no time, so there is nothing to compare.")
-    changed = differences(before.run, after.run)
-    comparable = before.totals.steps and after.totals.steps and not any(map(affects_operators, changed))
-    matched = {index for index, node in enumerate(alignment.nodes) if alignment.status[node] == "matched"}
-    drift = estimate_drift(before, after, matched, same_model_work(before, after, basis) if comparable else False)
-    estimator = choose_estimator(alignment.baseline, alignment.candidate, drift)
-    paths = call_paths(alignment)
-    graph, operators = call_graph(paths), operator_changes(before, after)
-    frames = dict(zip(alignment.nodes, alignment.frames, strict=True))
-    described = phases.describe(_in_gap(paths))
+    case = _case(phases, basis, alignment)
+    estimator, paths, changed = case.estimator, tuple(case.paths), tuple(case.differences)
+    layers = _layers(estimator)
     result = Comparison(
         unit=basis.unit,
         baseline=summarise(alignment.baseline),
@@ -51,16 +49,20 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         gap=estimator.gap(),
         verdict=estimator.verdict(),
         precision=estimator.precision(),
-        layers=_layers(estimator),
-        findings=findings.find(Case(basis, estimator, alignment, paths, frames, graph, changed, operators, described)),
-        graph=describe(graph, alignment),
+        layers=layers,
+        findings=findings.find(case),
+        graph=describe(case.graph, alignment),
         paths=_timed(paths),
-        operators=operators,
+        operators=tuple(case.operators),
         differences=changed,
         warnings=(*basis.notices, *caveats(estimator, changed)),
-        phases=described,
+        phases=tuple(case.phases),
         kernels=kernel_changes(before, after),
-        packages=package_changes(paths, frames, before.run, after.run),
+        packages=package_changes(paths, case.frames, before.run, after.run),
+        modules=tuple(case.modules),
+        savings=savings(case, findings.claims(_case(phases, basis, alignment, exchanged=True)))
+        if any(_fell(layer, after.total) for layer in layers)
+        else (),
     )
     return reconsider(result, baseline, candidate)
 
@@ -78,7 +80,45 @@ def overview(side: Side, *, per: Unit | None = None) -> Overview:
         operators=operator_changes(None, alignment.candidate.mean),
         phases=phases.describe(_in_gap(tuple(paths)), alone=True),
         kernels=kernel_changes(None, alignment.candidate.mean),
+        modules=module_changes(alignment, alone=True),
     )
+
+
+def _case(phases: Phases, basis: Basis, alignment: Alignment, *, exchanged: bool = False) -> Case:
+    alignment = alignment.exchanged() if exchanged else alignment
+    before, after = alignment.baseline.mean, alignment.candidate.mean
+    changed = differences(before.run, after.run)
+    comparable = before.totals.steps and after.totals.steps and not any(map(affects_operators, changed))
+    matched = {index for index, node in enumerate(alignment.nodes) if alignment.status[node] == "matched"}
+    drift = estimate_drift(before, after, matched, same_model_work(before, after, basis) if comparable else False)
+    paths = call_paths(alignment)
+    described = phases.describe(_in_gap(paths))
+    return Case(
+        basis=basis,
+        estimator=choose_estimator(alignment.baseline, alignment.candidate, drift),
+        alignment=alignment,
+        paths=paths,
+        frames=dict(zip(alignment.nodes, alignment.frames, strict=True)),
+        graph=call_graph(paths),
+        differences=changed,
+        operators=operator_changes(before, after),
+        phases=tuple(map(_exchanged, described)) if exchanged else described,
+        modules=module_changes(alignment),
+    )
+
+
+def _exchanged(phase: Phase) -> Phase:
+    return dataclasses.replace(
+        phase,
+        baseline=phase.candidate,
+        candidate=phase.baseline,
+        baseline_count=phase.candidate_count,
+        candidate_count=phase.baseline_count,
+    )
+
+
+def _fell(layer: LayerChange, total: float) -> bool:
+    return -layer.delta > _LEAST_SAVING * total and (layer.high is None or layer.high < 0)
 
 
 def _prepared(baseline: Side, candidate: Side, per: Unit | None) -> tuple[Phases, Basis, Alignment]:

@@ -18,7 +18,7 @@ from tracediff_collectors.inspection import settings
 from tracediff_collectors.inspection.inspection import Inspection
 from tracediff_collectors.memory import Memory
 from tracediff_collectors.unseen import unseen
-from tracediff_collectors.usage import Usage
+from tracediff_collectors.usage import Usage, collections
 from tracediff_collectors.watcher import ask_main_thread
 from tracediff_collectors.window import Window
 
@@ -164,7 +164,8 @@ class Follower:
     def state(self) -> dict[str, Any]:
         """What is not in the notes, for the spool."""
         usage = self._usage
-        return {"counters": dict(usage.totals), "thread_places": dict(usage.thread_places), **self.inspection.state()}
+        counters = dict(usage.totals) or collections()  # With no steps, they are the whole process's.
+        return {"counters": counters, "thread_places": dict(usage.thread_places), **self.inspection.state()}
 
     def _end_window(self) -> None:
         if self.leader:

@@ -32,7 +32,7 @@ class Usage:
             "loop_cpu_ns": time.thread_time_ns(),
             "waiting_for_core_ns": _scheduler_times(threading.get_native_id())[1],
             **clocks,
-            **{f"gc.collections.{age}": stats["collections"] for age, stats in enumerate(gc.get_stats())},
+            **collections(),
             **self._other_threads(),
         }
         if self._first is None:
@@ -55,6 +55,11 @@ class Usage:
                 code = frame.f_code
                 self.thread_places[key] = f"{code.co_name} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"
         return times
+
+
+def collections() -> dict[str, int]:
+    """How often the garbage collector has run, by generation."""
+    return {f"gc.collections.{age}": stats["collections"] for age, stats in enumerate(gc.get_stats())}
 
 
 def resident_bytes() -> int:

@@ -49,7 +49,6 @@ def with_cost(*stack, microseconds=400, **facts):
         (("@tqdm/std.py:tqdm.set_postfix",), "progress_bar", "logging.progress_bar", "tqdm.set_postfix"),
         (("@torchmetrics/metric.py:Metric.forward",), "metrics", "logging.metrics", "Metric.forward"),
         (("@torch/serialization.py:save",), "checkpoint", "checkpoint", "save"),
-        (("train.py:tidy", "<garbage collection>"), "gc", "gc", "tidy"),
         (("@torch/_dynamo/convert_frame.py:_compile",), "recompile", "compile", "_compile"),
         (
             (*FETCH, "train.py:Images.__getitem__", "@PIL/Image.py:open"),
@@ -131,7 +130,7 @@ def test_more_operators():
     [("cudnn.benchmark", "cpu", False), ("cudnn.benchmark", "cuda", True), ("mkldnn.enabled", "cuda", False)],
 )
 def test_a_backends_flag_is_blamed_only_where_that_backend_runs(flag, device, blamed):
-    operators = (Operator("aten::mm", "[[32,8],[8,8]]", "float,float", 9, 7_200_000, 7_200_000),)
+    operators = (*OPERATORS, Operator("aten::convolution", "[[32,8]]", "float", 9, 4_800_000, 4_800_000))
     before, after = ({f"torch.backends.{flag}": value, "model.device": device} for value in (True, False))
     (finding,) = found(scripted(slowed(3), operators=operators, settings=after), scripted(PLAIN, settings=before))
     assert (finding.id, flag in finding.evidence) == ("more_work", blamed)

@@ -51,6 +51,18 @@ class Alignment:
         """With every run changed alike. Labels may only be added to."""
         return dataclasses.replace(self, baseline=self.baseline.each(change), candidate=self.candidate.each(change))
 
+    def exchanged(self) -> "Alignment":
+        """With the baseline as the candidate, and the same frames and labels."""
+        other: dict[Status, Status] = {"matched": "matched", "inserted": "removed", "removed": "inserted"}
+        return dataclasses.replace(
+            self,
+            baseline=self.candidate,
+            candidate=self.baseline,
+            status={node: other[status] for node, status in self.status.items()},
+            recorded=self.recorded[::-1],
+            rows=self.rows[::-1],
+        )
+
     def lines(self, node: str, rows: Mask, side: int = 1) -> dict[int, float]:
         """The seconds that these labels spent at each line of a function. `side` is 0 for the baseline."""
         profile, shared = self.recorded[side], self.candidate.mean.labels

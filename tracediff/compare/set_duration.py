@@ -44,6 +44,7 @@ def reconsider(result: Comparison, baseline: Side, candidate: Side) -> Compariso
         precision=Precision("Recordings of a set length, which allow no interval."),
         layers=tuple(dataclasses.replace(layer, low=None, high=None) for layer in result.layers),
         findings=(),
+        savings=(),
         warnings=(
             _UNKNOWN,
             *(notice for notice in result.warnings if notice.id not in (SET_DURATION, "no_interval", "undecided")),

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Literal
 
+from tracediff.compare.memory import summarise_memory
 from tracediff.model.frames import Frame
 from tracediff.model.results import (
     Difference,
@@ -75,6 +76,8 @@ def summarise(side: Side) -> RunSummary:
         uncounted_seconds=profile.uncounted_seconds,
         import_seconds=profile.seconds_at(Stage.IMPORTING),
         idle_seconds=profile.seconds_at(Stage.IDLE),
+        memory=summarise_memory(run.memory, totals),
+        device_memory=summarise_memory(run.device_memory, totals),
         tokens=counters(run).tokens or None,
         kernel_count=round(sum(kernel.count for kernel in kernels) / len(side.repeats)) if kernels else None,
         kernel_seconds=sum(kernel.total_ns for kernel in kernels) / 1e9 / len(side.repeats) if kernels else None,

@@ -5,6 +5,7 @@ from tracediff.findings import (
     device_sync,
     hooks,
     hotspots,
+    memory,
     model,
     once,
     overhead,
@@ -12,7 +13,10 @@ from tracediff.findings import (
     schedule,
     straggler,
 )
-from tracediff.findings.case import Case
+from tracediff.findings.case import Case, Claim
+from tracediff.findings.garbage import with_collections
+from tracediff.findings.modules import name_modules
+from tracediff.findings.settings import blame_settings
 from tracediff.findings.settle import Finder, Grounds, settle
 from tracediff.findings.stacks import with_stacks
 from tracediff.model.results import Finding
@@ -37,18 +41,24 @@ FINDERS: dict[Finder, Grounds] = {
     reporting.progress_bar: Grounds.LAYER,
     reporting.metrics: Grounds.LAYER,
     reporting.checkpoint: Grounds.LAYER,
-    overhead.garbage_collection: Grounds.LAYER,
     data.slow_dataset: Grounds.LAYER,
     model.more_work: Grounds.LAYER,
     hotspots.in_frameworks: Grounds.LAYER,
     overhead.fixed_overhead: Grounds.DIFFUSE,
+    memory.memory: Grounds.DIFFUSE,
     hotspots.elsewhere: Grounds.REST,
     hotspots.without_stacks: Grounds.REST,
 }
 
 
+def claims(case: Case) -> list[Claim]:
+    """What the finders settle on, and then what lies behind it: allocation, a part of the model, a setting."""
+    found = with_collections(case, settle(case, FINDERS))
+    return list(blame_settings(case, name_modules(case, found)))
+
+
 def find(case: Case) -> tuple[Finding, ...]:
     """The findings, costliest over the candidate's run first."""
-    found = [with_stacks(case, claim) for claim in settle(case, FINDERS)]
+    found = [with_stacks(case, claim) for claim in claims(case)]
     found.sort(key=lambda one: (-one.seconds * (1 if one.paid == "once" else case.candidate.units), one.id, one.title))
     return tuple(found)

@@ -13,6 +13,7 @@ from tracediff.compare.align import Alignment
 from tracediff.compare.work import Basis
 from tracediff.frameworks.advice import Advice, advice_for, filled
 from tracediff.model.frames import Frame
+from tracediff.model.parts import ModuleChange
 from tracediff.model.results import CallPath, Difference, Finding, OperatorChange, Paid, Phase
 from tracediff.model.run import Setting
 from tracediff.model.units import duration
@@ -83,6 +84,7 @@ class Case:
     differences: Sequence[Difference]
     operators: Sequence[OperatorChange]
     phases: Sequence[Phase]
+    modules: Sequence[ModuleChange] = ()
     taken: frozenset[int] = frozenset()
     """The rows that claims on better grounds have already explained."""
 

@@ -24,7 +24,7 @@ def elsewhere(case: Case) -> Iterator[Claim]:
     """Whatever is still unexplained."""
     for family in FAMILIES:
         # Code that only moved between functions of a layer has not become slower.
-        if family != "unattributed" and case.grew(group := case.layers(family)):
+        if family not in ("unattributed", "gc") and case.grew(group := case.layers(family)):
             yield from _hotspots(case, group, _NOTABLE * group.delta)
 
 

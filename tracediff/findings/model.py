@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tracediff.compare.ledger import PADDED_LAYERS, same_model_work
-from tracediff.findings.case import MOSTLY, Case, Claim, Group, spell
+from tracediff.findings.case import MOSTLY, Case, Claim, Group
 from tracediff.findings.data import dataset_function
 from tracediff.findings.modes import suspects
+from tracediff.findings.modules import changed_modules, untimed_changes
 from tracediff.findings.suspect import shares
-from tracediff.frameworks.advice import Advice, advice_for
+from tracediff.frameworks.advice import Advice
 from tracediff.model.run import Setting
 from tracediff.model.units import duration
 from tracediff.profile.classify import within
@@ -123,6 +124,9 @@ def more_work(case: Case) -> Iterator[Claim]:
     # The drift that could hide growth in the whole cannot hide an optimizer that takes several times as long.
     update = case.layers("compute.optimizer")
     group = next((group for group in (model_time(case), update) if _grew_or_cannot_tell(case, group)), None)
+    if group and update.delta <= MOSTLY * group.delta and (in_modules := list(changed_modules(case, group))):
+        yield from in_modules
+        return
     whole_traces = not case.candidate.totals.steps and all(
         side.run.operators for side in (case.baseline, case.candidate)
     )
@@ -135,15 +139,9 @@ def more_work(case: Case) -> Iterator[Claim]:
     if update.delta > MOSTLY * group.delta:
         group = update
         subject, inputs = "The update", "the optimizer, its `foreach` and `fused` options, and gradient clipping"
-    evidence = f"{subject} takes {case.times(group)}. {operators}"
+    evidence = f"{subject} takes {case.times(group)}. {operators}{untimed_changes(case)}"
     advice = f"Check that both runs are meant to compute the same thing: {inputs}."
     title = f"{subject} runs more or larger operators"
-    on_gpu = case.candidate.run.device or str(case.setting("model.device")).startswith("cuda")
-    idle_backend = "torch.backends.mkldnn" if on_gpu else "torch.backends.cud"
-    changed = [row for row in case.differences if advice_for("more_work", {}, changed=row.key)]
-    if changed := [row for row in changed if not row.key.startswith(idle_backend)]:
-        evidence += f" {spell(changed)}."
-        advice = case.advice(Advice("more_work", advice), changed=changed[0].key, baseline=changed[0].baseline).text
     node = case.leader(group, lambda path: case.innermost(path, "operator", "script", "library"))
     yield case.claim("more_work", group, node, title=title, evidence=evidence, advice=advice)
 

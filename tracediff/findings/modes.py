@@ -9,8 +9,10 @@ from tracediff.findings.number_types import number_types
 from tracediff.findings.suspect import Suspect
 from tracediff.frameworks.advice import Advice
 from tracediff.profile.facts import counters
+from tracediff.stats.drift import waiting_share
+from tracediff.stats.thresholds import BUSY_SHARE
 
-_THREAD_SETTINGS = (
+THREAD_SETTINGS = (
     "torch.num_threads",
     "hardware.cores",
     "hardware.cpu_quota",
@@ -19,6 +21,8 @@ _THREAD_SETTINGS = (
     "env.KMP_",
     "env.GOMP_",
 )
+_ONE_CORE = 1.2
+"""Cores in use. The collectors' thread and a library's housekeeping add a little to a single thread's."""
 
 
 def suspects(case: Case) -> Iterator[Suspect]:
@@ -48,17 +52,22 @@ def suspects(case: Case) -> Iterator[Suspect]:
 
 
 def _threads(case: Case) -> Iterator[Suspect]:
-    changed = case.changed(*_THREAD_SETTINGS)
+    changed = case.changed(*THREAD_SETTINGS)
     run, before = case.candidate.run, case.baseline.run
     if not changed or run.world_size != before.world_size:  # Launchers set the thread count by the number of ranks.
         return
-    threads, cores, quota = (case.setting(key) for key in _THREAD_SETTINGS[:3])
+    threads, cores, quota = (case.setting(key) for key in THREAD_SETTINGS[:3])
     limits = [limit for limit in (cores, quota) if isinstance(limit, int | float)]
+    used, used_before = cores_in_use(run), cores_in_use(before)
+    # A loop on one thread, which is not kept waiting, does not care how many cores or other threads it might have.
+    single = threads == before.settings.get("torch.num_threads") == 1 and max(used or 0, used_before or 0) < _ONE_CORE
+    if single and waiting_share(case.candidate) - waiting_share(case.baseline) < BUSY_SHARE:
+        return
     evidence, title = f"{spell(changed)}.", "The threads or cores changed"
     if isinstance(threads, int) and limits and threads > min(limits):
         title = "More threads than cores"
         evidence += f" {threads} threads share {min(limits):g} cores."
-    if (used := cores_in_use(run)) is not None and (used_before := cores_in_use(before)) is not None:
+    if used is not None and used_before is not None:
         evidence += f" The job keeps {used:.1f} cores busy, against {used_before:.1f}."
     wanted = before.settings.get("torch.num_threads")
     if wanted != threads and wanted and threads:

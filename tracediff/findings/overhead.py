@@ -1,4 +1,4 @@
-"""Costs of the machinery around the model: the framework, the garbage collector, the compiler, other threads."""
+"""Costs of the machinery around the model: the framework, the compiler, other threads."""
 
 from collections.abc import Iterator
 
@@ -39,27 +39,6 @@ def fixed_overhead(case: Case) -> Iterator[Claim]:
         title=f"{'Fixed' if group.is_new else 'More'} overhead of {shown}",
         evidence=evidence,
         advice=advice,
-    )
-
-
-def garbage_collection(case: Case) -> Iterator[Claim]:
-    """Python's cycle collector."""
-    group = case.layers("gc")
-    if not case.grew(group):
-        return
-    node = case.leader(group, lambda path: path.nodes[path.anchor - 1] if path.anchor else None)
-    evidence = f"It takes {case.times(group)}, and most often starts in {case.name(node)}."
-    if (own := counters(case.candidate.run)).span_steps:
-        evidence += f" {own.span_steps:,} steps saw {own.full_collections:,} full collections and "
-        evidence += f"{own.young_collections:,} of young objects."
-    yield case.claim(
-        "gc",
-        group,
-        node,
-        title="Garbage collection",
-        evidence=evidence,
-        advice="Remove any `gc.collect()` from the loop, and call `gc.freeze()` before it, so that collections skip "
-        "what was loaded at start-up.",
     )
 
 

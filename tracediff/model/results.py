@@ -151,6 +151,8 @@ class Finding:
     """The `name` of the row of `modules` that it is about."""
     bytes: int | None = None
     """For `memory`: how much more is used. Its `seconds` may be 0."""
+    settings: tuple[str, ...] = ()
+    """The keys of the `differences` that are its cause."""
     source: SourceDiff | None = None
     """The code of the function that `where` names, or of the one whose change led to it."""
     calls: Calls | None = None

@@ -1,0 +1,99 @@
+"""Garbage collection. Unless someone calls `gc.collect()`, it is a symptom of allocating, or of keeping, objects."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+from tracediff.findings.case import MOSTLY, Case, Claim, Group
+from tracediff.model.results import CallPath
+from tracediff.profile.facts import counters
+from tracediff.profile.form import Profile
+
+_YOUNG_FOR_EACH_FULL = 100
+"""Left to itself, Python collects the young objects at least this often between full collections."""
+_SAME_RATE = 1.5
+"""Times. Young collections come with allocation, so with fewer than this many more, allocation has not changed much."""
+
+
+def with_collections(case: Case, claims: Iterable[Claim]) -> Iterator[Claim]:
+    """The claims, with the collections that their own code sets off added to them, and one for any that are left."""
+    claims = list(claims)
+    taken = frozenset(row for claim in claims for row in claim.rows)
+    group = dataclasses.replace(case, taken=taken).layers("gc")
+    if case.grew(group) and not _are_asked_for(case) and not _only_slower(case):
+        for node, own in case.split(group, lambda path: _starter(case, path)).items():
+            growth = [_growth_under(case, claim, node) for claim in claims]
+            if own.delta > 0 and max(growth, default=0) > 0:
+                place = growth.index(max(growth))
+                claims[place] = claims[place]._replace(rows=claims[place].rows | {*own.rows})
+        claims = [_with_added(case, claim, case.group(claim.rows - taken)) for claim in claims]
+        group = case.group(set(group.rows).difference(*(claim.rows for claim in claims)))
+    yield from claims
+    if case.grew(group):
+        yield collections(case, group)
+
+
+def collections(case: Case, group: Group) -> Claim:
+    """A finding on this time in the collector."""
+    starters = case.split(group, lambda path: _starter(case, path))
+    node = next(iter(starters), None)
+    one_place = node is not None and starters[node].delta > MOSTLY * group.delta
+    title, evidence, advice = "Garbage collection", f"Collecting takes {case.times(group)}.", ""
+    own = counters(case.candidate.run)
+    if _are_asked_for(case):
+        title = f"{case.name(node)} calls `gc.collect()`" if one_place else "Calls of `gc.collect()`"
+        evidence += f" There were {own.full_collections:,} full collections, far more than Python starts by itself."
+        if one_place and node and case.frames[node].origin == "script":
+            advice = f"Call `gc.collect()` less often in {case.name(node)}, or not at all."
+    elif _only_slower(case):
+        title, node = "Garbage collections take longer", None
+        evidence += " Objects are allocated about as often as before, so more of them are alive for it to go through."
+        if case.paid(group) != "growing":
+            advice = "Call `gc.freeze()` before the loop, so that collections skip what was loaded at start-up."
+    elif one_place:
+        title = f"Garbage collection, set off by {case.name(node)}"
+        evidence += f" Python collects when many objects have been allocated, and most start in {case.name(node)}."
+    elif node:
+        evidence += f" Collections start wherever objects are allocated, and most often in {case.name(node)}."
+    return case.claim("gc", group, node, title=title, evidence=evidence, advice=advice)
+
+
+def _starter(case: Case, path: CallPath) -> str | None:
+    """The function that was running. The standard library's only allocate on their caller's behalf."""
+    callers = path.nodes[: path.anchor][::-1]
+    own = (node for node in callers if case.frames[node].origin in ("script", "library"))
+    return next(own, callers[0] if callers else None)
+
+
+def _growth_under(case: Case, claim: Claim, node: str) -> float:
+    """How much of a claim is this function's own work, which is where its allocating would be."""
+    if claim.finding.paid == "once" and case.basis.unit != "run":
+        return 0.0
+    paths = (case.paths[row] for row in claim.rows)
+    own = (path for path in paths if _starter(case, dataclasses.replace(path, anchor=len(path.nodes))) == node)
+    return sum(path.candidate - path.baseline for path in own)
+
+
+def _with_added(case: Case, claim: Claim, added: Group) -> Claim:
+    if not added.rows:
+        return claim
+    finding = claim.finding
+    sentence = f" The objects that it allocates set off garbage collection, which adds {case.per_unit(added.delta)}."
+    finding = dataclasses.replace(finding, seconds=finding.seconds + added.delta, evidence=finding.evidence + sentence)
+    return claim._replace(finding=finding)
+
+
+def _are_asked_for(case: Case) -> bool:
+    def unexplained(profile: Profile) -> float:
+        own = counters(profile.run)
+        return max(0.0, own.full_collections - 1 - own.young_collections / _YOUNG_FOR_EACH_FULL)
+
+    after = unexplained(case.candidate)
+    return after > MOSTLY * counters(case.candidate.run).full_collections
+
+
+def _only_slower(case: Case) -> bool:
+    """Whether the collector runs about as often as in the baseline."""
+    before, after = (counters(side.run) for side in (case.baseline, case.candidate))
+    if not (before.span_steps and after.span_steps and before.young_collections):
+        return False
+    return after.young_collections / after.span_steps < _SAME_RATE * before.young_collections / before.span_steps

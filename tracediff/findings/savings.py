@@ -1,0 +1,86 @@
+"""What the candidate spends less on. The finders are asked with the runs exchanged, and the answers turned round."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from tracediff.findings.case import Case, Claim, spell
+from tracediff.findings.modes import THREAD_SETTINGS
+from tracediff.findings.modules import what_differs
+from tracediff.findings.stacks import with_stacks
+from tracediff.model.results import Finding
+
+_TITLES = {
+    "anomaly_mode": "Anomaly detection is off",
+    "autograd": "Autograd is off during inference",
+    "batching": "More work in each batch or update",
+    "checkpoint": "Less time saving checkpoints",
+    "device_sync": "Less waiting for the device",
+    "dtype": "Faster number types or layout",
+    "fixed_overhead": "Less framework overhead",
+    "gc": "Less garbage collection",
+    "logger": "Less time writing logs",
+    "memory": "Less memory to supply",
+    "more_work": "The model does less work",
+    "padding": "Less compute spent on padding",
+    "progress_bar": "Less time in the progress bar",
+    "recompile": "Less compiling",
+    "slow_dataset": "Less time getting batches",
+    "startup": "Less one-time work",
+    "straggler": "Less waiting for a late rank",
+    "threads": "A better use of threads or cores",
+    "worker_startup": "Less time starting workers",
+}
+"""Any other is named for its function."""
+_SETTINGS = {
+    "anomaly_mode": ("torch.anomaly_mode",),
+    "autograd": ("torch.grad_enabled", "torch.inference_mode"),
+    "batching": ("dataloader.batch_size", "pipeline.batch_size"),
+    "dtype": ("model.dtype", "input.", "torch.autocast"),
+    "threads": THREAD_SETTINGS,
+    "worker_startup": ("dataloader.persistent_workers", "dataloader.num_workers", "dataloader.start_method"),
+}
+"""Those that each kind of finding is about."""
+
+
+def savings(case: Case, exchanged: Iterable[Claim]) -> tuple[Finding, ...]:
+    """`exchanged` are the claims of a case with the same rows, in which this one's baseline is the candidate."""
+    found = [with_stacks(case, _turned(case, claim)) for claim in exchanged if claim.finding.in_gap]
+    found.sort(key=lambda one: (-one.seconds * (1 if one.paid == "once" else case.candidate.units), one.id, one.title))
+    return tuple(found)
+
+
+def _turned(case: Case, claim: Claim) -> Claim:
+    cost, group = claim.finding, case.group(claim.rows)
+    title = _TITLES.get(cost.id) or f"Less time in {case.name(cost.node)}"
+    evidence = [f"It takes {case.times(group)}."]
+    if changed := case.changed(*cost.settings, *_SETTINGS.get(cost.id, ())):
+        evidence.append(f"{spell(changed)}.")
+    if cost.settings:
+        title = spell(changed)
+    module = next((row for row in case.modules if row.baseline and row.baseline.name == cost.module), None)
+    if module and (differs := what_differs(module)):
+        title, evidence = f"Less time in `{module.name}`", [differs, f"The model takes {case.times(group)}."]
+    if cost.id == "more_work":
+        counts = {(phase.name, phase.counts): (phase.baseline_count, phase.candidate_count) for phase in case.phases}
+        own = case.leader(group, lambda path: path.phase if path.baseline > path.candidate else None)
+        for (name, counted), (before, after) in counts.items():
+            if name == own and counted != "visits" and (after or 0) < (before or 0):
+                evidence.append(f"The {counted} in {name} went from {before:,} to {after or 0:,}.")
+    paddings = [side.run.padding for side in (case.baseline, case.candidate)]
+    if cost.id == "padding" and len(widths := [own.positions / own.rows for own in paddings if own and own.rows]) > 1:
+        evidence.append(f"Rows are {widths[1]:.0f} positions wide, against {widths[0]:.0f}.")
+    saving = Finding(
+        cost.id,
+        cost.layer,
+        cost.seconds,
+        cost.paid,
+        cost.where,
+        title,
+        " ".join(evidence),
+        advice="",
+        node=cost.node if cost.node in case.graph else None,
+        behind=tuple(dataclasses.replace(own, baseline=own.candidate, candidate=own.baseline) for own in cost.behind),
+        module=module.name if module else None,
+        settings=cost.settings,
+    )
+    return Claim(saving, claim.rows)
