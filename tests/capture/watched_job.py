@@ -21,7 +21,7 @@ KINDS = []
 class Net(nn.Module):
     def __init__(self, part=None):
         super().__init__()
-        self.part = part or nn.Linear(4, 4)
+        self.part = nn.Linear(4, 4) if part is None else part
 
     def forward(self, rows):
         return self.part(rows)

@@ -1,5 +1,6 @@
 """The real `capture` and `compare`, on a device that is simulated but really asynchronous."""
 
+import dataclasses
 import functools
 import json
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import scripted
 import tracediff
 from tracediff import readers
 
@@ -69,6 +71,20 @@ def test_work_after_the_loop_is_not_taken_for_the_loops(captured):
 def test_the_rate_falls_as_it_does_without_a_device(captured):
     (run,) = readers.read(captured("then-sample")[0])
     assert [round(period_ns / 1e6) for _, period_ns in run.periods][:2] == [5, 10]
+
+
+def test_the_error_of_dividing_the_devices_work_widens_its_layers_intervals_and_not_the_gaps(captured):
+    (run,) = readers.read(captured()[0])
+
+    def widths(error_ns):
+        unsure = dataclasses.replace(run, device=dataclasses.replace(run.device, split_error_ns=error_ns))
+        result = scripted.compared(unsure, unsure)
+        (forward,) = (layer for layer in result.layers if layer.id == "compute.forward")
+        return result.gap.high - result.gap.low, forward.high - forward.low
+
+    (gap, layer), (unsure_gap, unsure_layer) = widths(0), widths(3_000_000 * run.operator_steps)
+    assert unsure_gap == gap
+    assert unsure_layer > max(layer, 2 * 1.96 * 0.003)
 
 
 def test_a_doubled_cost_on_the_device_is_seen(captured):

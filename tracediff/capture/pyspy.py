@@ -63,9 +63,8 @@ class Spy:
         """Ask it to let go and write its file."""
         if not self._dismissed:
             self._dismissed = True
-            self._process.send_signal(
-                getattr(signal, "CTRL_BREAK_EVENT", signal.SIGINT)
-            )  # Windows has no SIGINT to send.
+            # Windows has no SIGINT to send.
+            self._process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGINT))
 
     def finish(self) -> None:
         """Dismiss it, and see it gone."""

@@ -256,6 +256,16 @@ class Profile:
                 layers[label.layer] += seconds
         return dict(layers)
 
+    def split_error(self, rows: Mask) -> float:
+        """The standard error of these labels' seconds per unit, from dividing a device's work by a few traced steps."""
+        device = self.run.device
+        if not device or not device.split_error_ns:
+            return 0.0
+        launched = [bool(label.stack) and self.frames[label.stack[-1]].origin == "kernel" for label in self.labels]
+        # With all of the device's work or none of it, the division does not matter.
+        inside, outside = (float(self.ledger[chosen & launched].sum()) for chosen in (rows, ~rows))
+        return min(device.split_error_ns / 1e9 / self.window_units, inside, outside)
+
     @property
     def ticks(self) -> float:
         """The independent samples behind the ledger."""

@@ -111,7 +111,8 @@ def _within_run(profile: Profile, rows: Mask | None, weight: float = 1.0) -> Spr
     # A layer with a handful of samples can look steady by luck.
     sampling = profile.tick * (seconds * (1 - share) + profile.tick)
     own = _between_blocks(by_block, profile.blocks[1]).variance - (1 - weight) * whole.variance * share**2
-    return Spread(max(sampling, own), whole.freedom if own > 2 * sampling else math.inf)
+    variance = max(sampling, own) + profile.split_error(rows) ** 2
+    return Spread(variance, whole.freedom if own > 2 * sampling else math.inf)
 
 
 def _between_blocks(seconds: Floats, steps: Floats) -> Spread:

@@ -13,7 +13,7 @@ from tracediff.readers.spool.steps import Loop, find_loop
 
 _RANKS = {"marks": 2, "backwards": 1, "fed_backwards": 1}
 _MAIN_THREAD_FAVOUR = 2
-"""Among equal claims the longest loop wins. A prefetcher's is about as long as that of the main thread, which it feeds."""
+"""Among equal claims the longest loop wins. A prefetcher's is about as long as the main thread's, which it feeds."""
 _OVERLAPPING_SHARE = 0.1
 _BACKWARD_CALLS = ("_engine_run_backward", "backward", "grad")
 
