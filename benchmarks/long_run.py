@@ -4,6 +4,7 @@ usage: python benchmarks/long_run.py [STEPS]
 """
 
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -39,8 +40,8 @@ print(peak * 1024, time.perf_counter() - start)
 
 def measure(command: list[str], folder: Path) -> tuple[int, float, int]:
     """The job's peak memory, its loop's seconds, and the most that the spool held."""
-    spool_bytes = 0
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
+    spool_bytes, variables = 0, {**os.environ, "TRACEDIFF_SPOOL": str(folder)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as job:
         while job.poll() is None:
             with contextlib.suppress(FileNotFoundError):
                 spool_bytes = max(spool_bytes, sum(file.stat().st_size for file in folder.glob("*.partial-*/*")))

@@ -11,6 +11,7 @@ import json
 import random
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from time import perf_counter_ns
 
@@ -38,6 +39,8 @@ class Turns(Loop):
         self.order = [side for _ in range(steps // TURN) for side in random.sample(("bare", "captured"), 2)]
         self.turns = {"bare": [], "captured": []}
         self.side, self.steps, self.began_ns, self.paused_ns, self.between_ns = None, 0, 0, 0, 0
+        self.awake = threading.Event()
+        self.awake.set()
         if clock_probes:
             for owner, name in BEHIND_PROBES:
                 setattr(owner, name, self.clocked(getattr(owner, name), -1))
@@ -61,8 +64,9 @@ class Turns(Loop):
         if self.clock_probes:
             self.hooks["captured"] = {key: self.clocked(hook, 1) for key, hook in optimizer_hooks.items()}
             self.functions = {side: [self.clocked(one, 1) for one in own] for side, own in self.functions.items()}
-        self.sampler = recorder.active.sampler
-        self.timer = self.sampler._signal_timer
+        self.sampler = recorder.active.sampling.sampler
+        watcher = recorder.active.watcher
+        watcher._work = lambda work=watcher._work: self.awake.wait() and work()
 
     def loss(self, rows):
         self.steps += 1
@@ -86,20 +90,24 @@ class Turns(Loop):
         self.side = side
 
     def pause(self):
-        self.sampler._signal_timer = None
-        self.timer.fire_in(0)
+        """The collectors' thread stops at its next tick, and the timer at once."""
+        self.awake.clear()
+        if self.sampler.timer:
+            self.sampler.timer.fire(0, 0)
         self.paused_ns = perf_counter_ns()
 
     def resume(self):
         """For the collectors, no time has passed: they sample and write as often as with no bare steps."""
-        active = recorder.active
+        active, sampler = recorder.active, self.sampler
         away_ns = perf_counter_ns() - self.paused_ns
         active._flushed_ns += away_ns
-        active._snapshot_ns += away_ns
-        active.segments.due_ns += away_ns
-        self.sampler._counted_ns += away_ns
-        self.sampler._signal_timer = self.timer
-        self.sampler.set_timer()
+        active.follower._snapshot_ns += away_ns
+        active.threads.loop.due_ns += away_ns
+        sampler._counted_ns += away_ns
+        sampler._looked_ns += away_ns
+        if sampler.timer:
+            sampler.use_timer(sampler.timer)
+        self.awake.set()
 
     def seconds_per_step(self):
         return {
@@ -114,6 +122,7 @@ def measure(variant, wide=False):
     with tempfile.TemporaryDirectory() as folder, tracediff.capture(Path(folder, "run.json")):
         loop.meet_collectors()
         loop.lightning() if variant == "lightning" else loop.plain()
+        loop.awake.set()
     return loop
 
 
