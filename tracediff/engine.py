@@ -16,13 +16,14 @@ from tracediff.compare.phases import Phases, match_phases
 from tracediff.compare.set_duration import reconsider
 from tracediff.compare.summary import affects_operators, differences, kernel_changes, operator_changes, summarise
 from tracediff.compare.work import Basis, choose_basis
+from tracediff.findings.alone import Alone, against_nothing, find_alone
 from tracediff.findings.case import Case
 from tracediff.findings.savings import savings
 from tracediff.model.errors import TracediffError
 from tracediff.model.results import CallPath, Comparison, LayerChange, Overview, Phase, Unit
 from tracediff.profile.sides import Side
 from tracediff.stats.choice import choose_estimator
-from tracediff.stats.drift import estimate_drift
+from tracediff.stats.drift import Drift, estimate_drift
 from tracediff.stats.estimator import Estimator
 
 _PADDING_ERROR = 0.25
@@ -70,17 +71,31 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
 def overview(side: Side, *, per: Unit | None = None) -> Overview:
     """One side by itself."""
     phases, basis, alignment = _prepared(side, side, per)
-    paths = [dataclasses.replace(path, baseline=0.0) for path in call_paths(alignment)]
+    modules = module_changes(alignment, alone=True)
+    alignment = against_nothing(alignment)
+    paths, operators = call_paths(alignment), operator_changes(None, alignment.candidate.mean)
+    case = Alone(
+        basis=basis,
+        estimator=Estimator(alignment.baseline, alignment.candidate, Drift()),
+        alignment=alignment,
+        paths=paths,
+        frames=dict(zip(alignment.nodes, alignment.frames, strict=True)),
+        graph=call_graph(paths),
+        differences=(),
+        operators=operators,
+        phases=phases.describe(_in_gap(paths), alone=True),
+    )
     return Overview(
         unit=basis.unit,
         run=summarise(alignment.candidate),
         layers=dict(sorted(alignment.candidate.mean.layers.items(), key=lambda item: -item[1])),
-        graph=describe(call_graph(paths), alignment),
-        paths=_timed(tuple(paths)),
-        operators=operator_changes(None, alignment.candidate.mean),
-        phases=phases.describe(_in_gap(tuple(paths)), alone=True),
+        graph=describe(case.graph, alignment),
+        paths=_timed(paths),
+        operators=operators,
+        phases=tuple(case.phases),
         kernels=kernel_changes(None, alignment.candidate.mean),
-        modules=module_changes(alignment, alone=True),
+        modules=modules,
+        findings=find_alone(case),
     )
 
 

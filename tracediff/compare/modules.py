@@ -91,7 +91,9 @@ def _rates(profile: Profile, recorded: Profile) -> tuple[float, float]:
                 backward += seconds
             elif calls.intersection(label.stack) and not within(label.layer, "data", "communication"):
                 forward += seconds
-    forward_ns, backward_ns = map(sum, zip(*((one.forward_ns, one.backward_ns) for one in profile.run.modules), strict=True))
+    forward_ns, backward_ns = map(
+        sum, zip(*((one.forward_ns, one.backward_ns) for one in profile.run.modules), strict=True)
+    )
     return (
         forward / profile.units / forward_ns if forward else unscaled,
         backward / profile.units / backward_ns if backward and backward_ns else unscaled,
@@ -99,7 +101,7 @@ def _rates(profile: Profile, recorded: Profile) -> tuple[float, float]:
 
 
 def _rows(pair: _Pair, depth: int, wrapped: tuple[_Node, _Pair] | None, alone: bool) -> list[ModuleChange]:
-    """The pair's row and those inside it. `wrapped` is a node further down this one side, and the pair that it is in."""
+    """The pair's row and those inside it. `wrapped` is a node further down this one side, with its own pair."""
     before, after = pair
     if wrapped and wrapped[0] in pair:
         (before, after), wrapped = wrapped[1], None
@@ -159,7 +161,7 @@ def _paired_models(before: list[_Node], after: list[_Node]) -> list[_Pair]:
     ):
         for new in after:
             left = (old for old in before if old not in partners.values())
-            if new not in partners and (old := next((old for old in left if test(old, new)), None)):  # type: ignore[no-untyped-call]
+            if new not in partners and (old := next((old for old in left if test(old, new)), None)):
                 partners[new] = old
     return _in_order(before, after, partners)
 

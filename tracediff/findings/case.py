@@ -227,8 +227,11 @@ class Case:
 
     def times(self, group: Group) -> str:
         """Such as `1.20 ms per step, against 300 µs in the baseline`."""
-        before = duration(group.baseline) if group.baseline else "none"
-        return f"{self.per_unit(group.candidate)}, against {before} in the baseline"
+        return self.per_unit(group.candidate) + self.against(duration(group.baseline) if group.baseline else "none")
+
+    def against(self, baseline: str) -> str:
+        """What follows the candidate's figure. A finder that `show` uses speaks of the baseline in no other way."""
+        return f", against {baseline} in the baseline"
 
     def name(self, node: str | None) -> str:
         """A function's name, as code."""

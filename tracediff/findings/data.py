@@ -42,7 +42,7 @@ def worker_startup(case: Case) -> Iterator[Claim]:
         before = case.baseline.run.workers
         evidence += (
             f" {workers.starts} processes were started by {workers.start_method} in {workers.launches} rounds of about "
-            f"{each} each, against {before.starts if before else 'none'} in the baseline."
+            f"{each} each{case.against(str(before.starts if before else 'none'))}."
         )
         usual = Advice("worker_startup", advice, override={"dataloader.persistent_workers": True})
         if case.setting("dataloader.persistent_workers"):

@@ -56,7 +56,7 @@ def _finding(case: Case, operator: str, old: _Site, site: _Site, host: Group, se
     layer = case.leader(host, lambda path: path.layer)
     per = "" if case.basis.unit == "run" else f" per {case.basis.unit}"
     evidence = (
-        f"Waits{per}: {site.count:,.4g}, against {old.count:,.4g} in the baseline. They last "
+        f"Waits{per}: {site.count:,.4g}{case.against(f'{old.count:,.4g}')}. They last "
         f"{case.per_unit(site.wait)}, which is the device's own work and no loss. But they drain its queue, so it then "
         f"stands idle for about {case.per_unit(seconds)} more, mostly behind host time in `{layer}`. That time is "
         "counted in those layers, and in any finding about them."

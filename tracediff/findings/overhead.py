@@ -67,7 +67,7 @@ def compiled_most(case: Case) -> str:
     name = max(after, key=lambda name: after[name] - before.get(name, 0), default=None)
     if name is None or after[name] <= before.get(name, 0):
         return ""
-    return f" Compilations of `{name}` went from {before.get(name, 0):,} to {after[name]:,}."
+    return f" `{name}` was compiled {after[name]:,} times{case.against(f'{before.get(name, 0):,}')}."
 
 
 def background_threads(case: Case) -> Iterator[Claim]:

@@ -1,5 +1,6 @@
 """Settings as causes. The finders say where time grew, and a setting is blamed if that is where it acts."""
 
+import ast
 import dataclasses
 import fnmatch
 import re
@@ -9,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from tracediff.findings.case import MOSTLY, Case, Claim, Group, spell
 from tracediff.frameworks.advice import filled
 from tracediff.frameworks.settings import Reach, reaches
-from tracediff.model.frames import Frame
+from tracediff.model.code import unpacked
+from tracediff.model.definitions import definitions
 from tracediff.model.results import CallPath, Difference
 from tracediff.profile.classify import within
 
@@ -53,6 +55,8 @@ def _blamed(case: Case, changes: Sequence[Difference], acting: Sequence[Reach], 
     evidence = [f"{spell(changes)}.", *dict.fromkeys(reach.effect for reach in acting if reach.effect)]
     if reading := next((found for reach in acting if reach.reads and (found := _reader(case, reach, group))), None):
         node = reading
+    inside = {node for reach in acting for node in _governed(case, reach, group)}
+    place = node or case.leader(group, lambda path: next((one for one in path.nodes if one in inside), None))
     if first.id in ("more_work", "threads") or first.paid == "once":
         evidence.append(first.evidence)
         if (rest := sum(claim.finding.seconds for claim in claims[1:])) > 0:
@@ -70,8 +74,8 @@ def _blamed(case: Case, changes: Sequence[Difference], acting: Sequence[Reach], 
         evidence=" ".join(evidence),
         advice=" ".join(filter(None, advice)),
         seconds=sum(claim.finding.seconds for claim in claims),
-        node=node or first.node,
-        where=case.frames[node].where if node else first.where,
+        node=place or first.node,
+        where=case.frames[place].where if place else first.where,
         settings=tuple(change.key for change in changes),
         override={},
         saving=None,
@@ -84,18 +88,23 @@ def _acts(case: Case, reach: Reach, claim: Claim) -> bool:
     if reach.thread or claim.finding.id == "threads":
         return bool(reach.thread) and (claim.finding.where or "").partition(" (")[0] == reach.thread
 
-    def named(frame: Frame) -> bool:
-        return _like(f"{frame.file}:{frame.name}", reach.under) or _like(f"{frame.file}:{frame.function}", reach.under)
-
-    inside = {
-        node for node in {node for row in group.rows for node in case.paths[row].nodes} if named(case.frames[node])
-    }
+    inside = _governed(case, reach, group)
     return (
         (not reach.layers or _mostly(case, group, lambda path: within(path.layer, *reach.layers)))
         and (not reach.under or _mostly(case, group, lambda path: not inside.isdisjoint(path.nodes)))
         and (not reach.reads or _reader(case, reach, group) is not None)
         and (not reach.operators or _operators_grew(case, reach, group))
     )
+
+
+def _governed(case: Case, reach: Reach, group: Group) -> set[str]:
+    """The group's functions that `reach.under` names."""
+    frames = {node: case.frames[node] for row in group.rows for node in case.paths[row].nodes} if reach.under else {}
+    return {
+        node
+        for node, frame in frames.items()
+        if any(_like(f"{frame.file}:{name}", reach.under) for name in (frame.name, frame.function))
+    }
 
 
 def _mostly(case: Case, group: Group, test: Callable[[CallPath], bool]) -> bool:
@@ -115,7 +124,12 @@ def _reader(case: Case, reach: Reach, group: Group) -> str | None:
 
 
 def _source(case: Case, node: str) -> str:
-    return ""
+    """Empty if the capture does not hold it."""
+    frame, code = case.frames[node], case.candidate.run.code
+    text = (code and unpacked(code.texts.get(frame.file, b""))) or ""
+    around = (one.node for one in definitions(text) or () if one.name.rpartition(".")[2] == frame.function)
+    functions = (one for one in around if not isinstance(one, ast.Module))
+    return "\n".join(ast.unparse(one) for one in functions if one.lineno <= frame.line <= (one.end_lineno or 0))
 
 
 def _operators_grew(case: Case, reach: Reach, group: Group) -> bool:

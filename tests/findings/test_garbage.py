@@ -1,0 +1,52 @@
+"""Garbage collection is put down to what calls it, to what allocates, or to what is kept alive."""
+
+import pytest
+
+from scripted import MAIN, PLAIN, compared, scripted
+
+COLLECTING = "<garbage collection>"
+
+
+def counted(young, full):
+    return {"span_steps": 200, "gc.collections.0": young, "gc.collections.2": full}
+
+
+def found(costs, young, full):
+    return compared(
+        scripted(PLAIN, counters=counted(50, 0)), scripted(PLAIN | costs, counters=counted(young, full))
+    ).findings
+
+
+def test_a_script_is_told_to_drop_gc_collect_only_if_it_calls_it():
+    costs = {(MAIN, "train.py:tidy", COLLECTING): 400}
+    (asked,) = found(costs, young=0, full=200)
+    assert (asked.title, "less often in `tidy`" in asked.advice) == ("`tidy` calls `gc.collect()`", True)
+    (automatic,) = found(costs, young=5000, full=20)
+    assert (automatic.title, automatic.advice) == ("Garbage collection, set off by `tidy`", "")
+
+
+def test_a_librarys_own_call_is_named_and_is_not_the_users_to_remove():
+    (finding,) = found({(MAIN, "@newkit/memory.py:release", COLLECTING): 400}, young=0, full=200)
+    assert (finding.where, finding.advice) == ("release (newkit/memory.py:1)", "")
+
+
+def test_collections_are_added_to_the_function_that_allocates():
+    building = (MAIN, "train.py:build_rows")
+    (finding,) = found({building: 300, (*building, "!copy.py:deepcopy", COLLECTING): 900}, young=5000, full=20)
+    assert (finding.id, finding.where, finding.seconds) == (
+        "hotspot",
+        "build_rows (train.py:1)",
+        pytest.approx(1200e-6),
+    )
+    assert "garbage collection" in finding.evidence
+
+
+def test_as_many_collections_that_take_longer_blame_no_function():
+    (finding,) = found({(MAIN, "train.py:innocent", COLLECTING): 400}, young=55, full=1)
+    assert (finding.id, finding.where, "gc.freeze()" in finding.advice) == ("gc", None, True)
+
+
+def test_freezing_does_not_help_against_objects_that_the_loop_keeps():
+    candidate = scripted(lambda step: {**PLAIN, (MAIN, COLLECTING): 5 * step}, counters=counted(55, 1))
+    (finding,) = compared(scripted(PLAIN, counters=counted(50, 0)), candidate).findings
+    assert (finding.paid, finding.advice) == ("growing", "")

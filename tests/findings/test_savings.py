@@ -1,0 +1,51 @@
+"""Speed-ups, and costs that a saving hides."""
+
+import random
+
+import pytest
+
+from scripted import FETCH, MAIN, PLAIN, compared, scripted, slowed
+
+LOGGING = (MAIN, "@torch/utils/tensorboard/writer.py:SummaryWriter.add_scalar")
+DECODING = (MAIN, *FETCH, "train.py:Images.__getitem__")
+SMOOTHING = (MAIN, "train.py:smooth")
+
+
+def test_a_speed_up_is_explained_the_way_it_happened():
+    result = compared(scripted({**PLAIN, SMOOTHING: 700}), scripted(PLAIN))
+    (saving,) = result.savings
+    assert (result.verdict, result.findings) == ("faster", ())
+    assert (saving.title, saving.seconds, saving.advice) == ("Less time in `smooth`", pytest.approx(700e-6), "")
+    assert "against 700 µs in the baseline" in saving.evidence
+    assert [(path.baseline, path.candidate) for path in saving.paths] == [(pytest.approx(700e-6), 0)]
+    assert {node.name: node.status for node in saving.functions}["smooth"] == "removed"
+
+
+def test_a_setting_that_saves_time_is_spelt_from_baseline_to_candidate():
+    before = scripted(slowed(3), settings={"torch.anomaly_mode": True})
+    (saving,) = compared(before, scripted(PLAIN, settings={"torch.anomaly_mode": False})).savings
+    assert "`torch.anomaly_mode` went from True to False" in saving.evidence
+
+
+def test_a_cost_and_the_saving_that_hides_it_are_both_named():
+    result = compared(scripted({**PLAIN, DECODING: 600}), scripted({**PLAIN, LOGGING: 600}))
+    assert result.verdict == "no_difference"
+    assert [(one.id, round(one.seconds * 1e6)) for one in (*result.findings, *result.savings)] == [
+        ("logger", 600),
+        ("slow_dataset", 600),
+    ]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_savings_are_the_findings_of_the_runs_exchanged(seed):
+    draw = random.Random(seed)
+    first, second = (
+        scripted(
+            {**PLAIN, **{stack: draw.choice((0, 500, 1500)) for stack in (LOGGING, DECODING, SMOOTHING)}}, steps=60
+        )
+        for _ in range(2)
+    )
+    savings, findings = compared(first, second).savings, compared(second, first).findings
+    assert [(one.id, one.where, one.seconds) for one in savings] == [
+        (one.id, one.where, pytest.approx(one.seconds)) for one in findings
+    ]
