@@ -13,7 +13,7 @@ from tracediff.profile.form import Actor, Stage
 _MOST_AFTERMATH = 3
 """Waiting after the first batch, beyond this many times the cost of starting, is not the restart's doing."""
 _LEAST_COUNTED_SHARE = 0.1
-"""Of the baseline's time, for growth that only the count of process starts vouches for."""
+"""Of the baseline's time, or of one run's own, for growth that only the count of process starts vouches for."""
 _NOTABLE_PART = 0.2
 """Of the growth. A function with less is not what makes batches slow."""
 _WORKERS_PART = 0.3
@@ -25,7 +25,7 @@ def worker_startup(case: Case) -> Iterator[Claim]:
     group = case.where(lambda label: label.layer == "data.worker_startup" and label.stage != Stage.WARMUP)
     workers = case.candidate.run.workers
     # A few long stalls are few samples, but the count of process starts vouches for them.
-    least = max(_LEAST_COUNTED_SHARE * case.baseline.total, group.baseline)
+    least = max(_LEAST_COUNTED_SHARE * (case.baseline.total or case.candidate.total), group.baseline)
     counted = workers and workers.launches > 1 and group.delta > least
     if not (counted or case.grew(group)):
         return
