@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import re
 import sys
 from collections import UserDict
-from typing import Any
+from typing import Any, Sequence
 
 _LEADING_KEYS = ("input_ids", "inputs_embeds", "pixel_values", "input_values", "src_tokens", "decoder_input_ids")
-_ARRAY_TYPES = frozenset(("Tensor", "NDArray", "ndarray"))
+_ARRAY_TYPES = frozenset(("Tensor", "NDArray", "ndarray", "ArrayImpl"))
 _is_array: dict[type, bool] = {}
+_holds_ids: dict[Any, bool] = {}
+"""By type of number."""
 
 
 def first_array(value: Any, depth: int = 3) -> Any:
@@ -21,7 +25,7 @@ def first_array(value: Any, depth: int = 3) -> Any:
         if len(_is_array) < 1000:
             _is_array[kind] = known
     if known:
-        return value if not getattr(value, "is_nested", False) and value.ndim else None
+        return value if not getattr(value, "is_nested", False) and getattr(value, "ndim", 0) else None
     if kind is not tuple:
         if kind is not dict and isinstance(value, UserDict):  # What tokenizers return.
             value = value.data
@@ -35,10 +39,26 @@ def first_array(value: Any, depth: int = 3) -> Any:
     return None
 
 
-def count_rows(value: Any) -> int:
-    """The length of the first array in `value`; 0 when there is none."""
+def measure(value: Any) -> tuple[Sequence[int], int]:
+    """The shape of the first array in `value`, and its size if it holds token ids. Empty and 0 when there is none."""
     # A function mode or a tensor's subclass would hear of each attribute that is read.
     with getattr(sys.modules.get("torch._C"), "DisableTorchFunction", contextlib.nullcontext)():
-        array = first_array(value)
-        rows = 0 if array is None else array.shape[0]
-    return rows if type(rows) is int else 0  # A tracer's sizes are symbols.
+        # Most often it is the first argument, and finding it so takes half the time.
+        array = value[0] if type(value) is tuple and value and _is_array.get(type(value[0])) else None
+        if array is None or getattr(array, "is_nested", False) or not (shape := array.shape):
+            array = first_array(value)
+            if array is None:
+                return (), 0
+            shape = array.shape
+        dtype = array.dtype
+    holds_ids = _holds_ids.get(dtype)
+    if holds_ids is None:
+        holds_ids = _holds_ids[dtype] = bool(re.search(r"\bint(32|64)\b", str(dtype)))
+    tokens = math.prod(shape) if holds_ids and len(shape) > 1 else 0
+    return (shape, tokens) if type(shape[0]) is type(tokens) is int else ((), 0)  # A tracer's sizes are symbols.
+
+
+def count_rows(value: Any) -> int:
+    """The length of the first array in `value`; 0 when there is none."""
+    shape, _ = measure(value)
+    return shape[0] if shape else 0

@@ -6,8 +6,10 @@ from _thread import _local, get_ident
 from typing import Any, Callable, Protocol
 
 from tracediff_collectors.clock import now_ns
-from tracediff_collectors.inputs import count_rows
+from tracediff_collectors.inputs import count_rows, measure
 from tracediff_collectors.segments import Segments
+
+_MOST_MODELS = 256
 
 
 class Observer(Protocol):
@@ -44,26 +46,66 @@ class Loop(Segments):
         """Its rows in a batch and in all, or zeros."""
         self.loaders: dict[int, dict[str, Any]] = {}
         """The settings of the latest loaders, by the address of their iterators."""
+        self.prompts = 0
+        """The rows that the running `generate` was given, if any."""
+        self.generated = 0
+        """One token for each prompt in each pass of `generate`, so far."""
+        self.undecided: tuple[int, int, int] | None = None
+        """In a model's first pass: its address and its input's first two sizes, either of which may be the batch."""
+        self._batch_axes: dict[int, int] = {}
+        self._without_tokens = 0
+        """The address of a model whose input need not be looked at when the loader knows its rows."""
         self.look_ns = 0
         self.wants_later_models = False
         self._observer = observer
 
-    def call_model(self, root: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """`root` is called from outside any other model."""
-        state = getattr(root, "__dict__", {})
-        rows, holds_state = self.exact_rows, True
-        if not rows or self.generating:  # Else this is the first call since a fetch, which needs neither.
-            rows = count_rows(args) or count_rows(kwargs)
-            holds_state = bool(state.get("_modules", True) or state.get("_parameters"))
-        if self.begin_forward(id(root), rows, holds_state, state.get("training") is False):
-            if self.began_ns >= self.look_ns and self._observer and not self.stopped:
-                self._observer.on_model(self, root, args, kwargs)
-        elif self.wants_later_models and self._observer:
-            self._observer.on_later_model(root)
+    def call_model(self, root: Any, args: tuple[Any, ...], kwargs: dict[str, Any], detached: bool = False) -> None:
+        """`root` is called from outside any other model. `detached` if nothing is recorded for a backward pass."""
+        state, address = getattr(root, "__dict__", {}), id(root)
+        if self._roots and self.joins_pass(address, bool(state.get("_modules", True) or state.get("_parameters"))):
+            if self.undecided:
+                self.see_part(root, args)
+            if self.wants_later_models and self._observer:
+                self._observer.on_later_model(root)
+            return
+        rows, tokens, self.undecided = self.exact_rows, 0, None
+        if self.generating:
+            # Beams and a missing cache multiply what a pass takes in, and not what it gives.
+            rows = tokens = self.prompts or count_rows(args) or count_rows(kwargs)
+            self.generated += tokens
+        elif not rows or address != self._without_tokens:
+            shape, tokens = measure(args)
+            if not shape and kwargs:
+                shape, tokens = measure(kwargs)
+            self._without_tokens = 0 if tokens else address
+            if shape and not rows:
+                axis = self._batch_axes.get(address)
+                rows = shape[1] if axis and len(shape) > 1 else shape[0]
+                if axis is None and len(shape) > 1 and shape[1] != rows and len(self._batch_axes) < _MOST_MODELS:
+                    self._batch_axes[address], self.undecided = 0, (address, rows, shape[1])
+        self.begin_forward(address, rows, tokens, state.get("training") is False, detached)
+        if self.undecided:
+            self.see_part(root, args)
+        if self.began_ns >= self.look_ns and self._observer and not self.stopped:
+            self._observer.on_model(self, root, args, kwargs)
+
+    def see_part(self, module: Any, args: tuple[Any, ...]) -> None:
+        """A module is called in a pass that is `undecided`.
+
+        Recurrent and attention layers say which dimension of their own input is time. A model may transpose before it
+        calls them, so it is their sizes that tell whether time came first in the model's.
+        """
+        batch_first = getattr(module, "__dict__", {}).get("batch_first")
+        if self.undecided and isinstance(batch_first, bool) and len(shape := measure(args)[0]) == 3:
+            (address, first, second), self.undecided = self.undecided, None
+            if (shape[0], shape[1]) == ((second, first) if batch_first else (first, second)):
+                self._batch_axes[address] = 1
+                self.correct_rows(second)
 
     def stop(self) -> None:
         """Have the probes pass every call through."""
         self.stopped = self.busy = True
+        self.undecided = None
 
 
 class Threads(_local):

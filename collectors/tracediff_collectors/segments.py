@@ -27,10 +27,13 @@ COLUMNS = (
     "mark_rows",
     "evaluations",  # Forward passes of a module in evaluation mode.
     "updates",
+    "detached",  # Forward passes that record nothing for a backward pass.
+    "forward_tokens",
+    "backward_tokens",
 )
 (_START, _END, _FLAGS, _FETCHES, _FETCH_ROWS, _FORWARDS, _FORWARD_ROWS, _FED_FORWARDS, _FED_FORWARD_ROWS) = range(9)
 (_BACKWARDS, _BACKWARD_ROWS, _FED_BACKWARDS, _FED_BACKWARD_ROWS, _MARKS, _MARK_ROWS) = range(9, 15)
-(_EVALUATIONS, _UPDATES) = range(15, len(COLUMNS))
+(_EVALUATIONS, _UPDATES, _DETACHED, _FORWARD_TOKENS, _BACKWARD_TOKENS) = range(15, len(COLUMNS))
 _EMPTY_ROW = [0] * len(COLUMNS)
 
 EPOCH_START = 1
@@ -42,6 +45,8 @@ ROWS_PER_DOUBLING = 8192
 MOST_PASSES = 32
 """Up to this many passes over one fetched batch are one step. More are steps that reuse a batch."""
 _MOST_ROOTS = 256
+_MOST_SWITCHES = 4 * ROWS_PER_DOUBLING
+"""So many rows may be spent on keeping training and other passes apart, in a run whose segments share rows."""
 
 
 class Segments:
@@ -79,8 +84,9 @@ class Segments:
         self._passes = self._batches = 0
         self.marked = False
         self._roots: list[int] = []
-        self._rows = 0
-        self._had_backward = False
+        self._rows = self._tokens = 0
+        self._forward_is_fed = self._detached = self._had_backward = False
+        self._switches = 0
         self._fetches_waiting = 0
         self._fetched_rows = 0
         self._backward_is_fed = False
@@ -120,30 +126,61 @@ class Segments:
             self.row[_FLAGS] |= EXHAUSTED
         self._fetches_waiting = self.exact_rows = 0
 
-    def begin_forward(self, root: int, rows: int, holds_state: bool = True, evaluating: bool = False) -> bool:
-        """A module is called from outside any other. Returns whether it is the first of its segment."""
-        roots, row = self._roots, self.row
+    def joins_pass(self, root: int, holds_state: bool) -> bool:
+        """A model is called from outside any other. Returns whether that is a later part of the running pass."""
+        roots = self._roots
         # An activation or a loss may be used twice in one pass; a module with weights that recurs is a new pass.
-        if roots and not (
-            self.generating or root == roots[0] or (holds_state and root in roots) or len(roots) > _MOST_ROOTS
-        ):
-            roots.append(root)
+        if not roots or self.generating or root == roots[0] or (holds_state and root in roots):
             return False
+        roots.append(root)
+        return len(roots) <= _MOST_ROOTS
+
+    def begin_forward(
+        self, root: int, rows: int, tokens: int = 0, evaluating: bool = False, detached: bool = False
+    ) -> None:
+        """A pass begins. `detached` if it records nothing for a backward pass."""
+        roots, row = self._roots, self.row
+        missed = False
         if roots or row is None or self._had_backward:
+            # Another model that follows a step looks like its end, until it is called again.
+            missed = detached and self._had_backward and len(roots) > 1 and root == roots[-1] != roots[0]
             row = self._cut()
+        if detached is not self._detached:
+            self._detached = detached
+            if row[_FORWARDS] and self._switches < _MOST_SWITCHES:
+                self._switches += 1
+                row = self._new_row(self.began_ns)
         roots.append(root)
         if not rows and self._fetches_waiting == 1 and not self.generating:
             rows = self._fetched_rows
-        self._rows = rows
+        self._rows, self._tokens = rows, tokens
         row[_FORWARDS] += 1
         row[_FORWARD_ROWS] += rows
-        if self._fetches_waiting or self.generating:
+        row[_FORWARD_TOKENS] += tokens
+        self._forward_is_fed = self._fetches_waiting > 0 or self.generating
+        if self._forward_is_fed:
             row[_FED_FORWARDS] += 1
             row[_FED_FORWARD_ROWS] += rows
             self._fetches_waiting = self.exact_rows = 0
         if evaluating:
-            row[_EVALUATIONS] += 1
-        return True
+            row[_EVALUATIONS] += 1 + missed
+        if detached:
+            row[_DETACHED] += 1 + missed
+            if missed:
+                row[_FORWARDS] += 1
+                row[_FORWARD_ROWS] += rows
+
+    def correct_rows(self, rows: int) -> None:
+        """The running pass has turned out to hold this many."""
+        if self.row and self._roots and not self._had_backward:
+            self.row[_FORWARD_ROWS] += rows - self._rows
+            self.row[_FED_FORWARD_ROWS] += (rows - self._rows) * self._forward_is_fed
+            self._rows = rows
+
+    def add_tokens(self, tokens: int) -> None:
+        """The passes so far have had this many more than were counted, or fewer."""
+        if self.row:
+            self.row[_FORWARD_TOKENS] += tokens
 
     def end_trained_pass(self) -> None:
         """The next model call begins a segment if this one has had its backward pass, whichever model it is."""
@@ -164,6 +201,7 @@ class Segments:
         rows = self._rows or (self._fetched_rows if self._backward_is_fed else 0)
         row[_BACKWARDS] += 1
         row[_BACKWARD_ROWS] += rows
+        row[_BACKWARD_TOKENS] += self._tokens
         if self._backward_is_fed:
             row[_FED_BACKWARDS] += 1
             row[_FED_BACKWARD_ROWS] += rows
@@ -215,20 +253,23 @@ class Segments:
                 now = self._clock()  # Closing the operator window is charged to the window's own last step.
         self._roots.clear()
         self._had_backward = False
-        self._rows = 0
+        self._rows = self._tokens = 0
         self._segments_in_row += 1
         self.began_ns = now = at_ns if at_ns and not was_untimed else now
         row = self.row
         if row is None or self._segments_in_row >= self._stride or was_untimed or self.untimed:
-            if row is not None:
-                row[_END] = self.active_ns if self.active_ns > row[_START] else row[_START]
-                self.finished.append(row)
-                self._rows_at_stride += 1
-                if self._rows_at_stride == ROWS_PER_DOUBLING:
-                    self._stride, self._rows_at_stride = self._stride * 2, 0
-            row = _EMPTY_ROW[:]
-            row[_START] = now
-            if self.untimed:
-                row[_FLAGS] = UNTIMED
-            self.row, self._segments_in_row = row, 0
+            self._rows_at_stride += row is not None
+            if self._rows_at_stride == ROWS_PER_DOUBLING:
+                self._stride, self._rows_at_stride = self._stride * 2, 0
+            return self._new_row(now)
+        return row
+
+    def _new_row(self, start_ns: int) -> list[int]:
+        if row := self.row:
+            row[_END] = self.active_ns if self.active_ns > row[_START] else row[_START]
+            self.finished.append(row)
+        self.row = row = _EMPTY_ROW[:]
+        row[_START], self._segments_in_row = start_ns, 0
+        if self.untimed:
+            row[_FLAGS] = UNTIMED
         return row

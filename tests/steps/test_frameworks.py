@@ -74,19 +74,26 @@ def test_transformers_trainer(record, tmp_path, accumulation):
     assert run.settings["training_arguments.gradient_accumulation_steps"] == accumulation
 
 
-@pytest.mark.parametrize("use_cache", [True, False])
-def test_each_forward_pass_of_generate_is_a_step(record, use_cache):
+@pytest.mark.parametrize(("use_cache", "beams"), [(True, 1), (False, 1), (True, 4)])
+def test_each_forward_pass_of_generate_is_a_step(record, use_cache, beams):
     config = transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=1, bos_token_id=1, eos_token_id=1)
     model = transformers.GPT2LMHeadModel(config).eval()
-    options = {"min_new_tokens": 7, "max_new_tokens": 7, "pad_token_id": 0, "use_cache": use_cache}
+    options = {"min_new_tokens": 7, "max_new_tokens": 7, "pad_token_id": 0, "use_cache": use_cache, "num_beams": beams}
 
     def job():
         for prompts in DataLoader(torch.full((6, 5), 3), batch_size=2):
             model.generate(prompts, attention_mask=torch.ones_like(prompts), **options)
 
     run = record(job)
-    assert counted(run) == (21, 42)
+    assert (counted(run), run.counters["tokens"]) == ((21, 42), 42)
     assert run.settings["generate.use_cache"] is use_cache
+
+
+def test_an_encoder_s_pass_makes_no_token(record):
+    sizes = {"vocab_size": 9, "d_model": 8, "d_kv": 8, "d_ff": 8, "num_layers": 1, "num_heads": 1}
+    model = transformers.T5ForConditionalGeneration(transformers.T5Config(decoder_start_token_id=0, **sizes)).eval()
+    run = record(lambda: model.generate(torch.full((2, 5), 3), min_new_tokens=7, max_new_tokens=7), operators=False)
+    assert (counted(run), run.counters["tokens"]) == ((8, 16), 14)
 
 
 @pytest.mark.parametrize(("batch_size", "steps"), [(1, 24), (4, 6)])

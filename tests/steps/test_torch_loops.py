@@ -149,6 +149,8 @@ def test_validation_adds_no_steps(record):
     run = record(job)
     assert counted(run) == (30, 240)
     assert run.counters["evaluations"] == 12
+    assert stretches(run) == [(4, 1)] * 3
+    assert "tokens" not in run.counters
     assert run.settings["torch.grad_enabled"] is True
     assert run.settings["dataloader.batch_size"] == 8
 
@@ -260,3 +262,108 @@ def test_only_allowed_variables_are_recorded(record, monkeypatch):
     settings = record(lambda: train(model, optimizer, loader())).settings
     assert settings["env.OMP_WAIT_POLICY"] == "PASSIVE"
     assert "hunter2" not in repr(settings)
+
+
+class Tagger(nn.Module):
+    """`turn` is for a model that takes its ids the other way round from its sequence layer."""
+
+    def __init__(self, layer, turn=False):
+        super().__init__()
+        self.embed, self.layer, self.turn = nn.Embedding(9, 4), layer, turn
+
+    def forward(self, ids):
+        output = self.layer(self.embed(ids.T if self.turn else ids))
+        return output[0] if isinstance(output, tuple) else output
+
+
+@pytest.mark.parametrize("turn", [False, True])
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.TransformerEncoderLayer])
+def test_the_batch_is_the_dimension_that_the_sequence_layer_takes_for_it(record, kind, batch_first, turn):
+    model = Tagger(kind(4, 2, batch_first=batch_first), turn)
+    ids = torch.ones((3, 7) if batch_first != turn else (7, 3), dtype=torch.long)
+    run = record(lambda: [model(ids).sum().backward() for _ in range(5)], operators=False)
+    assert (counted(run), run.counters["tokens"]) == ((5, 15), 105)
+
+
+def test_time_first_through_modules_that_are_called_one_by_one(record):
+    embed, rnn, ids = nn.Embedding(9, 4), nn.GRU(4, 4), torch.ones(7, 3, dtype=torch.long)
+    assert counted(record(lambda: [rnn(embed(ids)) for _ in range(5)], operators=False)) == (5, 15)
+
+
+def test_tokens_are_counted_in_every_batch_of_a_loader_and_not_in_validation(record):
+    model = nn.Embedding(9, 4)
+    rows = [torch.ones(length, dtype=torch.long) for length in range(1, 13)]
+    batches = DataLoader(rows, batch_size=3, collate_fn=lambda own: nn.utils.rnn.pad_sequence(own, batch_first=True))
+
+    def job():
+        for ids in batches:
+            model(ids).sum().backward()
+        with torch.no_grad():
+            for ids in batches:
+                model(ids)
+
+    assert record(job, operators=False).counters["tokens"] == 3 * (3 + 6 + 9 + 12)
+
+
+def stretches(run):
+    return list(zip(run.passes.count.tolist(), run.passes.evaluating.tolist(), strict=True))
+
+
+@pytest.mark.parametrize(("mode", "rows"), [(torch.no_grad, 8), (torch.enable_grad, 1)])
+def test_rollouts_are_passes_between_the_steps(record, mode, rows):
+    model, optimizer = learner()
+
+    def job():
+        for _ in range(4):
+            with mode():
+                for _ in range(20):
+                    model(torch.rand(rows, 4))
+            train(model, optimizer, [(torch.rand(8, 4),)] * 3)
+
+    run = record(job, operators=False)
+    assert (counted(run), stretches(run)) == ((12, 96), [(20, 0)] * 4)
+
+
+def test_an_episode_that_is_trained_on_as_a_whole_is_one_step(record):
+    model, _ = learner()
+    run = record(lambda: [sum(model(torch.rand(1, 4)).sum() for _ in range(50)).backward() for _ in range(4)])
+    assert (counted(run)[0], stretches(run)) == (4, [])
+
+
+def test_a_teacher_s_pass_over_the_batch_is_part_of_its_step(record):
+    model, _ = learner()
+
+    def job():
+        for (rows,) in loader(96):
+            with torch.no_grad():
+                wanted = model(rows)
+            (model(rows + 1) - wanted).sum().backward()
+
+    run = record(job, operators=False)
+    assert (counted(run), stretches(run)) == ((12, 96), [])
+
+
+def test_another_model_that_follows_training_has_all_its_passes(record):
+    (model, optimizer), (average, _) = learner(), learner()
+
+    def job():
+        train(model, optimizer, [(torch.rand(8, 4),)] * 10)
+        with torch.no_grad():
+            for _ in range(6):
+                average(torch.rand(2, 4))
+
+    assert stretches(record(job, operators=False)) == [(6, 0)]
+
+
+def test_two_backward_passes_after_long_inference_make_no_training_run(record):
+    model, _ = learner()
+
+    def job():
+        with torch.no_grad():
+            for (rows,) in loader(800):
+                model(rows)
+        for _ in range(2):
+            model(torch.rand(8, 4)).sum().backward()
+
+    assert counted(record(job, operators=False)) == (102, 816)

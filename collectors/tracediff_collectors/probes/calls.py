@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from tracediff_collectors.probes.job import Job
 
 
-def forward_probe(job: Job, is_traced: Callable[[], bool] = bool) -> Callable[[Function], Function]:
-    """Wraps a method that runs a model, such as its class's `__call__`."""
+def forward_probe(
+    job: Job, is_traced: Callable[[], bool] = bool, records: Callable[[], bool] = True.__bool__
+) -> Callable[[Function], Function]:
+    """Wraps a method that runs a model, such as its class's `__call__`. `records` says whether autograd is on."""
     threads, spans = job.threads, job.module_spans
 
     def make(original: Function) -> Function:
@@ -33,9 +35,11 @@ def forward_probe(job: Job, is_traced: Callable[[], bool] = bool) -> Callable[[F
                 if outermost:
                     loop.busy = True
                     try:
-                        loop.call_model(module, args, kwargs)
+                        loop.call_model(module, args, kwargs, not records())
                     except Exception as error:
                         job.notes.fault("Step detection", error)
+                elif loop.undecided and not is_traced():
+                    job.notes.attempt("Finding the batch's dimension", loop.see_part, module, args)
                 if spans.on:
                     span = spans.enter(module, args, kwargs, outermost)
                 if picks and module._compiled_call_impl is None:
@@ -56,13 +60,15 @@ def forward_probe(job: Job, is_traced: Callable[[], bool] = bool) -> Callable[[F
     return make
 
 
-def function_probe(job: Job, function: Function, is_traced: Callable[[], bool] = bool) -> Function:
+def function_probe(
+    job: Job, function: Function, is_traced: Callable[[], bool], records: Callable[[], bool]
+) -> Function:
     """Wraps a function that is itself the model, such as a compiled one."""
 
     def call(own: Function, /, *args: Any, **kwargs: Any) -> Any:
         return own(*args, **kwargs)
 
-    return functools.partial(uncounted(forward_probe(job, is_traced)(uncounted(call))), function)
+    return functools.partial(uncounted(forward_probe(job, is_traced, records)(uncounted(call))), function)
 
 
 def backward_probe(

@@ -26,7 +26,7 @@ def attach(job: Job) -> None:
 
     def on_mxnet(mxnet: Any) -> None:
         wrap = job.patches.wrap
-        wrap(mxnet.gluon.Block, "__call__", calls.forward_probe(job))
+        wrap(mxnet.gluon.Block, "__call__", calls.forward_probe(job, records=mxnet.autograd.is_recording))
         wrap(mxnet.autograd, "record", recording)
         wrap(mxnet.autograd, "backward", calls.backward_probe(job))
         wrap(mxnet.nd.NDArray, "backward", calls.backward_probe(job))

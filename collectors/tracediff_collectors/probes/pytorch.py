@@ -34,13 +34,14 @@ class _Torch:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._is_traced: Callable[[], bool] = bool
+        self._records: Callable[[], bool] = bool
         self._module_call: Patch | None = None
         self._traceable: list[Callable[[], None]] = []
         """What takes off each probe that torch.compile could trace."""
 
     def on_modules(self, torch: Any) -> None:
-        self._is_traced = unseen.tracing_test(torch)
-        probe = calls.forward_probe(self._job, self._is_traced)
+        self._is_traced, self._records = unseen.tracing_test(torch), torch.is_grad_enabled
+        probe = calls.forward_probe(self._job, self._is_traced, self._records)
         self._module_call = self._job.patches.wrap(torch.nn.Module, "__call__", probe)
         self._traceable.append(self._module_call.remove)
 
@@ -155,7 +156,7 @@ class _Torch:
             self._job.notes.fault("Hiding the probes from torch.compile", error)
 
     def _probe_compiled(self, compiled: Function) -> Function:
-        counted = calls.function_probe(self._job, compiled, self._is_traced)
+        counted = calls.function_probe(self._job, compiled, self._is_traced, self._records)
 
         def withdrawing(*args: Any, **kwargs: Any) -> Any:
             if self._traceable:
@@ -176,8 +177,8 @@ class _Torch:
         if not loop.busy or loop.stopped:
             return
         if loop.in_forward and not loop.generating:
-            loop.begin_forward(id(compiled), 0)  # So that its next call is seen as a repeat.
+            loop.joins_pass(id(compiled), True)  # So that its next call is seen as a repeat.
         # An eager model with compiled parts is outside the traced code, so its own class can keep a probe.
         if loop.model_type and not loop.model_type.__module__.startswith("torch."):
-            make = calls.forward_probe(job, self._is_traced)
+            make = calls.forward_probe(job, self._is_traced, self._records)
             job.patches.wrap(loop.model_type, "__call__", lambda own: patching.left_out_of_pickles(make(own), own))

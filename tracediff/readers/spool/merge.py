@@ -12,7 +12,7 @@ import numpy as np
 
 from tracediff.model.builder import StackTable
 from tracediff.model.errors import TracediffError
-from tracediff.model.run import SET_DURATION, Notice, Padding, Run, Steps
+from tracediff.model.run import SET_DURATION, Notice, Padding, Passes, Run, Steps
 from tracediff.readers.spool import samplers, workers
 from tracediff.readers.spool.code import with_code
 from tracediff.readers.spool.device import on_device_time
@@ -94,11 +94,13 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
     end_ns = process.last_seen_ns
     if local and launch.end_ns and finished and not state["stopped_early"]:
         end_ns = max(end_ns, launch.end_ns)
-    steps = Steps()
+    steps, passes = Steps(), Passes()
     if loop:
         steps = dataclasses.replace(
             loop.steps, start_ns=loop.steps.start_ns - origin_ns, end_ns=loop.steps.end_ns - origin_ns
         )
+        start_ns, stop_ns = ((time_ns - origin_ns).clip(0) for time_ns in (loop.passes.start_ns, loop.passes.end_ns))
+        passes = dataclasses.replace(loop.passes, start_ns=start_ns, end_ns=stop_ns)
     loop_ns = (int(loop.steps.start_ns[0]), int(loop.steps.end_ns[-1])) if loop else (origin_ns, end_ns)
     sampled = samplers.samples_of(process, turns, table, origin_ns, loop_ns)
     own_workers = workers.workers_of(process, processes)
@@ -114,6 +116,7 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
         samples=taken(samples, samples.time_ns > 0),
         threads=sampled.threads,
         steps=steps,
+        passes=passes,
         sampler=sampled.sampler,
         tick_ns=sampled.tick_ns,
         periods=sampled.periods,
@@ -167,6 +170,7 @@ def _counters(process: Process) -> dict[str, int]:
     counters: Counter[str] = Counter()
     for key, value in process.state.get("counters", {}).items():
         counters[f"thread.{places[key]}" if key in places else key] += value
+    counters.update(f"compilations.{name}" for name in process.tables.get("compilations", []))
     return dict(counters)
 
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracediff.model.run import Column, StepFlag, Steps, column
+from tracediff.model.run import Column, Passes, StepFlag, Steps, column
+from tracediff.readers.spool.passes import SILENCE_NS, find_passes
 from tracediff_collectors import segments as layout
 
-_SILENCE_NS = 1_000_000_000
-"""A longer pause with no probed call separates the loop from what comes before and after it."""
 _MOST_PREFETCHED = 256
+_FEW_BACKWARDS = 8
+"""Fewer give no step time worth the name, so they make a training run only if the job does little else."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Loop:
     steps: Steps
     reading: str
     counters: dict[str, int]
+    passes: Passes
 
     @property
     def span_ns(self) -> int:
@@ -35,7 +37,9 @@ def find_loop(rows: Sequence[Sequence[int]], end_ns: int) -> Loop | None:
     if not rows:
         return None
     table = dict(zip(layout.COLUMNS, column(rows).T, strict=True))
-    reading = _reading({name: int(values.sum()) for name, values in table.items()})
+    total = {name: int(values.sum()) for name, values in table.items()}
+    training = _trains(table, total)
+    reading = _reading(total, training)
     counted = np.flatnonzero(table[reading]) if reading else column()
     if not reading or not len(counted):
         return None
@@ -56,14 +60,24 @@ def find_loop(rows: Sequence[Sequence[int]], end_ns: int) -> Loop | None:
     steps = Steps(start_ns, np.append(start_ns[1:], loop_end_ns), count, table[rows_column][counted], flags)
     inside = slice(int(firsts[0]), last + 1)
     names = ("forwards", "backwards", "evaluations", "updates")
-    return Loop(steps, reading, {name: int(table[name][inside].sum()) for name in names})
+    counters = {name: int(table[name][inside].sum()) for name in names}
+    if (tokens := int(table["backward_tokens" if training else "forward_tokens"][inside].sum())) > 0:
+        counters["tokens"] = tokens
+    return Loop(steps, reading, counters, find_passes(table, end_ns) if "backwards" in reading else Passes())
 
 
-def _reading(total: dict[str, int]) -> str | None:
+def _trains(table: dict[str, Column], total: dict[str, int]) -> bool:
+    """A backward pass or two beside many forward passes are a warm-up, a check or a saliency map."""
+    if total["backwards"] <= 1:
+        return 0 < total["forwards"] <= 2 * total["backwards"]
+    first, last = np.flatnonzero(table["backwards"])[[0, -1]]
+    among = max(total["backwards"], int(table["forwards"][first : last + 1].sum()))
+    return total["backwards"] >= _FEW_BACKWARDS or total["forwards"] <= layout.MOST_PASSES * among
+
+
+def _reading(total: dict[str, int], training: bool) -> str | None:
     if total["marks"]:
         return "marks"
-    # One backward pass beside many forward passes is a warm-up or a check, and does not make a training run.
-    training = total["backwards"] > 1 or 0 < total["forwards"] <= 2 * total["backwards"]
     passes = "backwards" if training else "forwards"
     if not total[passes] or (not training and total["forwards"] == 1 < total["fetches"] // 8):
         return "fetches" if total["fetches"] > 1 else None
@@ -93,7 +107,7 @@ def _loop_start(table: dict[str, Column], first: int, reading: str) -> int:
     while start > 0 and first - start < _MOST_PREFETCHED and not flags[start] & layout.EPOCH_START:
         before = start - 1
         other_work = table["evaluations"][before] or (table["forwards"][before] and "backwards" not in reading)
-        silent = table["start_ns"][start] - table["end_ns"][before] > _SILENCE_NS
+        silent = table["start_ns"][start] - table["end_ns"][before] > SILENCE_NS
         if other_work or silent or flags[before] & layout.EXHAUSTED:
             break
         start = before
@@ -102,7 +116,7 @@ def _loop_start(table: dict[str, Column], first: int, reading: str) -> int:
 
 def _last_segment(table: dict[str, Column], last: int) -> int:
     """Go on through the loader's end and a closing validation, which are costs of the loop."""
-    patience_ns = max(_SILENCE_NS, 2 * int(table["end_ns"][last] - table["start_ns"][last]))
+    patience_ns = max(SILENCE_NS, 2 * int(table["end_ns"][last] - table["start_ns"][last]))
     while last + 1 < len(table["flags"]) and table["start_ns"][last + 1] - table["end_ns"][last] <= patience_ns:
         last += 1
     return last
