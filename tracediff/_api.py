@@ -43,6 +43,12 @@ class _Result:
 
         return _records(caveats(self._result))
 
+    def findings(self) -> Records:
+        """Costs with their evidence and advice, costliest first."""
+        from tracediff.report.json import findings
+
+        return _records(findings(self._result.findings))
+
     def phases(self) -> Records:
         """The parts of the job, with their seconds in all and their counts. One run stands as the candidate."""
         return _records(self._result.phases)
@@ -147,12 +153,6 @@ class Comparison(_Result):
     def layers(self) -> Records:
         """Each layer's time on both sides, largest change first. The changes add up to `gap`."""
         return _records(self._result.layers)
-
-    def findings(self) -> Records:
-        """Costs with their evidence and advice, costliest first."""
-        from tracediff.report.json import findings
-
-        return _records(findings(self._result))
 
     def functions(self) -> Records:
         """Each function's inclusive and self time on both sides."""

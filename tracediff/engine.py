@@ -11,6 +11,7 @@ from tracediff.compare.graph import call_graph, call_paths, describe
 from tracediff.compare.ledger import PADDED_LAYERS, open_ledgers, same_model_work
 from tracediff.compare.modules import module_changes
 from tracediff.compare.once import one_time_costs
+from tracediff.compare.operator_noise import with_noise_marked
 from tracediff.compare.packages import package_changes
 from tracediff.compare.phases import Phases, match_phases
 from tracediff.compare.set_duration import reconsider
@@ -54,7 +55,7 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         findings=findings.find(case),
         graph=describe(case.graph, alignment),
         paths=_timed(paths),
-        operators=tuple(case.operators),
+        operators=with_noise_marked(case.operators, layers),
         differences=changed,
         warnings=(*basis.notices, *caveats(estimator, changed)),
         phases=tuple(case.phases),

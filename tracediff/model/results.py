@@ -226,6 +226,8 @@ class OperatorChange:
     candidate: float
     baseline_device: float
     candidate_device: float
+    within_noise: bool = False
+    """Whether its change in time may be chance."""
 
 
 @dataclass(frozen=True, slots=True)

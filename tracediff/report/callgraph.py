@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tracediff.model.results import CallPath, Comparison, Node, Overview
-from tracediff.report.calltree import Branch, in_layer, once_each
+from tracediff.model.results import CallPath, Node
+from tracediff.report.calltree import Branch, once_each
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,6 @@ class Stop:
         return f"{len(self.calls)} wrappers, {one_sided} {self.status}"
 
 
-def nodes_of(result: Comparison | Overview) -> dict[str, Node]:
-    """The graph's nodes by id. In one run by itself, nothing is inserted or removed."""
-    alone = isinstance(result, Overview)
-    return {node.id: replace(node, status="matched") if alone else node for node in result.graph.nodes}
-
-
 class AlignedCalls:
     """Both runs' paths, joined at their shared anchors."""
 
@@ -83,7 +77,7 @@ class AlignedCalls:
             node = self._nodes[path.nodes[depth]]
             if node.status != "matched":
                 break
-            if node.id in self._shared and in_layer(node.layer, path.layer.partition(".")[0]):
+            if node.id in self._shared and node.layer.partition(".")[0] == path.layer.partition(".")[0]:
                 anchor = depth
         return anchor
 

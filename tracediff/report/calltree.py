@@ -1,7 +1,5 @@
-"""Call paths merged into a tree, and the differential flame graph cut from it."""
+"""Call paths merged into a tree."""
 
-import heapq
-import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -40,11 +38,6 @@ class Branch:
         return branch
 
 
-def in_layer(layer: str, focus: str) -> bool:
-    """Whether `layer` is `focus` or one of its details. An empty focus holds every layer."""
-    return not focus or layer == focus or layer.startswith(f"{focus}.")
-
-
 def once_each(keys: Sequence[str]) -> list[str]:
     """A stack without its recursion, still ending in the function that ran.
 
@@ -52,25 +45,3 @@ def once_each(keys: Sequence[str]) -> list[str]:
     """
     kept = list(dict.fromkeys(keys))
     return kept if not keys or kept[-1] == keys[-1] else [*kept, keys[-1]]
-
-
-def flame_tree(paths: Iterable[CallPath]) -> Branch:
-    """Layers, then each one's frames from its anchor, which line up across the runs whatever wraps them."""
-    root = Branch("")
-    for path in paths:
-        root.add((path.layer, *once_each(path.nodes[path.anchor :])), path)
-    return root
-
-
-def heaviest(root: Branch, limit: int) -> list[Branch]:
-    """Every layer, then the `limit` heaviest frames. Parents come first, and still hold the time of what is cut."""
-    kept = sorted(root.children.values(), key=lambda layer: -abs(layer.candidate - layer.baseline))
-    order = itertools.count()
-    waiting = [(-child.weight, next(order), child) for layer in kept for child in layer.children.values()]
-    heapq.heapify(waiting)
-    while waiting and len(kept) < limit + len(root.children):
-        branch = heapq.heappop(waiting)[2]
-        kept.append(branch)
-        for child in branch.children.values():
-            heapq.heappush(waiting, (-child.weight, next(order), child))
-    return kept

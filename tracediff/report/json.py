@@ -1,6 +1,7 @@
 """The result as JSON. Fields may be added, and are never renamed or removed."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -19,26 +20,22 @@ def render(result: Comparison | Overview) -> str:
 
 def document(result: Comparison | Overview) -> dict[str, Any]:
     """The JSON's content as plain Python values."""
-    fields = {name: value for name, value in vars(result).items() if name not in _STACKS}
-    fields["findings"] = findings(result)
+    fields = {name: value for name, value in vars(result).items() if name != "paths"}
+    fields["findings"] = findings(result.findings)
     if isinstance(result, Overview):
         # The run has `operators` of its own: totals by name.
         fields["operator_inputs"] = fields.pop("operators")
-        return dict(plain({"schema": RUN_SCHEMA, **vars(fields.pop("run")), **fields}))
-    fields["savings"] = _without_stacks(result.savings)
-    content = dict(plain({"schema": COMPARISON_SCHEMA, **fields}))
-    for finding in content["findings"]:
+        content = dict(plain({"schema": RUN_SCHEMA, **vars(fields.pop("run")), **fields}))
+    else:
+        content = dict(plain({"schema": COMPARISON_SCHEMA, **fields, "savings": findings(result.savings)}))
+    for finding in (*content["findings"], *content.get("savings", ())):
         if finding["verified"] is None:
             del finding["verified"]
     return content
 
 
-def findings(result: Comparison | Overview) -> list[dict[str, Any]]:
+def findings(found: Iterable[Finding]) -> list[dict[str, Any]]:
     """Without their stacks, which are for drawing."""
-    return _without_stacks(result.findings)
-
-
-def _without_stacks(found: tuple[Finding, ...]) -> list[dict[str, Any]]:
     return [{name: value for name, value in vars(one).items() if name not in _STACKS} for one in found]
 
 

@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 
-from tracediff.model.results import Comparison, Difference, Finding, Overview
+from tracediff.model.results import Comparison, Difference, Overview, SourceDiff
 from tracediff.model.units import duration
-from tracediff.report import mermaid, waterfall, wording
+from tracediff.report import bisection, entries, mermaid, modules, source, waterfall, wording
 from tracediff.report.text import percent, printable, spans
 from tracediff.report.wording import Result
 
 MAX_CHARACTERS = 60_000
-_BAR_CELLS = 12
+_BAR_CELLS = 7
+_BARS = {"slower": "🟧", "faster": "🟦", "noise": "⬜"}
 _CHANGED_SETTINGS = 3
+_SOURCES = 3
 # GitHub links mentions, issue numbers, commits and addresses after it has undone backslashes. Only code is safe.
 _ACTIVE = re.compile(r"[\\`*_\[\]<>&|~@#$]|://|www\.|(?i:gh-\d)|:[\w+-]+:|\b[0-9a-f]{7,40}\b")
 _PUNCTUATED = re.compile(r"(\(?)(.+?)([.,;:]?)")
@@ -36,9 +38,13 @@ class _Body:
     def text(self) -> str:
         sections = (
             self._verdict(),
-            self._layers(),
-            self._phases(),
+            self._commands(),
             self._findings(),
+            self._search(),
+            self._layers(),
+            self._packages(),
+            self._phases(),
+            self._modules(),
             self._caveats(),
             self._path(),
             self._details(),
@@ -49,12 +55,15 @@ class _Body:
     def _verdict(self) -> Iterator[str]:
         result = self._result
         yield f"## {self._prose(wording.headline(result))}"
+        if found := bisection.search(result):
+            yield self._prose(found.summary)
         sentences = (wording.working_time, wording.work, wording.bound, wording.sensitivity)
         context = self._prose(" ".join(filter(None, (sentence(result) for sentence in sentences))))
         yield f"**{wording.measurement(result)}** {context}"
 
     def _layers(self) -> Iterator[str]:
         result = self._result
+        yield f"### Where the time {'goes' if isinstance(result, Overview) else 'went'}"
         rows = waterfall.layer_rows(result)
         cells = [self._layer_cells(row, rows) for row in rows]
         if isinstance(result, Overview):
@@ -68,14 +77,15 @@ class _Body:
             if gap.low is None:
                 header, *cells = ([*row[:4], row[5]] for row in (header, *cells))
             yield _table(header, "l" + "r" * (len(header) - 2) + "l", cells)
-        notes = ["≈ marks a change within the noise."] if any(row.tone == "noise" for row in rows) else []
+        keys = [f"{_BARS[tone]} {label}" for tone, label in waterfall.legend(rows).items() if tone in _BARS]
+        notes = [f"{', '.join(keys).replace('the noise', 'the noise (≈)')}."] if keys else []
         if notes := [*notes, *filter(None, [waterfall.one_time_sentence(result)])]:
             yield " ".join(notes)
 
     def _layer_cells(self, row: waterfall.Row, rows: list[waterfall.Row]) -> list[str]:
         assert row.change
         name = self._code(row.label) if row.is_layer else row.label
-        bar = waterfall.text_bar(row, rows, _BAR_CELLS)
+        bar = _BARS.get(row.tone, "⬛") * len(waterfall.text_bar(row, rows, _BAR_CELLS))
         if isinstance(self._result, Overview):
             return [name, duration(row.seconds), percent(row.seconds / (self._result.run.seconds_per_unit or 1)), bar]
         change = ("≈ " if row.tone == "noise" else "") + duration(row.seconds, signed=True)
@@ -87,31 +97,81 @@ class _Body:
             header = [cell.capitalize() for cell in rows[0]]
             yield _table(header, "lrrr", ([self._code(name), *cells] for name, *cells in rows[1:]))
 
+    def _modules(self) -> Iterator[str]:
+        if modules.matter(self._result):
+            compared = isinstance(self._result, Comparison)
+            cells = [
+                [
+                    "&emsp;" * row.module.depth + self._code(row.label),
+                    *(duration(seconds) for seconds in row.seconds[not compared :]),
+                    *[duration(row.module.delta or 0, signed=True)] * compared,
+                    self._prose(modules.described(row.module, compared)),
+                ]
+                for row in modules.glance(self._result, self._items)
+            ]
+            times = ["Baseline", "Candidate", "Change"] if compared else ["Time"]
+            yield _table([f"Module, {modules.heading(self._result)}", *times, ""], f"l{'r' * len(times)}l", cells)
+
     def _findings(self) -> Iterator[str]:
         result = self._result
-        if not isinstance(result, Comparison):
-            return
-        untested = wording.untested(result)
-        yield f"### Findings <sub>({untested})</sub>" if untested else "### Findings"
-        if not result.findings:
-            yield wording.no_findings(result)
-        for number, finding in enumerate(wording.findings(result)[: self._items], 1):
-            yield "\n".join(self._finding(number, finding))
-        yield from self._rest(result.findings, "findings")
+        for heading, group in entries.groups(result).items():
+            untested = wording.untested(result) if heading == "Findings" else ""
+            yield f"### {heading} <sub>({untested})</sub>" if untested else f"### {heading}"
+            if not group and isinstance(result, Comparison):
+                yield wording.no_findings(result)
+            for entry in group[: self._items]:
+                yield "\n".join(self._finding(entry))
+                if entry.finding.source and entry.finding.source.lines and entry.number <= _SOURCES:
+                    yield from self._source(entry.finding.source)
+            yield from self._rest(group, heading.lower())
         if changed := wording.changed_settings(result)[:_CHANGED_SETTINGS]:
             listed = (f"{self._code(one.key)} {' → '.join(self._values(one))}" for one in changed)
             rest = ", and more below" if len(wording.changed_settings(result)) > len(changed) else ""
             yield f"**Settings that changed:** {', '.join(listed)}{rest}."
 
-    def _finding(self, number: int, finding: Finding) -> Iterator[str]:
-        title = f"**{number}. {self._prose(finding.title)} ({wording.cost(finding, self._result.unit)})**"
+    def _finding(self, entry: entries.Entry) -> Iterator[str]:
+        finding = entry.finding
+        title = f"**{entry.number}. {self._prose(finding.title)} ({entry.amount})**"
         yield " · ".join(filter(None, (title, wording.status(finding, self._result))))
         yield f"- Evidence: {self._prose(finding.evidence)}"
         if finding.where:
             yield f"- Where: {self._code(finding.where)}"
-        yield f"- Try: {self._prose(finding.advice)}"
+        if finding.advice:
+            yield f"- Try: {self._prose(finding.advice)}"
         if tested := wording.experiment(finding):
             yield f"- Tested: {self._prose(tested)}"
+
+    def _source(self, diff: SourceDiff) -> Iterator[str]:
+        yield f"{self._prose(source.caption(diff))}:"
+        lines = source.lines(diff, 5 * self._items)
+        yield self._block("diff", [f"{one.sign} {one.text}" + (one.cost and f"  # ◀ {one.cost}") for one in lines])
+
+    def _search(self) -> Iterator[str]:
+        if found := bisection.search(self._result):
+            yield f"### {bisection.heading(found)} <sub>({bisection.scale(found)})</sub>"
+            cells = [
+                [
+                    self._code(row.trial.version) + (row.compared and f" **({row.compared})**"),
+                    row.ratio,
+                    self._prose(row.detail),
+                    _BARS.get(row.tone, "⬛") * round(_BAR_CELLS * row.share),
+                ]
+                for row in bisection.rows(found)[: 3 * self._items]
+            ]
+            yield _table(["Version", "Time", "", ""], "lrll", cells)
+
+    def _packages(self) -> Iterator[str]:
+        cells = [
+            [
+                self._code(one.name),
+                wording.versions(one) and self._code(wording.versions(one)),
+                *(duration(one.baseline), duration(one.candidate), duration(one.delta, signed=True)),
+            ]
+            for one in wording.packages(self._result)
+        ]
+        if cells:
+            header = [f"Package, {wording.per(self._result.unit)}", "Version", "Baseline", "Candidate", "Change"]
+            yield _table(header, "llrrr", cells)
 
     def _caveats(self) -> Iterator[str]:
         notices = wording.caveats(self._result)
@@ -120,16 +180,27 @@ class _Body:
         yield from self._rest(notices, "caveats")
 
     def _path(self) -> Iterator[str]:
-        if (layer := mermaid.costliest_layer(self._result)) is not None:
-            yield f"### Path to the time in {self._code(layer)}"
-            yield f"```mermaid\n{mermaid.flowchart(self._result, layer)}\n```"
+        if view := mermaid.first_view(self._result):
+            subject = f"finding {view.entry.number}" if view.entry else self._code(view.title)
+            yield f"### The calls behind {subject}"
+            for pane in view.panes[:2]:
+                yield self._prose(f"Time {' '.join(filter(None, (pane.place, pane.per)))}:")
+                yield f"```mermaid\n{mermaid.flowchart(self._result, pane)}\n```"
+
+    def _commands(self) -> Iterator[str]:
+        yield "\n".join(f"- {side.label}: {self._code(side.origin)}" for side in wording.sides(self._result))
+        if (found := bisection.search(self._result)) and found.reproduce:
+            yield "To reproduce it:"
+            yield self._block("sh", found.reproduce[: self._items])
 
     def _details(self) -> Iterator[str]:
         result = self._result
-        yield "<details>\n<summary>Commands, environment and method</summary>"
+        yield "<details>\n<summary>Environment and method</summary>"
         yield "\n".join(
-            f"- {side.label}: {self._code(side.origin)} ({self._prose(wording.provenance(side.run))})"
-            for side in wording.sides(result)
+            [
+                *(f"- {side.label}: {self._prose(wording.provenance(side.run))}" for side in wording.sides(result)),
+                *(f"- Memory, {label.lower()}: {' → '.join(sizes)}" for label, sizes in wording.memory(result)),
+            ]
         )
         if isinstance(result, Comparison):
             yield f"Intervals: {self._prose(result.precision.method)}"
@@ -160,6 +231,12 @@ class _Body:
         fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
         pad = " " if "`" in text else ""
         return f"{fence}{pad}{text}{pad}{fence}"
+
+    def _block(self, language: str, lines: Iterable[str]) -> str:
+        """Lines of code, in a fence that none of them can close."""
+        text = "\n".join(printable(line, self._characters) for line in lines)
+        fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+        return f"{fence}{language}\n{text}\n{fence}"
 
     def _prose(self, text: str) -> str:
         """Sentences, in which every word that GitHub might act on is set as code."""

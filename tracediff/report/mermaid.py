@@ -4,10 +4,11 @@ import re
 
 from tracediff.model.results import Comparison
 from tracediff.model.units import duration
-from tracediff.report import waterfall, wording
-from tracediff.report.callgraph import AlignedCalls, Stop, nodes_of
-from tracediff.report.calltree import in_layer
+from tracediff.report import waterfall
+from tracediff.report.callgraph import Stop
+from tracediff.report.entries import entries
 from tracediff.report.text import printable
+from tracediff.report.views import Pane, View, of_finding, views
 from tracediff.report.wording import Result
 
 _STOPS = 9
@@ -19,21 +20,20 @@ _STYLES = {
 _SPECIAL = re.compile(r"[^A-Za-z0-9 .,_]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 
 
-def costliest_layer(result: Result) -> str | None:
-    """The layer of the first finding that has stacks, or else the one that changed most. None if nothing did."""
-    moved = [one.id for one in waterfall.changes(result) if waterfall.tone(result, one) != "noise"]
+def first_view(result: Result) -> View | None:
+    """The stacks of the first finding that has some, or else of the layer that changed most. None if nothing did."""
+    for entry in entries(result):
+        if entry.finding.in_gap and (view := of_finding(result, entry)):
+            return view
     if isinstance(result, Comparison) and result.verdict == "no_difference":
-        moved = []
-    named = [finding.layer for finding in wording.findings(result) if finding.paid != "once"]
-    sampled = {path.layer for path in result.paths if path.nodes}
-    return next((layer for layer in (*named, *moved) if any(in_layer(one, layer) for one in sampled)), None)
+        return None
+    moved = {one.id for one in waterfall.changes(result) if waterfall.tone(result, one) != "noise"}
+    return next((view for view in views(result) if view.title in moved and not view.entry), None)
 
 
-def flowchart(result: Result, layer: str) -> str:
-    """The source of a flowchart of the calls that lead to `layer`'s time."""
-    paths = [path for path in result.paths if in_layer(path.layer, layer)]
-    named = [finding.node for finding in wording.findings(result) if finding.node and finding.layer == layer]
-    stops = AlignedCalls(paths, nodes_of(result), named[:1]).stops(_STOPS)[: 2 * _STOPS]
+def flowchart(result: Result, pane: Pane) -> str:
+    """The source of a flowchart of the calls that lead to the pane's time."""
+    stops = pane.stops(_STOPS)
     compared = isinstance(result, Comparison)
     lines = ["flowchart TD"]
     for index, stop in enumerate(stops):

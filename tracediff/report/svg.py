@@ -3,6 +3,7 @@
 import textwrap
 
 from tracediff.report import waterfall, wording
+from tracediff.report.entries import entries
 from tracediff.report.templates import fill
 from tracediff.report.text import printable
 from tracediff.report.wording import Result
@@ -30,9 +31,9 @@ def render(result: Result, *, notes: bool = True) -> str:
 
 def _findings(result: Result) -> list[str]:
     lines = []
-    for number, finding in enumerate(wording.findings(result)[:_FINDINGS], 1):
-        status = wording.status(finding, result)
-        lines.append(f"{number}. {finding.title}: {wording.cost(finding, result.unit)}" + (status and f" ({status})"))
+    for entry in entries(result)[:_FINDINGS]:
+        status = wording.status(entry.finding, result)
+        lines.append(f"{entry.number}. {entry.finding.title}: {entry.amount}" + (status and f" ({status})"))
     untested = wording.untested(result)
     return [f"Findings ({untested})" if untested else "Findings", *lines] if lines else []
 

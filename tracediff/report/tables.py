@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
+from tracediff.model.parts import ModuleChange
 from tracediff.model.results import Comparison, KernelChange, LayerChange, Node, OperatorChange
 from tracediff.model.units import duration
-from tracediff.report import waterfall, wording
+from tracediff.report import modules, waterfall, wording
 from tracediff.report.text import printable
 from tracediff.report.wording import Result
 
@@ -31,8 +32,8 @@ def location(node: Node) -> str:
 
 
 def rounded(value: float) -> float:
-    """Five significant figures, which is more than is ever shown and keeps the file small."""
-    return float(f"{value:.5g}")
+    """Seven significant figures, which keep the file small and still add up to the three that are shown."""
+    return float(f"{value:.7g}")
 
 
 _LAYERS: list[_Column[LayerChange]] = [
@@ -68,6 +69,16 @@ _ON_DEVICE: list[_Column[OperatorChange]] = [
     _Column("Device change", "change", lambda operator: operator.candidate_device - operator.baseline_device, None),
     _Column("Candidate device", "time", lambda operator: operator.candidate_device, "Device"),
 ]
+_MODULES: list[_Column[ModuleChange]] = [
+    _Column("Module", "name", lambda module: module.name),
+    _Column("Type", "detail", lambda module: modules.described(module, compared=False)),
+    _Column("Self change", "change", modules.own_change, None),
+    _Column("Total change", "change", lambda module: module.delta, None),
+    _Column("Baseline total", "time", lambda module: modules.inclusive(module.baseline), None),
+    _Column("Candidate forward", "time", lambda module: module.candidate and module.candidate.forward, "Forward"),
+    _Column("Candidate backward", "time", lambda module: module.candidate and module.candidate.backward, "Backward"),
+    _Column("Status", "text", lambda module: module.status, None),
+]
 _KERNELS: list[_Column[KernelChange]] = [
     _Column("Kernel", "name", lambda kernel: kernel.name),
     _Column("Launched by", "detail", lambda kernel: ", ".join(kernel.operators)),
@@ -80,41 +91,43 @@ _KERNELS: list[_Column[KernelChange]] = [
 
 
 def tables(result: Result, limit: int) -> dict[str, Any]:
-    """Layers, functions, operators and kernels, each with at most `limit` rows and the largest change first."""
+    """Each table with at most `limit` rows, the largest change first and those within the noise last."""
     compared = isinstance(result, Comparison)
 
-    def table(columns: list[_Column[Item]], items: Sequence[Item], rest: float) -> dict[str, Any]:
+    def table(
+        columns: list[_Column[Item]],
+        items: Sequence[Item],
+        change: Callable[[Item], float],
+        is_noise: Callable[[Item], bool] = lambda _: False,
+    ) -> dict[str, Any]:
         shown = [column for column in columns if compared or column.alone is not None]
-        amount = f"{duration(rest, signed=compared)} {wording.per(result.unit)}"
+        items = sorted(items, key=lambda item: (is_noise(item), -abs(change(item))))
+        amount = f"{duration(math.fsum(map(change, items[limit:])), signed=compared)} {wording.per(result.unit)}"
         return {
             "columns": [[(not compared and column.alone) or column.label, column.kind] for column in shown],
-            "rows": [[_cell(column.value(item)) for column in shown] for item in items[:limit]],
+            "rows": [[[_cell(column.value(item)) for column in shown], is_noise(item)] for item in items[:limit]],
             "rest": f"{len(items) - limit:,} smaller rows are left out: {amount} together." * (len(items) > limit),
         }
 
-    layers = waterfall.changes(result)
-    nodes = sorted(result.graph.nodes, key=lambda one: (-abs(one.candidate_self - one.baseline_self), -one.candidate))
-    captured = all(side.run.source == "capture" for side in wording.sides(result))
-    operators = sorted(result.operators, key=lambda one: -_operator_weight(one, captured))
-    device = _ON_DEVICE if any(one.baseline_device or one.candidate_device for one in operators) else []
+    device = _ON_DEVICE if any(one.baseline_device or one.candidate_device for one in result.operators) else []
+    nodes = sorted(result.graph.nodes, key=lambda one: -one.candidate)
     return {
-        "layers": table(_LAYERS, layers, math.fsum(one.delta for one in layers[limit:])),
-        "functions": table(_FUNCTIONS, nodes, math.fsum(n.candidate_self - n.baseline_self for n in nodes[limit:])),
+        "layers": table(
+            _LAYERS,
+            waterfall.changes(result),
+            lambda one: one.delta,
+            lambda one: waterfall.tone(result, one) == "noise",
+        ),
+        "functions": table(_FUNCTIONS, nodes, lambda one: one.candidate_self - one.baseline_self),
         "operators": table(
             [*_OPERATORS[:2], *device, *_OPERATORS[2:]],
-            operators,
-            math.fsum(o.candidate - o.baseline for o in operators[limit:]),
+            result.operators,
+            lambda one: one.candidate_device - one.baseline_device if device else one.candidate - one.baseline,
+            lambda one: one.within_noise,
         ),
-        "kernels": table(_KERNELS, result.kernels, math.fsum(k.candidate - k.baseline for k in result.kernels[limit:])),
+        "kernels": table(_KERNELS, result.kernels, lambda one: one.candidate - one.baseline),
+        "modules": table(_MODULES, result.modules, modules.own_change),
     }
-
-
-def _operator_weight(operator: OperatorChange, captured: bool) -> float:
-    """In a capture's few steps, a change of host time in the same calls is mostly noise, so it does not lead."""
-    on_host = abs(operator.candidate - operator.baseline)
-    if captured and operator.baseline_count == operator.candidate_count:
-        on_host = 0.01 * min(operator.baseline, operator.candidate)
-    return on_host + abs(operator.candidate_device - operator.baseline_device)
 
 
 def _cell(value: str | float | None) -> str | float | None:

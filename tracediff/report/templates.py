@@ -8,8 +8,8 @@ import jinja2
 from markupsafe import Markup
 
 from tracediff.model.results import Comparison
-from tracediff.model.units import duration
-from tracediff.report import text, waterfall, wording
+from tracediff.model.units import byte_size, duration
+from tracediff.report import bisection, cards, charts, entries, modules, source, text, waterfall, wording
 from tracediff.report.wording import Result
 
 
@@ -32,11 +32,19 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.globals.update(wording=wording, waterfall=waterfall, version=version("tracediff-ml"))
+    environment.globals.update(
+        bisection=bisection, cards=cards, charts=charts, entries=entries, modules=modules, source=source
+    )
     environment.filters.update(
         duration=duration, percent=text.percent, setting=text.setting, cut=text.printable, counted=text.counted
     )
-    environment.filters.update(prose=_prose, breakable=_breakable)
+    environment.filters.update(prose=_prose, breakable=_breakable, byte_size=byte_size, part=_part)
     return environment
+
+
+def _part(value: float, whole: float) -> str:
+    """A length for a style sheet."""
+    return f"{100 * value / (whole or 1):.2f}%"
 
 
 def _breakable(name: str) -> Markup:

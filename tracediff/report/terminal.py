@@ -1,11 +1,12 @@
-"""The summary that a person reads in ten seconds: verdict, layers, findings, caveats."""
+"""The summary that a person reads in ten seconds: verdict, findings, layers, caveats."""
 
 import textwrap
 from collections.abc import Iterator
 
-from tracediff.model.results import Comparison, Finding, Overview
+from tracediff.model.results import Comparison, Finding, Overview, SourceDiff
 from tracediff.model.units import duration
-from tracediff.report import waterfall, wording
+from tracediff.report import bisection, entries, modules, source, waterfall, wording
+from tracediff.report.entries import Entry
 from tracediff.report.text import percent, printable, unbroken
 from tracediff.report.wording import Result
 
@@ -13,16 +14,18 @@ from tracediff.report.wording import Result
 _STYLES = {"bold": "1", "slower": "33", "faster": "94", "noise": "2", "verified": "1;94", "refuted": "1;33"}
 _FINDINGS_IN_FULL = 3
 _LISTED = 5
+_MODULES = 8
+_RATIO_CELLS = 20
+_SOURCE_LINES = 14
 
 
 def render(result: Result, *, width: int, colour: bool) -> str:
     """The summary in lines of at most `width` characters."""
     page = _Page(min(max(width, 40), 120), colour)
-    blocks = [page.verdict(result), page.layers(result), page.one_time(result), page.phases(result)]
-    if isinstance(result, Comparison):
-        blocks += [page.findings(result), page.differences(result)]
-    else:
-        blocks += [page.functions(result)]
+    blocks = [page.verdict(result), *(page.findings(result, *group) for group in entries.groups(result).items())]
+    blocks += [page.search(result), page.layers(result), page.one_time(result)]
+    blocks += [page.packages(result), page.phases(result), page.modules(result)]
+    blocks.append(page.differences(result) if isinstance(result, Comparison) else page.functions(result))
     blocks.append(page.caveats(result))
     return "\n\n".join(text for block in blocks if (text := "\n".join(block))) + "\n"
 
@@ -34,6 +37,8 @@ class _Page:
 
     def verdict(self, result: Result) -> Iterator[str]:
         yield from self._wrapped(wording.headline(result), style="bold")
+        if found := bisection.search(result):
+            yield from self._wrapped(found.summary)
         for sentence in (wording.measurement, wording.working_time, wording.work, wording.bound, wording.sensitivity):
             yield from self._wrapped(sentence(result))
         for label, origin in wording.origins(result, self._width - 11).items():
@@ -57,24 +62,45 @@ class _Page:
 
     def phases(self, result: Result) -> Iterator[str]:
         rows = [[printable(name, min(40, self._width - 22)), *cells] for name, *cells in wording.phases(result)]
-        if rows:
-            columns = [list(column) for column in zip(*rows, strict=True) if any(column[1:])]
-            tables = (_aligned(columns[:count]) for count in range(len(columns), 1, -1))
-            header, *lines = next((table for table in tables if len(table[0]) <= self._width), _aligned(columns[:2]))
-            yield self._paint(header, "bold")
-            yield from map(str.rstrip, lines)
+        yield from self._table(rows)
 
-    def findings(self, result: Comparison) -> Iterator[str]:
-        untested = wording.untested(result)
-        yield self._paint("Findings", "bold") + (self._paint(f": {untested}", "noise") if untested else "")
-        if not result.findings:
+    def search(self, result: Result) -> Iterator[str]:
+        if found := bisection.search(result):
+            rows = [[bisection.heading(found), "time", "", ""]]
+            for row in bisection.rows(found):
+                bar = ("█" * round(_RATIO_CELLS * row.share)).ljust(_RATIO_CELLS)
+                rows.append([printable(row.trial.version, min(40, self._width - 22)), row.ratio, bar, row.compared])
+            yield from self._table(rows)
+
+    def packages(self, result: Result) -> Iterator[str]:
+        rows = [[f"Package {wording.per(result.unit)}", "change", "version"]]
+        for one in wording.packages(result):
+            name = printable(one.name, min(40, self._width - 22))
+            rows.append([name, duration(one.delta, signed=True), printable(wording.versions(one), 50)])
+        yield from self._table(rows)
+
+    def modules(self, result: Result) -> Iterator[str]:
+        if modules.matter(result):
+            compared = isinstance(result, Comparison)
+            rows = [[f"Module {wording.per(result.unit)}", *(["change"] * compared), "time"]]
+            for row in modules.glance(result, _MODULES):
+                name = printable("  " * row.module.depth + row.label, min(40, self._width - 22))
+                change = [duration(row.module.delta or 0, signed=True)] * compared
+                rows.append([name, *change, " → ".join(map(duration, row.seconds[not compared :]))])
+            yield from self._table(rows)
+
+    def findings(self, result: Result, heading: str, group: list[Entry]) -> Iterator[str]:
+        untested = wording.untested(result) if heading == "Findings" else ""
+        yield self._paint(heading, "bold") + (self._paint(f": {untested}", "noise") if untested else "")
+        if not group and isinstance(result, Comparison):
             yield from self._wrapped(wording.no_findings(result), "  ")
-        for number, finding in enumerate(wording.findings(result), 1):
+        for entry in group:
+            finding = entry.finding
             status = wording.status(finding, result)
-            title = f"{finding.title}: {wording.cost(finding, result.unit)}" + (f" [{status}]" if status else "")
+            title = f"{finding.title}: {entry.amount}" + (f" [{status}]" if status else "")
             style = "bold" if finding.status == "untested" else finding.status
-            yield from self._wrapped(title, f"{number:>2}. ", style)
-            yield from self._finding_body(finding, in_full=number <= _FINDINGS_IN_FULL)
+            yield from self._wrapped(title, f"{entry.number:>2}. ", style)
+            yield from self._finding_body(finding, in_full=entry.number <= _FINDINGS_IN_FULL)
 
     def differences(self, result: Comparison) -> Iterator[str]:
         if changed := wording.changed_settings(result):
@@ -103,8 +129,25 @@ class _Page:
         if in_full:
             yield from self._wrapped(finding.evidence, "    ")
             yield from self._wrapped(f"In {finding.where}" if finding.where else "", "    ", "noise")
-        yield from self._wrapped(f"Try: {finding.advice}", "    ")
+            yield from self._source(finding.source) if finding.source else ()
+        yield from self._wrapped(finding.advice and f"Try: {finding.advice}", "    ")
         yield from self._wrapped(wording.experiment(finding), "    ")
+
+    def _source(self, diff: SourceDiff) -> Iterator[str]:
+        for line in source.lines(diff, _SOURCE_LINES):
+            cost = line.cost and f"  ◀ {line.cost}"
+            text, room = f"    {line.number:>4} {line.sign} {line.text}".rstrip(), self._width - len(cost)
+            style = {"added": "slower", "removed": "faster"}.get(line.kind, "")
+            yield self._paint(text if len(text) <= room else f"{text[: room - 1]}…", style) + self._paint(cost, "bold")
+
+    def _table(self, rows: list[list[str]]) -> Iterator[str]:
+        """With its header first. It loses columns from the right until it fits."""
+        if len(rows) > 1:
+            columns = [list(column) for column in zip(*rows, strict=True) if any(column[1:])]
+            tables = (_aligned(columns[:count]) for count in range(len(columns), 1, -1))
+            header, *lines = next((table for table in tables if len(table[0]) <= self._width), _aligned(columns[:2]))
+            yield self._paint(header, "bold")
+            yield from map(str.rstrip, lines)
 
     def _wrapped(self, text: str, lead: str = "", style: str = "") -> Iterator[str]:
         wrapper = textwrap.TextWrapper(
@@ -115,7 +158,7 @@ class _Page:
             yield self._paint(line.replace("\0", " "), style)
 
     def _paint(self, text: str, style: str) -> str:
-        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._colour and style in _STYLES else text
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._colour and text and style in _STYLES else text
 
 
 def _layer_table(result: Result, rows: list[waterfall.Row], width: int) -> list[str]:

@@ -3,9 +3,20 @@
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from tracediff.model.results import Comparison, Difference, Finding, LayerChange, Overview, RunSummary, Unit
+from tracediff.model.parts import MemorySummary
+from tracediff.model.results import (
+    Comparison,
+    Difference,
+    Finding,
+    LayerChange,
+    Overview,
+    PackageChange,
+    Phase,
+    RunSummary,
+    Unit,
+)
 from tracediff.model.run import SET_DURATION, Notice
-from tracediff.model.units import duration
+from tracediff.model.units import byte_size, duration
 from tracediff.report.text import command_line, counted, percent, printable, setting, told_apart
 
 Result = Comparison | Overview
@@ -65,20 +76,20 @@ def _origin(run: RunSummary, *, name_too: bool = False) -> str:
 
 
 def findings(result: Result) -> tuple[Finding, ...]:
-    """Those that explain the verdict, then one-time costs. One run by itself has none."""
-    found = result.findings if isinstance(result, Comparison) else ()
-    return tuple(sorted(found, key=lambda finding: not finding.in_gap))
+    """Those that explain the verdict, then one-time costs."""
+    return tuple(sorted(result.findings, key=lambda finding: not finding.in_gap))
 
 
 def untested(result: Result) -> str:
     """Said once when no advice was tried. Empty when some was, and each finding then carries its own `status`."""
-    found = findings(result)
+    found = [one for one in result.findings if one.advice or one.status != "untested"]
     return "cost measured, advice untested" if found and all(one.status == "untested" for one in found) else ""
 
 
 def status(finding: Finding, result: Result) -> str:
     """A finding's mark, unless `untested` says it for all."""
-    return "" if untested(result) else finding.status
+    nothing_to_test = not finding.advice and finding.status == "untested"
+    return "" if nothing_to_test or untested(result) else finding.status
 
 
 def caveats(result: Result) -> tuple[Notice, ...]:
@@ -91,6 +102,12 @@ def caveats(result: Result) -> tuple[Notice, ...]:
 def per(unit: Unit) -> str:
     """What a time is per."""
     return "in all" if unit == "run" else f"per {unit}"
+
+
+def per_rank(result: Result, what: str = "") -> str:
+    """What a time is per, and that it is a mean if there are several ranks."""
+    counts = " and ".join(dict.fromkeys(f"{side.run.ranks:,}" for side in sides(result)))
+    return (what or per(result.unit)) + ("" if counts == "1" else f", mean over {counts} ranks")
 
 
 def plainly_moved(result: Comparison, layer: LayerChange) -> bool:
@@ -144,7 +161,7 @@ def measurement(result: Result) -> str:
     gap = result.gap
     before, after = (duration(side.run.seconds_per_unit) for side in sides(result))
     spread = "no interval" if gap.low is None or gap.high is None else f"95% interval {interval(gap.low, gap.high)}"
-    return f"{before} → {after} {per(result.unit)}: {duration(gap.delta, signed=True)} ({spread})."
+    return f"{before} → {after} {per_rank(result)}: {duration(gap.delta, signed=True)} ({spread})."
 
 
 def working_time(result: Result) -> str:
@@ -173,15 +190,18 @@ def bound(result: Result) -> str:
     return f"The baseline is bound by {limits[0]}, and the candidate by {limits[1]}."
 
 
-def phases(result: Result, limit: int = 8) -> list[list[str]]:
-    """A table of the job's largest parts, header first. Empty when there is only one."""
-    alone, least = (
-        isinstance(result, Overview),
-        _NOTABLE_SHARE * max(side.run.working_seconds for side in sides(result)),
-    )
+def large_phases(result: Result, limit: int = 8) -> list[Phase]:
+    """The job's largest parts, in their order. Empty when there is only one."""
+    least = _NOTABLE_SHARE * max(side.run.working_seconds for side in sides(result))
     large = sorted(result.phases, key=lambda phase: -max(phase.baseline, phase.candidate))[:limit]
     shown = [phase for phase in result.phases if phase in large and max(phase.baseline, phase.candidate) > least]
-    if len(shown) < 2:
+    return shown if len(shown) > 1 else []
+
+
+def phases(result: Result) -> list[list[str]]:
+    """A table of those, header first."""
+    alone, shown = isinstance(result, Overview), large_phases(result)
+    if not shown:
         return []
     rows = [["Phase", "in all", "count", "each"]]
     for phase in shown:
@@ -228,11 +248,6 @@ def sensitivity(result: Result) -> str:
     return " ".join(sentences)
 
 
-def cost(finding: Finding, unit: Unit) -> str:
-    """What a finding costs."""
-    return f"{duration(finding.seconds)} {'once' if finding.paid == 'once' else per(unit)}"
-
-
 def paid(finding: Finding) -> str:
     """When a finding's cost falls due."""
     return _PAID[finding.paid]
@@ -254,11 +269,28 @@ def no_findings(result: Comparison) -> str:
     """What stands in the place of an empty list of findings."""
     if _lasted_a_set_time(result):
         return "No cause can be named without knowing the work that was done."
-    if result.verdict == "faster":
-        return "Findings explain added time. To see why the baseline is slower, swap the two runs."
-    if result.verdict == "slower" or _grown_layer(result):
+    least = _NOTABLE_SHARE * result.baseline.seconds_per_unit
+    grew = any((layer.low or 0) > 0 and layer.delta >= least for layer in result.layers)
+    if result.verdict != "no_difference" or grew:
         return "No single cause stands out from the noise. The layers show where the time went."
-    return "Nothing in the candidate costs measurably more than in the baseline."
+    return "No cost in time stands out from the noise."
+
+
+def memory(result: Result) -> list[tuple[str, list[str]]]:
+    """What is known of memory: a label, and its value on each side."""
+    facts = []
+    for place, used in memories(result).items():
+        facts.append((f"Peak {place}", [byte_size(one.peak_bytes) if one else "unknown" for one in used]))
+        if any(one and one.growth_bytes for one in used):
+            facts.append((f"Growth {place}", [byte_size(one.growth_bytes) if one else "unknown" for one in used]))
+    return facts
+
+
+def memories(result: Result) -> dict[str, list[MemorySummary | None]]:
+    """Each side's memory, for each place in which some was recorded."""
+    runs = [side.run for side in sides(result)]
+    places = {"on the host": [run.memory for run in runs], "on the device": [run.device_memory for run in runs]}
+    return {place: used for place, used in places.items() if any(used)}
 
 
 def provenance(run: RunSummary) -> str:
@@ -295,6 +327,24 @@ def differences(result: Result) -> list[Difference]:
 def changed_settings(result: Result) -> list[Difference]:
     """The differences that have a value on both sides."""
     return [one for one in differences(result) if None not in (one.baseline, one.candidate)]
+
+
+def packages(result: Result, limit: int = 6) -> list[PackageChange]:
+    """Where a version changed: the packages whose time changed most, and those with another version that ran."""
+    every = result.packages if isinstance(result, Comparison) else ()
+    least = _NOTABLE_SHARE * max(side.run.seconds_per_unit for side in sides(result))
+    shown = [one for one in every if abs(one.delta) > least or (_upgraded(one) and (one.baseline or one.candidate))]
+    return shown[:limit] if any(map(_upgraded, every)) else []
+
+
+def _upgraded(package: PackageChange) -> bool:
+    versions = {package.baseline_version, package.candidate_version}
+    return len(versions) > 1 and None not in versions
+
+
+def versions(package: PackageChange) -> str:
+    """`1.7.2 → 1.7.1`, or the one version that is known."""
+    return " → ".join(dict.fromkeys(filter(None, (package.baseline_version, package.candidate_version))))
 
 
 def values(difference: Difference) -> list[str]:

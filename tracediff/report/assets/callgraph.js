@@ -33,47 +33,50 @@ function assignLanes(stops) {
   });
 }
 
-function callRow(call, className, label, status) {
+function callRow(pane, call, className, label, status) {
   const [, baseline, candidate] = call;
   const row = element("button", `call ${className}`, label);
   if (SIGNS[status]) row.prepend(element("span", `mark ${status}`, SIGNS[status]));
   if (compared) row.append(...[baseline, candidate].map((seconds) => element("span", "time", duration(seconds))));
   const change = element("span", "change", duration(candidate - baseline, compared));
-  change.style.background = shade(baseline, candidate);
+  change.style.background = shade(baseline, candidate, pane.fullChange);
   row.append(change);
   return row;
 }
 
-function functionRow(call, named) {
+function functionRow(pane, call) {
   const [index, baseline, candidate] = call;
   const { name, location, status } = functions[index];
   const [owner, method] = splitName(name);
   const file = element("small", "", location.split("/").at(-1));
   const label = element("span", "label", element("span", "owner", owner), element("span", "", method), file);
-  const row = callRow(call, index === named ? "named" : "", label, status);
-  explainOnHover(row, functions[index], baseline, candidate);
-  row.onclick = () => searchFlame(name);
+  const row = callRow(pane, call, pane.named.includes(index) ? "named" : "", label, status);
+  explainOnHover(row, functions[index], describeTimes(baseline, candidate, pane.per));
+  row.dataset.function = index;
+  row.ariaPressed = pane.chosen === index;
+  row.onclick = () => chooseFunction(pane, call);
   return row;
 }
 
-function foldRow(stop, index, redraw) {
+function foldRow(pane, stop, index) {
   const left = stop.open && stop.size > stop.calls.length ? `, the first ${stop.calls.length} shown` : "";
   const label = element("span", "label", element("span", "", `${stop.open ? "▾" : "▸"} ${stop.fold}${left}`));
   if (!stop.open && stop.size === stop.calls.length) {
     label.append(element("small", "", `down to ${functions[stop.calls.at(-1)[0]].name}`));
   }
-  const row = callRow(stop.calls[0], "fold", label, stop.status);
+  const row = callRow(pane, stop.calls[0], "fold", label, stop.status);
   row.ariaExpanded = Boolean(stop.open);
   row.dataset.stop = index;
   row.onclick = () => {
     stop.open = !stop.open;
-    redraw();
-    find(`#graph [data-stop="${index}"]`).focus({ preventScroll: true });
+    drawCallGraph(pane);
+    pane.find(`[data-stop="${index}"]`).focus({ preventScroll: true });
   };
   return row;
 }
 
-function drawCallGraph(stops, named) {
+function drawCallGraph(pane) {
+  const { stops } = pane;
   const titles = element("div", "call titles", element("span", "label"));
   if (compared) titles.append(element("span", "time", "Baseline"), element("span", "time", "Candidate"));
   titles.append(element("span", "change", compared ? "Change" : "Time"));
@@ -90,28 +93,28 @@ function drawCallGraph(stops, named) {
       edges.push(svgElement("path", { d, class: from.status }));
     }
     const add = (row, [, baseline, candidate], radius) => {
-      const style = `fill: ${shade(baseline, candidate)}`;
+      const style = `fill: ${shade(baseline, candidate, pane.fullChange)}`;
       dots.push(svgElement("circle", { cx: x(lane), cy: nextY(), r: radius, class: status, style }));
       row.style.paddingLeft = `${x(rightmost) + 12}px`;
       ends[index] = { x: x(lane), y: nextY(), status };
       rows.push(row);
     };
-    if (stop.fold) add(foldRow(stop, index, () => drawCallGraph(stops, named)), stop.calls[0], 2.5);
-    if (!stop.fold || stop.open) stop.calls.forEach((call) => add(functionRow(call, named), call, 4.5));
+    if (stop.fold) add(foldRow(pane, stop, index), stop.calls[0], 2.5);
+    if (!stop.fold || stop.open) stop.calls.forEach((call) => add(functionRow(pane, call), call, 4.5));
     edges.push(svgElement("path", { d: `M${x(lane)} ${top}V${ends[index].y}`, class: status }));
   });
 
   const lines = svgElement("svg", { width: 1, height: 1, "aria-hidden": true });
   lines.append(...edges, ...dots);
-  find("#graph").replaceChildren(...rows, lines);
+  pane.find(".graph").replaceChildren(...rows, lines);
 
   const folds = stops.filter((stop) => stop.fold);
   const opening = folds.some((stop) => !stop.open);
-  const toggle = find("#unfold");
+  const toggle = pane.find(".unfold");
   toggle.style.visibility = folds.length ? "" : "hidden";
   toggle.textContent = opening ? "Unfold all" : "Fold all";
   toggle.onclick = () => {
     folds.forEach((stop) => (stop.open = opening));
-    drawCallGraph(stops, named);
+    drawCallGraph(pane);
   };
 }

@@ -35,33 +35,34 @@ function duration(seconds, signed = false) {
   return `${seconds < 0 ? "-" : signed ? "+" : ""}${figures} ${unit}`;
 }
 
-function describeTimes(baseline, candidate) {
-  if (!compared) return `${duration(candidate)} ${data.per}`;
-  return `${duration(baseline)} → ${duration(candidate)} ${data.per} (${duration(candidate - baseline, true)})`;
+function describeTimes(baseline, candidate, per) {
+  if (!compared) return `${duration(candidate)} ${per}`;
+  return `${duration(baseline)} → ${duration(candidate)} ${per} (${duration(candidate - baseline, true)})`;
 }
 
-// The change that gets the full colour. Its floor keeps two like runs pale, where all that differs is noise.
-const fullChange = Math.max(
-  0.25 * Math.max(...data.totals),
-  ...data.flame.filter(([parent]) => parent < 0).map(([, , baseline, candidate]) => Math.abs(candidate - baseline)),
-);
+const sumOf = (items, key) => items.reduce((sum, item) => sum + item[key], 0);
 
-function shade(baseline, candidate) {
+// Orange or blue, and fully so for a change of `full`.
+function shade(baseline, candidate, full) {
   const change = candidate - baseline;
-  const strength = Math.min(Math.abs(change) / fullChange || 0, 1) ** 0.7;
+  const strength = Math.min(Math.abs(change) / full || 0, 1) ** 0.7;
   return `color-mix(in srgb, var(${change > 0 ? "--hot" : "--cold"}) ${Math.round(100 * strength)}%, var(--neutral))`;
 }
 
-function explainOnHover(target, { name, location, status }, baseline, candidate) {
+function explanation({ name, location, status }, times) {
+  return [name, location, times, ONE_SIDED[status]].filter(Boolean).map((line) => element("div", "", line));
+}
+
+// A finger does not hover. What it taps is explained under the graphs.
+function explainOnHover(target, about, times) {
   const tip = find("#tip");
-  const lines = () => [name, location, describeTimes(baseline, candidate), ONE_SIDED[status]].filter(Boolean);
   const show = (x, y) => {
-    tip.replaceChildren(...lines().map((line) => element("div", "", line)));
+    tip.replaceChildren(...explanation(about, times));
     tip.hidden = false;
     tip.style.left = `${Math.max(4, Math.min(x + 12, innerWidth - tip.offsetWidth - 20))}px`;
     tip.style.top = `${y + 24 + tip.offsetHeight > innerHeight ? y - tip.offsetHeight - 12 : y + 18}px`;
   };
-  target.onpointermove = (event) => show(event.clientX, event.clientY);
+  target.onpointermove = (event) => event.pointerType !== "touch" && show(event.clientX, event.clientY);
   target.onfocus = () => {
     const box = target.getBoundingClientRect();
     if (target.matches(":focus-visible")) show(box.left, box.top + 8);

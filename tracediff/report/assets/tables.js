@@ -6,11 +6,11 @@ const FIRST_ROWS = 8;
 const breakable = (text) =>
   text.split(/(?<=[A-Za-z0-9\]][/_.,])(?=\w{3}|\[)/).flatMap((part) => [element("wbr"), part]).slice(1);
 
-function tableCell(kind, value, detail) {
+function tableCell(kind, value, detail, noise) {
   if (kind === "name") return element("td", kind, ...breakable(value), element("small", "", ...breakable(detail)));
   if (kind === "text" || value === null) return element("td", kind, value ?? "");
   if (kind === "count") return element("td", kind, value.toLocaleString("en", { maximumSignificantDigits: 3 }));
-  return element("td", kind, duration(value, kind === "change"));
+  return element("td", kind, (noise && kind === "change" ? "≈ " : "") + duration(value, kind === "change"));
 }
 
 function setUpTable(section, { columns, rows, rest }) {
@@ -22,11 +22,11 @@ function setUpTable(section, { columns, rows, rest }) {
 
   const draw = () => {
     const query = filter.value.trim().toLowerCase();
-    const matching = rows.filter((row) => row.some((cell) => cell?.toLowerCase?.().includes(query)));
-    const cells = (row) => shown.map(({ kind, index }) => tableCell(kind, row[index], row[index + 1]));
+    const matching = rows.filter(([row]) => row.some((cell) => cell?.toLowerCase?.().includes(query)));
+    const cells = ([row, noise]) => shown.map(({ kind, index }) => tableCell(kind, row[index], row[index + 1], noise));
     more.hidden = matching.length <= FIRST_ROWS + 2;
     const listed = all || more.hidden ? matching : matching.slice(0, FIRST_ROWS);
-    body.replaceChildren(...listed.map((row) => element("tr", "", ...cells(row))));
+    body.replaceChildren(...listed.map((row) => element("tr", row[1] ? "noise" : "", ...cells(row))));
     more.textContent = all ? "Show fewer" : `Show all ${matching.length}`;
   };
   const headers = shown.map(({ label, kind, index }) => {
@@ -36,7 +36,9 @@ function setUpTable(section, { columns, rows, rest }) {
       const ascending = header.ariaSort ? header.ariaSort === "descending" : textual;
       headers.forEach((other) => other.removeAttribute("aria-sort"));
       header.ariaSort = ascending ? "ascending" : "descending";
-      rows.sort((a, b) => (ascending ? 1 : -1) * (textual ? a[index].localeCompare(b[index]) : a[index] - b[index]));
+      const order = (a, b) => (ascending ? 1 : -1) * (textual ? a.localeCompare(b) : a - b);
+      // A change that may be chance never ranks above one that is not.
+      rows.sort(([a, aNoise], [b, bNoise]) => (kind === "change" && aNoise - bNoise) || order(a[index], b[index]));
       draw();
     };
     return header;
@@ -49,6 +51,5 @@ function setUpTable(section, { columns, rows, rest }) {
   };
   section.querySelector("table").append(element("thead", "", element("tr", "", ...headers)), body);
   section.querySelector(".rest").textContent = rest;
-  section.hidden = !rows.length;
   draw();
 }

@@ -1,0 +1,72 @@
+"""Findings and savings, numbered as every output lists them."""
+
+from dataclasses import dataclass
+
+from tracediff.model.results import Comparison, Finding, Unit
+from tracediff.model.units import byte_size, duration
+from tracediff.report import wording
+from tracediff.report.wording import Result
+
+_CARDS = {
+    "padding": ("padding",),
+    "worker_startup": ("workers",),
+    "slow_dataset": ("workers",),
+    "straggler": ("ranks",),
+    "device_sync": ("device",),
+    "memory": ("memory",),
+    "more_work": ("operators",),
+    "dtype": ("operators",),
+    "batching": ("operators",),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A finding, or a saving, at its place in the list."""
+
+    number: int
+    finding: Finding
+    unit: Unit
+    saves: bool = False
+
+    @property
+    def per(self) -> str:
+        """What its seconds, and those of its stacks, are per."""
+        return "once" if self.finding.paid == "once" else wording.per(self.unit)
+
+    @property
+    def amount(self) -> str:
+        """What it costs or saves."""
+        finding = self.finding
+        parts = [] if finding.bytes is None else [byte_size(finding.bytes)]
+        if finding.seconds or not parts:
+            parts.append(f"{duration(finding.seconds)} {self.per}")
+        return ("saves " if self.saves else "") + " and ".join(parts)
+
+    @property
+    def cards(self) -> list[str]:
+        """The ids of the HTML report's sections that hold more of its evidence, if the report has them."""
+        finding = self.finding
+        along_the_run = finding.paid in ("per_epoch", "growing")
+        return [*_CARDS.get(finding.id, ()), *["modules"] * bool(finding.module), *["steps"] * along_the_run]
+
+
+def groups(result: Result) -> dict[str, list[Entry]]:
+    """Each heading's entries. What explains the verdict comes first, and an empty list only if it is that."""
+    savings = result.savings if isinstance(result, Comparison) else ()
+    lists = [("Findings", wording.findings(result)), ("Savings", sorted(savings, key=lambda one: not one.in_gap))]
+    if isinstance(result, Comparison) and result.verdict == "faster" and savings:
+        lists.reverse()
+    numbered: dict[str, list[Entry]] = {}
+    for heading, found in lists:
+        if found or (not numbered and isinstance(result, Comparison)):
+            first = 1 + sum(map(len, numbered.values()))
+            numbered[heading] = [
+                Entry(number, one, result.unit, heading == "Savings") for number, one in enumerate(found, first)
+            ]
+    return numbered
+
+
+def entries(result: Result) -> list[Entry]:
+    """All of them, in order."""
+    return [entry for group in groups(result).values() for entry in group]
