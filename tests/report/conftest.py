@@ -24,7 +24,7 @@ def opened(browser, tmp_path):
     """Opens a result's report. The test fails if the page logs anything, throws, or asks for any other resource."""
     contexts, complaints = [], []
 
-    def open_report(result, width=1366, scheme="light"):
+    def open_report(result, width=1366, scheme="light", touch=False):
         file = tmp_path / f"report{len(contexts)}.html"
         if hasattr(result, "save"):
             result.save(file)
@@ -35,6 +35,8 @@ def opened(browser, tmp_path):
             viewport={"width": width, "height": 800},
             color_scheme=scheme,
             reduced_motion="reduce",
+            has_touch=touch,
+            is_mobile=touch,
             permissions=["clipboard-read", "clipboard-write"],
         )
         contexts.append(context)

@@ -4,6 +4,8 @@ import random
 from collections import defaultdict
 from dataclasses import replace
 
+from tracediff.model.bisection import Bisection, Slowdown, Trial
+from tracediff.model.parts import MemorySummary, ModuleChange, ModuleTime, Trait
 from tracediff.model.results import (
     CallPath,
     Comparison,
@@ -16,10 +18,14 @@ from tracediff.model.results import (
     Node,
     OperatorChange,
     Overview,
+    PackageChange,
     PaddingSummary,
+    Phase,
     Precision,
     RankSummary,
     RunSummary,
+    SourceDiff,
+    SourceLine,
     Timeline,
     Verification,
     Work,
@@ -92,6 +98,7 @@ def finding(**changes):
     plain = Finding(
         "hook", "hooks.callback", 450 * US, "per_step", "audit (library/audit.py:7)", "A callback runs at every step",
         "`audit` takes 450 µs of each step.", "Call it every 50 steps.", node="audit",
+        paths=tuple(one for one in wrapped_paths() if "audit" in one.nodes), functions=graph_of(wrapped_paths()).nodes,
     )  # fmt: skip
     return replace(plain, **changes)
 
@@ -131,11 +138,39 @@ def overview(result=None):
     paths = tuple(replace(one, baseline=0.0) for one in result.paths if one.candidate)
     layers = {layer.id: layer.candidate for layer in result.layers}
     operators = tuple(replace(one, baseline=0.0, baseline_count=0) for one in result.operators)
-    return Overview(result.unit, result.candidate, layers, graph_of(paths), paths, operators)
+    return Overview(result.unit, result.candidate, layers, graph_of(paths), paths, operators, findings=(finding(),))
+
+
+def source_diff(text="audit"):
+    lines = (
+        SourceLine("same", f"def {text}(rows):", 7, 7),
+        SourceLine("removed", "    return total(rows)", 8, None),
+        SourceLine("added", f"    for row in {text}:", None, 8),
+        SourceLine("added", "        check(row)", None, 9, 0, 440 * US, costly=True),
+    )
+    return SourceDiff(text, f"library/{text}.py", "changed", lines)
+
+
+def module_tree(text="attention"):
+    def module(name, depth, before_us, after_us, *differs):
+        times = (ModuleTime(name, text, 1, us * US / 2, us * US / 2, us * US) for us in (before_us, after_us))
+        return ModuleChange(name, depth, "matched", *times, (after_us - before_us) * US, differs)
+
+    inner = module(f"net.{text}", 1, 200, 600, Trait(text, 3, text))
+    return module("net", 0, 900, 1300), module("net.head", 1, 700, 700), inner
+
+
+def search(text="library"):
+    tried = (
+        Trial("1.0", "good", 1.0, 1.0, 1.0), Trial(f"1.1 {text}", "skipped", None, None, None, text),
+        Trial("1.2", "good", 1.02, 0.98, 1.06), Trial("1.3", "bad", 2.5, 2.4, 2.6),
+    )  # fmt: skip
+    versions, slowdowns = ("1.0", "1.1", "1.2", "1.3", "1.4"), (Slowdown("1.2", "1.3", 2.5, 2.4, 2.6),)
+    return Bisection("releases", text, "1.2", "1.3", f"{text} slowed down in 1.3.", tried, versions, slowdowns, (text,))
 
 
 def with_everything(text="worker"):
-    """Workers, padding, a device, ranks and tested findings, with `text` in every place that a trace can fill."""
+    """A result for every section, with `text` in every place that a trace can fill."""
     paths = [*wrapped_paths(), path(("main", text), 1, f"framework.{text}", 0, 900)]
     result = comparison(paths)
     details = {
@@ -143,9 +178,13 @@ def with_everything(text="worker"):
         "device_busy_seconds": 0.5, "bound": "host", "ranks": 2, "settings": {text: text},
         "workers": WorkerSummary(8, 4, text, {text: 0.75, "collate": 0.25}), "padding": PaddingSummary(64, 14, 16, 80),
         "per_rank": (RankSummary(0, 1e-3, 5e-4, 1e-4, 4e-4), RankSummary(1, 1e-3, 1e-4, 5e-4, 4e-4)),
-        "warnings": (Notice("odd", text),),
+        "warnings": (Notice("odd", text),), "working_seconds": 0.3,
+        "memory": MemorySummary(3 << 20, 1 << 20, (0.0, 1.0), (2 << 20, 3 << 20)),
     }  # fmt: skip
     words = dict.fromkeys(("where", "title", "evidence", "advice", "experiment", "node"), text)
+    package = PackageChange(text, "1.2", text, 0, 900 * US, 900 * US)
+    words |= {"paths": (paths[-1],), "seconds": 900 * US, "source": source_diff(text), "package": package}
+    words |= {"behind": (replace(paths[-1], thread=text),), "module": f"net.{text}"}
     return replace(
         result,
         baseline=replace(result.baseline, **details),
@@ -155,11 +194,24 @@ def with_everything(text="worker"):
         findings=(
             finding(layer=f"framework.{text}", status="refuted", verified=Verification(9e-4, 0, -1e-5, 1e-5), **words),
             finding(status="verified", verified=Verification(450 * US, 440 * US, 400 * US, 480 * US)),
-            finding(id="startup", layer="startup", seconds=2.0, paid="once", title="Imports take longer", node=None),
+            finding(
+                id="startup",
+                layer="startup",
+                seconds=2.0,
+                paid="once",
+                title="Imports take longer",
+                node=None,
+                paths=(),
+            ),
         ),
         operators=(*result.operators, OperatorChange(text, text, text, 1, 2, US, 2 * US, US, 3 * US)),
         differences=(Difference(text, text, None),),
         warnings=details["warnings"],
+        savings=(finding(title="Less printing", advice="", seconds=100 * US, node="print_loss", paths=(paths[2],)),),
+        phases=(Phase("training", 0.1, 0.2, 100, 100, "steps", True), Phase(text, 0.01, 0.05, 1, 5, "visits", True)),
+        modules=module_tree(text),
+        packages=(package,),
+        bisect=search(text),
     )
 
 

@@ -6,9 +6,10 @@ from playwright.sync_api import expect
 MISPLACED_LABELS = """() => {
   const found = [];
   if (document.documentElement.scrollWidth > innerWidth) found.push("the page scrolls sideways");
-  for (const area of document.querySelectorAll("nav, header, #waterfall, .once, .heading, #timeline, #ranks .plot")) {
+  const areas = "nav, header, #waterfall, .once, .heading, .paired, .source div, #timeline";
+  for (const area of document.querySelectorAll(areas)) {
     const labels = [...area.querySelectorAll("a, b, small, text, h1, dt, dd")]
-      .filter((label) => label.textContent.trim() && label.getBoundingClientRect().width);
+      .filter((label) => label.textContent.trim() && label.checkVisibility() && !label.querySelector("b, small"));
     const outer = area.getBoundingClientRect();
     labels.forEach((label, index) => {
       const a = label.getBoundingClientRect();
@@ -26,17 +27,24 @@ MISPLACED_LABELS = """() => {
 }"""
 
 
-def draw_everything(page):
-    for plot in page.locator(".plot").all():
-        plot.scroll_into_view_if_needed()
-        expect(plot.locator(".main-svg").first).to_be_attached()
+def unfold(page, chart=False):
+    """Opens every section. Plotly is slow to start, so the chart of steps is opened only on request."""
+    page.locator("details" if chart else "details:not(#steps)").evaluate_all(
+        "all => all.forEach(one => one.open = true)"
+    )
+    expect(page.locator("#timeline .main-svg" if chart else ".frame").first).to_be_attached()
 
 
 def frames(page):
-    return page.locator("#flame .frame").evaluate_all("boxes => boxes.map(box => box.ariaLabel)")
+    return page.locator(".flame .frame").evaluate_all("boxes => boxes.map(box => box.ariaLabel)")
 
 
 def calls(page):
-    return page.locator("#graph button .label").evaluate_all(
+    return page.locator(".graph button .label").evaluate_all(
         "labels => labels.map(one => [...one.querySelectorAll('span')].map(part => part.textContent).join(''))"
     )
+
+
+def layer(page, name):
+    """The waterfall's link to a layer."""
+    return page.locator(f"#waterfall a.name:has(b[title='{name}'])")

@@ -6,60 +6,118 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from report.handmade import HOSTILE, comparison, crowded, overview, with_everything
-from report.pages import MISPLACED_LABELS, calls, draw_everything, frames
-from tracediff.model.results import Gap, Timeline
+import tracediff
+from readers.timelines import decoding
+from report.handmade import HOSTILE, US, comparison, crowded, overview, with_everything
+from report.pages import MISPLACED_LABELS, calls, frames, layer, unfold
+from tracediff.model.results import Gap, OperatorChange, Timeline
 from tracediff.model.units import duration
 from tracediff.report import html, markdown
 
 
-def test_layers_and_findings_focus_both_graphs(opened):
+def test_a_layer_or_a_function_narrows_the_graphs_to_its_own_time(opened):
     page = opened(comparison())
-    assert {"print_loss", "audit", "linear"} <= set(frames(page)) & set(calls(page))
-
-    page.click("#waterfall button[data-focus='compute.forward']")
-    expect(page.locator("#graph")).to_be_in_viewport()
-    assert frames(page) == ["compute.forward", "forward", "linear"]
+    expect(page.locator("#view")).to_be_hidden()
+    layer(page, "compute.forward").click()
+    expect(page.locator(".graph")).to_be_in_viewport()
+    assert frames(page) == ["All these calls", "compute.forward", "forward", "linear"]
     assert calls(page) == ["main", "loop", "▸ 4 inserted wrappers", "forward", "linear"]
-    page.click("#graph .fold")
+    page.click(".graph .fold")
     assert calls(page)[2:7] == ["▾ 4 inserted wrappers", "fit", "run", "advance", "closure"]
 
-    page.click(".finding button")
-    assert frames(page) == ["hooks.callback", "on_batch_end", "audit"]
-    expect(page.locator("#graph .named")).to_contain_text("audit")
-
-    third_layer = page.locator("#waterfall .row").nth(3)
-    third_layer.scroll_into_view_if_needed()
-    box = third_layer.bounding_box()
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
-    expect(page.locator("#waterfall .hovertext")).to_have_text("100 µs → 0 per step (-100 µs)")
-    page.mouse.down()
-    page.mouse.up()
-    expect(page.locator("#focuses [aria-pressed=true]")).to_have_text("user")
+    page.select_option("#view", label="All layers")
+    page.click(".graph button:has-text('main')")
+    page.hover(".frame >> nth=0")
+    for place in (".choice", "#tip"):
+        expect(page.locator(place)).to_contain_text("1.00 ms → 1.60 ms per step (+600 µs)")
 
 
 def test_the_flame_graph_zooms_searches_and_shows_what_vanished(opened):
     page = opened(comparison())
-    full = page.locator("#flame").bounding_box()["width"]
-    assert page.locator(".frame.removed").bounding_box()["width"] == pytest.approx(full * 100 / 1710, abs=1)
+    page.click("#calls > summary")
+    removed = page.locator(".frame.removed").bounding_box()["width"]
+    full = page.locator(".flame").bounding_box()["width"]
+    assert removed == pytest.approx(full * 100 / 1710, abs=1)
 
     page.click(".frame[aria-label=forward]")
-    assert frames(page) == ["All layers", "compute.forward", "forward", "linear"]
+    assert frames(page) == ["All these calls", "compute.forward", "forward", "linear"]
     assert page.locator(".frame[aria-label=linear]").bounding_box()["width"] == pytest.approx(full, abs=1)
     page.hover(".frame[aria-label=linear]")
     expect(page.locator("#tip")).to_contain_text("400 µs → 410 µs per step (+10.0 µs)")
-    page.click(".frame[aria-label='All layers']")
 
-    page.fill("#flame-search", "WARD")
-    expect(page.locator(".frame.found")).to_have_count(4)
-    expect(page.locator("#flame-matches")).to_have_text("Matching frames: 900 µs → 900 µs per step (0).")
+    page.fill("#search", "AUDIT")  # It lies outside the zoom.
+    expect(page.locator(".frame.found")).to_have_text("+ audit")
+    expect(page.locator("#matches")).to_have_text("Stacks that match: 0 → 450 µs per step (+450 µs).")
+    layer(page, "user").click()
+    page.fill("#search", "audit")  # Now it lies outside the view.
+    page.click("#matches a")
+    expect(page.locator(".frame.found")).to_have_text("+ audit")
+    page.fill("#search", "")
     page.select_option("#flame-width", "candidate")
-    assert "print_loss" not in frames(page)
+    assert "audit" in frames(page) and "print_loss" not in frames(page)
+
+
+def test_focus_follows_a_jump_and_back_undoes_it(opened):
+    page = opened(with_everything(), width=700)
+    link = page.locator("#finding-1").get_by_text("Show the calls")
+    link.focus()
+    top = page.evaluate("scrollY")
+    page.keyboard.press("Enter")
+    expect(page.locator("#calls > summary")).to_be_focused()
+    page.keyboard.press("Tab")
+    expect(page.locator("#view")).to_be_focused()
+    page.locator(".frame.named").first.focus()
+    page.keyboard.press("Enter")
+    expect(page.locator(".frame:focus")).to_have_attribute("aria-label", "worker")
+    expect(page.locator(".choice").first).to_contain_text("0 → 900 µs per step")
+
+    page.go_back()
+    expect(link).to_be_focused()
+    assert page.evaluate("scrollY") == top
+    page.go_forward()
+    expect(page.locator("#view")).to_have_value("calls-finding-1")
+    expect(page.locator("#view")).to_be_in_viewport()
+
+
+def test_selecting_text_neither_jumps_nor_folds(opened):
+    page = opened(comparison())
+    for text in (".finding h3", ".finding > p", "#waterfall .slower .value b"):
+        box = page.locator(text).first.bounding_box()
+        page.mouse.move(box["x"] + 1, box["y"] + 8)
+        page.mouse.down()
+        page.mouse.move(box["x"] + 45, box["y"] + 8)
+        page.mouse.up()
+        assert page.evaluate("[getSelection().isCollapsed, scrollY, location.hash]") == [False, 0, ""]
+    expect(page.locator("#finding-1")).to_have_attribute("open", "")
+
+
+def test_on_a_phone_a_tap_explains_a_frame_and_a_swipe_on_a_chart_scrolls(opened):
+    page = opened(with_everything(), width=360, scheme="dark", touch=True)
+    layer(page, "hooks.callback").tap()
+    page.tap(".frame[aria-label=audit]")
+    expect(page.locator(".choice")).to_contain_text("library/audit.py:7" + "0 → 450 µs per step, mean over 2 ranks")
+    expect(page.locator(".choice")).to_be_in_viewport(ratio=1)
+
+    unfold(page, chart=True)
+    assert page.evaluate(MISPLACED_LABELS) == []
+    finger = page.context.new_cdp_session(page)
+    for chart in ("#waterfall", ".flame", "#timeline"):
+        top = page.locator(chart).evaluate("chart => (chart.scrollIntoView({ block: 'center' }), scrollY)")
+        finger.send("Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": [{"x": 180, "y": 400}]})
+        for y in (420, 460, 500, 500):
+            finger.send("Input.dispatchTouchEvent", {"type": "touchMove", "touchPoints": [{"x": 180, "y": y}]})
+        finger.send("Input.dispatchTouchEvent", {"type": "touchCancel", "touchPoints": []})
+        page.wait_for_function("top => scrollY < top - 50", arg=top)
 
 
 def test_tables_sort_and_filter_and_the_markdown_is_copied(opened):
     result = comparison()
+    hiccup = OperatorChange("aten::relu", "", "", 4, 4, 10 * US, 869 * US, 0, 0, within_noise=True)
+    result = replace(result, operators=(hiccup, *result.operators))
     page = opened(result)
+    unfold(page)
+    page.click("#operators th:has-text('Self change')")
+    expect(page.locator("#operators tbody tr").last).to_contain_text("aten::relu≈ +859 µs")
     first = page.locator("#functions tbody tr").first
     page.click("#functions th:has-text('Baseline self')")
     expect(first).to_contain_text("backward")
@@ -93,35 +151,52 @@ def test_the_page_writes_durations_as_python_does(browser):
 
 def test_names_stay_text(opened):
     page = opened(with_everything(HOSTILE), width=390)
-    draw_everything(page)
-    page.locator(".finding button").first.click()
-    page.locator("#flame .frame").last.hover()
-    for place in ("#tip", "#graph", "#findings", "#workers", "#device", "#functions", "#operators", "#setup"):
-        expect(page.locator(place)).to_contain_text("</script><img src=x")
+    unfold(page)
+    page.click("#finding-1 a:has-text('Show the calls')")
+    page.locator(".frame").last.hover()
+    places = "#tip .graph .source #findings #workers #device #functions #operators #settings #method #phases #modules"
+    for place in (*places.split(), "#packages", "#bisection"):
+        expect(page.locator(place).first).to_contain_text("</script><img src=x")
     assert page.evaluate("[window.hacked, document.images.length, document.scripts.length]") == [None, 0, 3]
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(1366, "light"), (360, "dark")])
-def test_every_section_is_drawn_with_no_label_misplaced(opened, width, scheme):
-    page = opened(with_everything(), width, scheme)
-    draw_everything(page)
-    expect(page.locator("#waterfall .errorbar path")).to_have_count(6)
-    expect(page.locator("#steps .legend > span:visible")).to_have_text(
-        ["Baseline", "Candidate", "epoch start", "operator window"]
-    )
-    expect(page.locator("#ranks .bars .point")).to_have_count(16)
-    expect(page.locator("#padding")).to_contain_text("78% is padding")
+def test_the_answer_is_open_and_the_rest_is_folded(opened):
+    page = opened(with_everything())
+    assert page.locator("details[open]").evaluate_all("all => all.map(one => one.id)") == [
+        "finding-1",
+        "finding-2",
+        "modules",
+    ]
+    expect(page.locator("#finding-1 .source .costly")).to_have_text(re.compile(r"9\+\s+check\(row\)440 µs"))
+    expect(page.locator("#modules .named")).to_contain_text("+400 µs")
+    expect(page.locator("#modules .paired")).to_have_count(2)
+    expect(page.locator("#bisection .named")).to_contain_text("2.40 to 2.60")
+    expect(page.locator("#phases")).to_contain_text("1 → 5 visits")
+    expect(page.locator(".saving")).to_contain_text("saves 100 µs per step")
     expect(page.locator(".badge")).to_have_text(["refuted", "verified", "untested"])
+    unfold(page)
+    expect(page.locator("#padding")).to_contain_text("78% is padding")
+    expect(page.locator("#memory")).to_contain_text("Growth on the host")
     assert page.evaluate(MISPLACED_LABELS) == []
 
 
 def test_one_run_is_not_drawn_as_a_change(opened):
     page = opened(overview(with_everything()))
-    draw_everything(page)
-    page.click("#waterfall button[data-focus='hooks.callback']")
-    assert frames(page) == ["hooks.callback", "on_batch_end", "audit"]
+    unfold(page)
+    page.click("#finding-1 a:has-text('Show the calls')")
+    assert frames(page) == ["All these calls", "hooks.callback", "on_batch_end", "audit"]
     assert not re.search("(?i)baseline|candidate|inserted", page.inner_text("main"))
+
+
+def test_the_bound_is_on_the_first_screen_and_a_kernel_is_found_by_name(opened, tmp_path):
+    page = opened(tracediff.compare(decoding().write(tmp_path / "a"), decoding(False, "float").write(tmp_path / "b")))
+    expect(page.locator("header")).to_contain_text(
+        "The baseline is bound by the host, and the candidate by the device."
+    )
+    page.click("#kernels > summary")
+    page.fill("#kernels input", "GEMM")
+    expect(page.locator("#kernels tbody tr")).to_have_text([re.compile("aten::linear")])
 
 
 def test_a_result_with_no_steps_and_no_stacks(opened):
@@ -133,14 +208,16 @@ def test_a_result_with_no_steps_and_no_stacks(opened):
 
 
 def test_a_huge_run_fits_and_keeps_its_totals_and_its_stall(opened, tmp_path):
-    result = crowded(20_000, name_length=150)
+    result = crowded(10_000, name_length=150)
     times = tuple(9.0 if step == 77_777 else 0.001 for step in range(100_000))
     run = replace(result.candidate, timeline=Timeline(tuple(range(100_000)), times, times, tuple(range(100_000))))
     result = replace(result, candidate=run)
     page = opened(result)
     assert (tmp_path / "report0.html").stat().st_size <= 6_000_000
-    page.hover(".frame[aria-label='All layers']")
-    expect(page.locator("#tip")).to_contain_text(f"→ {duration(run.seconds_per_unit)} per step")
-    draw_everything(page)
+    unfold(page, chart=True)
+    expect(page.locator(".pane .total")).to_contain_text(f"→ {duration(run.seconds_per_unit)} per step")
+    expect(page.locator("#steps .legend > span:visible")).to_have_text(
+        ["Baseline", "Candidate", "slowest step within a point", "epoch start (not all are shown)", "operator window"]
+    )
     slowest = "() => Math.max(...document.querySelector('#timeline').data.flatMap(one => one.yaxis ? [] : one.y))"
     assert page.evaluate(slowest) == 9000

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from report.handmade import US, comparison, crowded, overview, path
 from tracediff.model.results import RankSummary
-from tracediff.report.callgraph import AlignedCalls, nodes_of
-from tracediff.report.calltree import flame_tree, heaviest
+from tracediff.report import cards
+from tracediff.report.callgraph import AlignedCalls
 from tracediff.report.charts import Charts
+from tracediff.report.views import nodes_of, thinned, views
 
 
 def stops_of(result, limit=30, named=()):
@@ -52,37 +53,38 @@ def test_recursion_never_makes_a_cycle_or_loses_a_function(paths):
     assert {call.node.id for stop in stops for call in stop.calls} == nodes_of(result).keys()
 
 
-def test_the_flame_graph_lines_up_wrapped_stacks_and_keeps_what_vanished():
-    layers = flame_tree(comparison().paths).children
-    linear = layers["compute.forward"].children["forward"].children["linear"]
-    assert (linear.baseline, linear.candidate) == pytest.approx((400 * US, 410 * US))
-    assert layers["user"].children["print_loss"].weight == pytest.approx(100 * US)
-
-
-def test_pruned_frames_still_count():
+def test_a_function_that_survives_thinning_keeps_its_total():
     result = crowded(500)
-    kept = heaviest(flame_tree(result.paths), 50)
-    assert len(kept) == 12 + 50
-    assert sum(layer.candidate for layer in kept[:12]) == pytest.approx(result.candidate.seconds_per_unit)
-    assert all(kept.index(branch.parent) < index for index, branch in enumerate(kept[12:], 12))
+    kept = thinned(result.paths, 50)
+    assert 0 < len(kept) <= 50
+    assert sum(one.candidate for one in kept) == pytest.approx(result.candidate.seconds_per_unit)
+    for node in {node for one in kept for node in one.nodes}:
+        assert sum(one.candidate for one in kept if node in one.nodes) == pytest.approx(
+            nodes_of(result)[node].candidate
+        )
+
+
+def test_a_layers_view_holds_no_other_layer_of_its_family():
+    paths = [path(["reduce"], 0, "communication", 100, 200), path(["reduce"], 0, "communication.wait", 0, 900)]
+    shown = {view.title: list(view.panes[0].paths) for view in views(comparison(paths, findings=()))}
+    assert shown == {"All layers": paths, "communication": paths[:1], "communication.wait": paths[1:]}
 
 
 def test_pruned_table_rows_are_summed():
     paths = [path([f"f{number}"], 0, "user", 0, number) for number in range(1, 504)]
-    table = Charts(comparison(paths)).data()["tables"]["functions"]
+    table = Charts(comparison(paths, findings=())).data()["tables"]["functions"]
     assert (len(table["rows"]), table["rest"]) == (500, "3 smaller rows are left out: +6.00 µs per step together.")
 
 
 def test_a_stack_deeper_than_pythons_own_limit():
-    deep = comparison([path([f"f{depth}" for depth in range(3000)], 0, "user", 1, 2)])
+    deep = comparison([path([f"f{depth}" for depth in range(3000)], 0, "user", 1, 2)], findings=())
     assert [stop.label for stop in stops_of(deep)] == ["2999 nested calls", "f2999"]
-    assert len(Charts(deep).data()["flame"]) == 3001
+    assert len(Charts(deep).data()["stacks"]) == 3000
 
 
 def test_a_model_lines_up_however_deeply_it_is_nested():
     flat = path(["call", "Sequential", "call", "Linear"], 0, "compute", 400, 0)
     nested = path(["call", "Sequential", "call", "Sequential", "call", "Linear"], 0, "compute", 0, 410)
-    assert [branch.key for branch in heaviest(flame_tree([flat, nested]), 9)[1:]] == ["call", "Sequential", "Linear"]
     (linear,) = stops_of(comparison([flat, nested]))[-1].calls
     assert (linear.baseline, linear.candidate) == pytest.approx((400 * US, 410 * US))
 
@@ -100,6 +102,5 @@ def test_a_layer_inside_a_shared_call_is_not_drawn_as_new():
 
 def test_among_many_ranks_the_straggler_is_shown():
     ranks = tuple(RankSummary(rank, 1.0, 0.1 if rank == 500 else 0.5, 0.1, 0.3) for rank in range(1024))
-    result = comparison()
-    (_, candidate) = Charts(replace(result, candidate=replace(result.candidate, per_rank=ranks))).data()["sides"]
-    assert len(candidate["ranks"]) == 8 and [500, 0.3, 0.1, 0.5, 0.1] in candidate["ranks"]
+    shown = cards.ranks(replace(comparison().candidate, per_rank=ranks))
+    assert len(shown) == 8 and ranks[500] in shown

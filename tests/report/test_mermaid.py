@@ -32,13 +32,13 @@ def page(browser):
 
 def drawn(page, result):
     body = result if isinstance(result, str) else markdown.render(result)
-    (source,) = re.findall(r"^```mermaid\n(.*?)\n```$", body, re.DOTALL | re.MULTILINE)
+    source, *_ = re.findall(r"^```mermaid\n(.*?)\n```$", body, re.DOTALL | re.MULTILINE)
     return page.evaluate(LABELS, source)
 
 
 def test_the_graph_leads_to_the_finding(page):
     assert drawn(page, comparison()) == ["main", "5 inserted wrappers, down to on_batch_end", "audit"]
-    assert drawn(page, overview()) == ["main", "4 nested calls, down to closure", "backward"]
+    assert drawn(page, overview()) == ["main", "5 nested calls, down to on_batch_end", "audit"]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,8 @@ def test_real_graphs_are_drawn(page, name, function):
     "name", ["<module>", "__init__", "end", 'a"]; click n0 --> b', "`**x**` #35; &lt; $$x$$ fa:fa-car", "1. größe %%"]
 )
 def test_a_name_is_drawn_as_it_is(page, name):
-    result = comparison([path(["main", name], 1, "user", 1, 500)], findings=(finding(layer="user", node=name),))
+    paths = (path(["main", name], 1, "user", 1, 500),)
+    result = comparison(paths, findings=(finding(layer="user", node=name, paths=paths),))
     assert drawn(page, result) == ["main", name]
 
 

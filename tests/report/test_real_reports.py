@@ -1,6 +1,7 @@
 """Reports of real captures."""
 
 import os
+import statistics
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -9,59 +10,86 @@ import pytest
 from playwright.sync_api import expect
 
 import tracediff
-from report.pages import MISPLACED_LABELS, calls, draw_everything, frames
+from report.pages import MISPLACED_LABELS, calls, frames, layer, unfold
 from report.recorded import FOLDER, PAIRS, pair, run
 from tracediff.cli import main
 from tracediff.model.units import duration
+from tracediff.report.charts import Charts
+from tracediff.report.entries import entries
 
-SECTIONS = {"padding": "#padding", "workers": "#workers", "straggler": "#ranks"}
+SECTIONS = {"padding": "padding", "worker_startup": "workers", "straggler": "ranks"}
 
 
 @pytest.mark.parametrize("name", [*PAIRS, "one_run"])
-def test_no_label_is_misplaced_on_a_laptop_or_a_phone(opened, name):
-    page = opened(pair(name) if name in PAIRS else run("autoencoder_lightning"))
-    draw_everything(page)
-    expect(page.locator(SECTIONS.get(name, "#steps"))).to_be_visible()
+def test_every_finding_leads_to_its_function_and_its_seconds(opened, name):
+    result = pair(name) if name in PAIRS else run("autoencoder_lightning")
+    page = opened(result)
+    unfold(page)
+    for entry in entries(result._result):
+        finding, card = entry.finding, page.locator(f"#finding-{entry.number}")
+        expect(card).to_contain_text(duration(finding.seconds) if finding.seconds else entry.amount)
+        if finding.id in SECTIONS:
+            expect(card.locator(f"a[href='#{SECTIONS[finding.id]}']")).to_be_visible()
+        if not finding.where and not finding.paths:
+            continue
+        card.get_by_text("Show the calls").click()
+        total = page.locator(".pane .total").first
+        expect(total).to_be_in_viewport()
+        assert duration(finding.seconds) in total.inner_text() or not finding.seconds, finding.title
+        if finding.where:
+            function = finding.where.rpartition(" (")[0] or finding.where
+            assert function in calls(page) and function in frames(page), finding.title
     assert page.evaluate(MISPLACED_LABELS) == []
 
-    page.emulate_media(color_scheme="dark")
     page.set_viewport_size({"width": 360, "height": 740})
-    page.wait_for_function("[...document.querySelectorAll('.main-svg')].every(plot => plot.clientWidth < 360)")
     assert page.evaluate(MISPLACED_LABELS) == []
 
 
-def test_a_reader_digs_into_lightnings_overhead(opened):
+def test_a_function_has_one_number_in_the_graphs_the_table_and_the_json(opened):
     result = pair("lightning")
     page = opened(result)
-    expect(page.locator("h1")).to_contain_text("The candidate is slower")
     expect(page.locator(".finding h3").first).to_contain_text("overhead")
     expect(page.locator(".finding").first).to_be_in_viewport(ratio=1)
-    assert {"train_plain", "Trainer.fit", "Tensor.backward"} <= set(calls(page))
+    unfold(page)
+    for name in ("<module>", "train_lightning", "Tensor.backward"):
+        node = max((one for one in result.functions() if one["name"] == name), key=lambda one: one["candidate"])
+        change = duration(node["candidate"] - node["baseline"], signed=True)
+        page.locator(".graph button[data-function]", has_text=name).first.click()
+        expect(page.locator(".choice")).to_contain_text(f"({change})")
+        page.hover(".frame >> nth=0")
+        expect(page.locator("#tip")).to_contain_text(f"({change})")
+        page.fill("#functions input", name)
+        expect(page.locator("#functions tbody")).to_contain_text(change)
 
-    page.click("#waterfall button[data-focus='hooks.dispatch']")
-    assert frames(page)[0] == "hooks.dispatch" and "_call_lightning_module_hook" in frames(page)
-    assert "Tensor.backward" not in calls(page)
-    page.hover(".frame[aria-label='hooks.dispatch']")
-    (hooks,) = (layer for layer in result.layers() if layer["id"] == "hooks.dispatch")
-    expect(page.locator("#tip")).to_contain_text(f"0 → {duration(hooks['candidate'])} per step")
+    layer(page, "hooks.dispatch").click()
+    (hooks,) = (one for one in result.layers() if one["id"] == "hooks.dispatch")
+    expect(page.locator(".pane .total")).to_contain_text(f"0 → {duration(hooks['candidate'])} per step")
+    assert "_call_lightning_module_hook" in frames(page) and "Tensor.backward" not in calls(page)
 
-    page.locator(".frame[aria-label=_call_lightning_module_hook]").first.click()
-    assert frames(page)[:2] == ["hooks.dispatch", "_call_lightning_module_hook"]
-    expect(page.locator(".frame.above")).to_have_count(1)
-    page.fill("#flame-search", "__setattr__")
-    expect(page.locator("#flame-matches")).to_contain_text("Matching frames: 0 →")
 
-    page.click("#functions th:has-text('Baseline self')")
-    expect(page.locator("#functions tbody tr").first).to_contain_text("_engine_run_backward")
-    page.click("#copy")
-    expect(page.locator("#copy")).to_have_text("Copied")
-    assert page.evaluate("navigator.clipboard.readText()") == result.to_markdown()
+def test_a_late_ranks_own_time_stands_beside_the_mean():
+    body = pair("straggler").to_markdown()
+    assert "per step, mean over 2 ranks" in body and "Time in rank 1 per step" in body
+    assert body.count("collate_slowly · +") == 2
+
+
+def test_the_chart_of_steps_is_in_the_verdicts_unit():
+    result = pair("pipeline")._result
+    drawn = [statistics.median(side["timeline"]["mean"]) for side in Charts(result).data()["sides"]]
+    assert (result.unit, result.verdict) == ("sample", "slower") and drawn[0] < drawn[1]
+    assert drawn[0] == pytest.approx(result.baseline.seconds_per_unit, rel=0.25)
+
+
+def test_an_operator_that_outgrew_its_layer_is_noise():
+    rows = pair("lightning").to_dict()["operators"]
+    assert {row["within_noise"] for row in rows if row["name"] == "aten::addmm"} == {True}
+    assert not rows[0]["within_noise"] and rows[0]["baseline_count"] != rows[0]["candidate_count"]
 
 
 @pytest.mark.parametrize("name", PAIRS)
 def test_the_issue_body_is_short_and_the_picture_is_well_formed(name, tmp_path):
     result = pair(name)
-    assert len(result.to_markdown()) < 6000
+    assert len(result.to_markdown()) < 8000
     result.save(tmp_path / "waterfall.svg")
     assert duration(result.gap, signed=True) in "".join(
         ElementTree.parse(tmp_path / "waterfall.svg").getroot().itertext()
@@ -77,8 +105,8 @@ def test_a_perfetto_export_reads_back_with_its_layers(tmp_path):
     original, again = run("autoencoder_lightning"), exported(tmp_path, "autoencoder_lightning", "perfetto")
     layers = [{layer["id"]: layer["seconds"] for layer in one.layers()} for one in (original, again)]
     assert again.seconds_per_unit == pytest.approx(original.seconds_per_unit, rel=0.01)
-    for layer in layers[0].keys() | layers[1].keys():
-        assert layers[1].get(layer, 0) == pytest.approx(layers[0].get(layer, 0), abs=0.02 * original.seconds_per_unit)
+    for name in layers[0].keys() | layers[1].keys():
+        assert layers[1].get(name, 0) == pytest.approx(layers[0].get(name, 0), abs=0.02 * original.seconds_per_unit)
 
 
 def test_a_speedscope_export_reads_back_with_the_loops_time(tmp_path):

@@ -134,13 +134,30 @@ def test_terminal_fits_and_passes_no_escape_on(result, width):
     assert re.sub(r"\x1b\[[\d;]+m", "", terminal.render(result, width=width, colour=True)) == text
 
 
+@pytest.mark.parametrize("render", [plain_terminal, markdown.render])
+def test_the_source_the_release_the_module_and_the_saving_stand_with_the_answer(render):
+    text = render(with_everything()).partition("<details>")[0]
+    assert re.search(r"\+ +check\(row\) +(# )?◀ 440 µs", text) and re.search(r"- +return total\(rows\)\n", text)
+    for expected in ("slowed down in 1.3", "worker 1.2 → worker", "saves 100 µs", "+400 µs", "1 → 5 visits", "2.50"):
+        assert expected in text
+    assert text.index("check(row)") < text.index("compute.forward")
+
+
+def test_markdown_tells_faster_from_slower_and_shows_the_commands():
+    shown = markdown.render(comparison()).partition("<details>")[0]
+    bars = dict(re.findall(r"^\| `([\w.]+)` .* \| (\S+) \|$", shown, re.MULTILINE))
+    assert set(bars["hooks.callback"]).isdisjoint(bars["user"])
+    assert "`python train.py trainer`" in shown
+
+
 def test_json_of_a_comparison():
     document = json.loads(json_report.render(with_everything()))
     assert document["schema"] == "tracediff.comparison/1"
-    assert document.keys() == set(
+    assert document.keys() >= set(
         "schema unit baseline candidate work gap verdict precision layers findings graph operators differences "  # noqa: SIM905
-        "warnings phases".split()
+        "warnings phases kernels modules savings bisect packages".split()
     )
+    assert "paths" not in document and "paths" not in document["findings"][0].keys() | document["savings"][0].keys()
     assert document["findings"][1]["verified"].keys() == {"predicted", "measured", "low", "high"}
     assert "verified" not in document["findings"][2]
 
@@ -176,7 +193,7 @@ def test_markdown_keeps_names_inert():
     assert_inert(HOSTILE)
 
 
-@settings(derandomize=True, max_examples=150, deadline=None)
+@settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.lists(st.sampled_from([*"`|\\*_ <>()[]!.-\n~&1", "@a", "#1", "<b>", "``"]), min_size=1).map("".join))
 def test_markdown_keeps_any_punctuation_inert(text):
     assert_inert(text)

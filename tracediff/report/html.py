@@ -40,7 +40,7 @@ def render(result: Result) -> str:
 
 @functools.cache
 def _packed_plotly() -> Markup:
-    """Plotly as it is published, gzipped. The page unpacks and starts it only when a reader opens the chart of steps."""
+    """Plotly as it is published, gzipped. The page unpacks it only when a reader opens the chart of steps."""
     return Markup(base64.b64encode(gzip.compress(get_plotlyjs().encode(), compresslevel=1, mtime=0)).decode())
 
 

@@ -56,7 +56,7 @@ class _Body:
         result = self._result
         yield f"## {self._prose(wording.headline(result))}"
         if found := bisection.search(result):
-            yield self._prose(found.summary)
+            yield f"**Bisection:** {self._prose(found.summary)}"
         sentences = (wording.working_time, wording.work, wording.bound, wording.sensitivity)
         context = self._prose(" ".join(filter(None, (sentence(result) for sentence in sentences))))
         yield f"**{wording.measurement(result)}** {context}"
@@ -135,7 +135,7 @@ class _Body:
         yield " · ".join(filter(None, (title, wording.status(finding, self._result))))
         yield f"- Evidence: {self._prose(finding.evidence)}"
         if finding.where:
-            yield f"- Where: {self._code(finding.where)}"
+            yield f"- Where: {', '.join(map(self._code, filter(None, (finding.where, wording.release(finding)))))}"
         if finding.advice:
             yield f"- Try: {self._prose(finding.advice)}"
         if tested := wording.experiment(finding):

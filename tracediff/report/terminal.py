@@ -128,8 +128,12 @@ class _Page:
     def _finding_body(self, finding: Finding, *, in_full: bool) -> Iterator[str]:
         if in_full:
             yield from self._wrapped(finding.evidence, "    ")
-            yield from self._wrapped(f"In {finding.where}" if finding.where else "", "    ", "noise")
-            yield from self._source(finding.source) if finding.source else ()
+            place = ", ".join(filter(None, (finding.where, wording.release(finding))))
+            yield from self._wrapped(place and f"In {place}", "    ", "noise")
+            if (diff := finding.source) and diff.lines:
+                if not place.startswith(f"{diff.function} "):
+                    yield from self._wrapped(f"{source.caption(diff)}:", "    ", "noise")
+                yield from self._source(diff)
         yield from self._wrapped(finding.advice and f"Try: {finding.advice}", "    ")
         yield from self._wrapped(wording.experiment(finding), "    ")
 

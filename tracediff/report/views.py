@@ -73,7 +73,8 @@ def of_finding(result: Result, entry: Entry) -> View | None:
         paths = [replace(path, thread="") for path in finding.behind if path.thread == thread]
         if thread:
             place = "in the workers" if thread == "workers" else f"in {thread}"
-            panes.append(Pane(place, entry.per, paths, nodes, named, "It runs while the loop waits, and adds no time."))
+            note = "This is what the loop waits for, so it does not add to the total."
+            panes.append(Pane(place, entry.per, paths, nodes, named, note))
         else:
             panes.append(Pane("at its cause", per, paths, nodes, named, "It costs more than its own time."))
     shown = tuple(pane for pane in panes if any(path.nodes for path in pane.paths))

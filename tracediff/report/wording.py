@@ -1,5 +1,6 @@
 """The sentences that every output shares, so that they all say the same."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -207,7 +208,8 @@ def phases(result: Result) -> list[list[str]]:
     for phase in shown:
         both = [(phase.baseline, phase.baseline_count), (phase.candidate, phase.candidate_count)][alone:]
         row = [phase.name, " → ".join(duration(seconds) for seconds, _ in both), "", ""]
-        if phase.counts != "visits" or any((count or 0) > 1 for _, count in both):
+        known = [count for _, count in both if count is not None]
+        if known and (phase.counts != "visits" or (len(known) == len(both) and max(known) > 1)):
             counts = dict.fromkeys("?" if count is None else f"{count:,}" for _, count in both)
             row[2] = f"{' → '.join(counts)} {phase.counts}"
             row[3] = " → ".join(duration(seconds / count) if count else "?" for seconds, count in both)
@@ -321,7 +323,17 @@ def device_facts(result: Result) -> list[tuple[str, list[str]]]:
 def differences(result: Result) -> list[Difference]:
     """Values that changed come before those that one side alone has, such as all of a Trainer's settings."""
     found = result.differences if isinstance(result, Comparison) else ()
-    return sorted(found, key=lambda one: (None in (one.baseline, one.candidate), not one.key.startswith("version.")))
+    rank = _relevance(result)
+    return sorted(found, key=lambda one: (None in (one.baseline, one.candidate), rank(one.key)))
+
+
+def _relevance(result: Result) -> Callable[[str], int]:
+    """A key to sort settings by: the versions of packages that took time, other settings, then all other versions."""
+    ran = (
+        [one.name for one in result.packages if one.baseline or one.candidate] if isinstance(result, Comparison) else []
+    )
+    leading = list(dict.fromkeys([*(f"version.{name}" for name in ran), *_VERSIONS_FIRST]))
+    return lambda key: leading.index(key) if key in leading else len(leading) + key.startswith("version.")
 
 
 def changed_settings(result: Result) -> list[Difference]:
@@ -347,6 +359,12 @@ def versions(package: PackageChange) -> str:
     return " → ".join(dict.fromkeys(filter(None, (package.baseline_version, package.candidate_version))))
 
 
+def release(finding: Finding) -> str:
+    """`torchmetrics 1.7.2 → 1.7.1`, if the finding's code is that of a package whose version changed."""
+    package = finding.package
+    return f"{package.name} {versions(package)}" if package and _upgraded(package) else ""
+
+
 def values(difference: Difference) -> list[str]:
     """A setting on each side. A version is only recorded for a package that the job imported."""
     absent = "not loaded" if difference.key.startswith("version.") else "not set"
@@ -354,7 +372,7 @@ def values(difference: Difference) -> list[str]:
 
 
 def shared_settings(result: Result) -> dict[str, str | int | float | bool]:
-    """The settings that are the same on both sides, versions first."""
+    """The settings that are the same on both sides."""
     first, last = sides(result)[0].run.settings, sides(result)[-1].run.settings
-    keys = sorted(first, key=lambda key: (key not in _VERSIONS_FIRST, not key.startswith("version."), key))
+    keys = sorted(sorted(first), key=_relevance(result))
     return {key: value for key in keys if (value := first[key]) is not None and last.get(key) == value}
