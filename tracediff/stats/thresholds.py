@@ -35,3 +35,10 @@ NOTABLE_DRIFT = 1.15
 """A control that moved by this ratio is worth telling the reader."""
 BUSY_SHARE = 0.15
 """The share of its time that a loop on a busy machine waits for a core, or that a busy thread takes of one."""
+
+LUCK_DEVIATION = 0.01
+"""Of the log ratio of two identical runs that took very many turns. Each process has its own layout in memory."""
+LUCK_FREEDOM = 4
+"""What is known of pairs that take turns counts for this many observations."""
+SHARE_DEVIATION = 0.05
+"""The same luck, for one function beside the rest of its run."""

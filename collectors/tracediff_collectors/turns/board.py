@@ -1,0 +1,33 @@
+"""A few numbers in shared memory, which the launcher and every process of one job read and write."""
+
+from __future__ import annotations
+
+import mmap
+import os
+
+PAUSED = 0
+"""The nanoseconds for which the job has been paused. Its clock leaves them out."""
+CEILING = 1
+"""The job's clock reads no later than this. It stands still from the offer of a turn until the job goes on."""
+DUE = 2
+"""When the job's turn is over, on its own clock."""
+HOLDER = 3
+"""The id of a process that keeps the turn, since what it does is not timed: imports, the operator window, its exit."""
+THREAD = 4
+"""The system's id of the thread that runs the loop, or else of the latest main thread."""
+IN_LOOP = 5
+ON_DEVICE = 6
+"""Set once the job has work on a device, and so may be paused only where it has drained it."""
+RECORDED = 7
+"""Set once all that was asked for has been recorded."""
+BYTES = 8 * (RECORDED + 1)
+NEVER = 2**62
+
+BOARD_FILE, SOCKET_FILE, WRITTEN_FILE = "board", "referee", "written"
+"""In the folder that `Options.turns` names. The last exists only in a run whose writes are to be listed."""
+
+
+def open_board(folder: str) -> memoryview:
+    """Raises OSError if the launcher has gone."""
+    with open(os.path.join(folder, BOARD_FILE), "r+b", buffering=0) as file:
+        return memoryview(mmap.mmap(file.fileno(), BYTES)).cast("q")

@@ -1,0 +1,73 @@
+"""Why two jobs cannot take turns. Each reason is a clause that can follow "since"."""
+
+from collections.abc import Iterator, Mapping
+
+from tracediff.capture.turns import processes
+from tracediff.capture.turns.referee import Played
+from tracediff.capture.turns.survey import Survey
+from tracediff.model.run import SET_DURATION
+from tracediff.model.units import byte_size, duration
+
+MOST_STALLED = 0.05
+"""Of a job's work. Up to this, what its waits could gain from the pauses is added to the interval."""
+_LEAST_STALLED_NS = 30_000_000
+"""Less was seen in only one or two looks."""
+_MOST_MEMORY = 0.8
+"""Of what is available, since a peak may have fallen between two looks."""
+_MOST_DEVICE_MEMORY_PERCENT = 80
+_LEAST_TURNS = 3
+_LEAST_WORK_NS = 300_000_000
+"""A shorter job has few turns whatever it does."""
+_SLEEP_KEPT, _SLEEP_SLACK = 0.75, 0.03
+"""A job's sleeps were measured by looking now and then. It must keep this share of them, less this share of its work."""
+_SAME_STEPS = 0.1
+_MOST_MISCOUNTED = 0.1
+
+
+def dangers(surveys: Mapping[str, Survey]) -> Iterator[str]:
+    """What could harm the user's files or machine. Nothing overrules these."""
+    first, second = surveys.values()
+    if path := first.footprint.meets(second.footprint):
+        yield f"both commands write {path} (or a path that differs from it only in its numbers)"
+    if ports := first.ports & second.ports:
+        yield f"both commands listen on port {min(ports)}"
+    needed, room = first.peak_bytes + second.peak_bytes, processes.available_bytes()
+    if needed > _MOST_MEMORY * room:
+        yield f"together they need {byte_size(needed)} of memory, and {byte_size(room)} is available"
+    for name, survey in surveys.items():
+        if any(run.counters.get("unbuffered_pipe") for run in survey.runs):
+            yield f"the {name} writes unbuffered into a pipe, where a pause could lose a part of its output"
+
+
+def doubts(surveys: Mapping[str, Survey]) -> Iterator[str]:
+    """What would make turns fail, or flatter one side."""
+    percents = [max(run.counters.get("device_memory_percent", 0) for run in one.runs) for one in surveys.values()]
+    if sum(percents) > _MOST_DEVICE_MEMORY_PERCENT:
+        yield f"together they need {sum(percents)}% of the device's memory"
+    for name, survey in surveys.items():
+        notices = {notice.id for run in survey.runs for notice in run.notices}
+        followed = all(run.device for run in survey.runs)
+        if "device_unseen" in notices or (survey.uses_a_device and not followed):
+            yield f"the {name} uses a device whose work would run on during its pauses"
+        elif followed and len(survey.runs) > 1:
+            yield f"the {name} has several ranks on devices, which cannot all be drained at one moment"
+        if SET_DURATION in notices:
+            yield f"the {name} has no steps and is recorded for a set time"
+        if survey.stalled_ns > _LEAST_STALLED_NS and (share := survey.share(survey.stalled_ns)) > MOST_STALLED:
+            yield (
+                f"the {name} spends {share:.0%} of its time waiting for a disk, a network or a sleeping helper, which "
+                "would go on during its pauses"
+            )
+
+
+def unfairness(name: str, survey: Survey, played: Played) -> Iterator[str]:
+    """How a run in turns was not the run that the job makes by itself."""
+    alone, in_turns = (int(runs[0].steps.count.sum()) for runs in (survey.runs, played.runs))
+    by_the_clock = any(notice.id == "part_of_run" for notice in survey.runs[0].notices)
+    if abs(alone - in_turns) > _SAME_STEPS * alone and not by_the_clock:
+        yield f"the {name} made {in_turns:,} steps in turns and {alone:,} by itself, so it may go by the clock"
+    if played.waiting_ns < _SLEEP_KEPT * survey.sleeping_ns - _SLEEP_SLACK * sum(survey.work_ns) - _LEAST_STALLED_NS:
+        slept, waited = (duration(ns / 1e9) for ns in (survey.sleeping_ns, played.waiting_ns))
+        yield f"the {name} slept for {slept} by itself and only {waited} in turns, so its pauses shorten its waits"
+    if played.hindrance and played.turns < _LEAST_TURNS and sum(played.work_ns) > _LEAST_WORK_NS:
+        yield f"the {name} could seldom be paused: {played.hindrance}"

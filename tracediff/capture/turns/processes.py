@@ -1,0 +1,145 @@
+"""What /proc says of a job's processes. Any of them may end at any moment, which reads as having nothing."""
+
+import contextlib
+import os
+import platform
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+
+class _Calls(NamedTuple):
+    """The numbers of system calls."""
+
+    writes: tuple[int, ...]
+    receives: dict[int, int]
+    """With the position of their flags."""
+    sleeps: tuple[int, ...]
+    selects: tuple[int, ...]
+    """With no descriptors, these are `time.sleep` before Python 3.11."""
+
+
+CALLS = {
+    "x86_64": _Calls((1, 20, 40, 44, 46), {45: 4, 47: 3}, (35, 230), (23, 270)),
+    "aarch64": _Calls((64, 66, 71, 206, 211), {207: 4, 212: 3}, (101, 115), (72,)),
+}.get(platform.machine())
+_WAIT_FOR_ALL = 0x100
+_ALL_SIGNALS = 0x7FFBFEFF
+"""The first 31, but for the two that cannot be blocked."""
+_LISTENING = b"0A"
+
+
+@dataclass(frozen=True)
+class Thread:
+    """One thread, at one moment."""
+
+    pid: int
+    tid: int
+    state: str
+    group: int
+    core: int
+    resident_bytes: int
+    """Of its process."""
+    hidden: bool
+    """Whether it blocks every signal, as the collectors' thread does."""
+
+    @property
+    def folder(self) -> str:
+        """Its own in /proc."""
+        return f"/proc/{self.pid}/task/{self.tid}"
+
+    def would_be_cut_short(self) -> bool:
+        """Whether it is blocked in a transfer that a stop would end early, with only a part of the bytes moved."""
+        call = self._call() if self.state == "S" else []
+        if not (call and CALLS):
+            return False
+        return call[0] in CALLS.writes or bool(call[0] in CALLS.receives and call[CALLS.receives[call[0]]] & _WAIT_FOR_ALL)
+
+    def is_sleeping(self) -> bool:
+        """Whether it waits for a set time, and for nothing else."""
+        call = self._call()
+        return bool(call and CALLS and (call[0] in CALLS.sleeps or (call[0] in CALLS.selects and not call[1])))
+
+    def _call(self) -> list[int]:
+        words = _read(f"{self.folder}/syscall").split()
+        return [int(word, 0) for word in words] if len(words) > 1 else []
+
+
+def threads_of(root: int) -> list[Thread]:
+    """Those of a process and of all its descendants."""
+    found, pids = [], [root]
+    for pid in pids:
+        for name in _names(f"/proc/{pid}/task"):
+            # The name of the program comes first, and may hold anything.
+            if fields := _read(f"/proc/{pid}/task/{name}/stat").rpartition(b") ")[2].split():
+                resident_bytes, hidden = int(fields[21]) * os.sysconf("SC_PAGESIZE"), int(fields[29]) == _ALL_SIGNALS
+                found.append(
+                    Thread(pid, int(name), fields[0].decode(), int(fields[2]), int(fields[36]), resident_bytes, hidden)
+                )
+                pids += map(int, _read(f"/proc/{pid}/task/{name}/children").split())
+    return found
+
+
+def exists(pid: int) -> bool:
+    """Whether there is such a process, or one that its parent has yet to wait for."""
+    return os.path.exists(f"/proc/{pid}")
+
+
+def scheduler_times(tid: int) -> tuple[int, int, int]:
+    """A thread's nanoseconds on a core, those that it waited for one, and how often it has been given one."""
+    running_ns, waiting_ns, slices = map(int, _read(f"/proc/{tid}/task/{tid}/schedstat").split() or (0, 0, 0))
+    return running_ns, waiting_ns, slices
+
+
+def open_files(threads: Iterable[Thread]) -> Iterator[tuple[str, bool]]:
+    """What each of their descriptors refers to, and whether that is a plain file which is open for writing."""
+    for pid in {thread.pid for thread in threads}:
+        for name in _names(f"/proc/{pid}/fd"):
+            link = f"/proc/{pid}/fd/{name}"
+            try:
+                target = os.readlink(link)
+                writable = target.startswith("/") and bool(os.lstat(link).st_mode & stat.S_IWUSR)
+                writable = writable and stat.S_ISREG((status := os.stat(link)).st_mode) and status.st_nlink > 0
+            except OSError:
+                continue
+            yield target, writable
+
+
+def listening_ports(targets: Iterable[str]) -> set[int]:
+    """The TCP ports on which some of these descriptors listen."""
+    sockets = {target[len("socket:[") : -1].encode() for target in targets if target.startswith("socket:[")}
+    lines = (line for name in ("tcp", "tcp6") if sockets for line in _read(f"/proc/net/{name}").splitlines()[1:])
+    rows = (line.split() for line in lines)
+    return {int(row[1].rpartition(b":")[2], 16) for row in rows if row[3] == _LISTENING and row[9] in sockets}
+
+
+def available_bytes() -> int:
+    """The memory that new processes could have, within the limit of the control group that we are in."""
+    meminfo = dict(line.split()[:2] for line in _read("/proc/meminfo").splitlines())
+    rooms = [int(meminfo.get(b"MemAvailable:", 0)) * 1024]
+    for line in _read("/proc/self/cgroup").decode(errors="replace").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers not in ("", "memory"):
+            continue
+        own = Path("/sys/fs/cgroup", controllers, path.lstrip("/"))
+        for folder in (own, *own.parents):
+            limit = _read(f"{folder}/{'memory.limit_in_bytes' if controllers else 'memory.max'}").strip()
+            if limit.isdigit():
+                used = dict(line.split()[:2] for line in _read(f"{folder}/memory.stat").splitlines())
+                rooms.append(int(limit) - int(used.get(b"total_rss" if controllers else b"anon", 0)))
+    return min(rooms)
+
+
+def _names(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _read(path: str) -> bytes:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.readall()
+    return b""
