@@ -1,5 +1,6 @@
-"""Recording several commands in turns, so that a machine that drifts treats them alike."""
+"""A series of runs of several commands, and the folder that keeps their captures."""
 
+import contextlib
 import dataclasses
 import os
 import secrets
@@ -13,6 +14,7 @@ from tracediff.capture.launch import Outcome, capture
 from tracediff.model.capture_file import write_capture
 from tracediff.model.errors import TracediffError
 from tracediff.model.redact import redact
+from tracediff.model.run import Run
 from tracediff.profile.facts import ROUND_COUNTER
 from tracediff_collectors.options import Options
 
@@ -50,10 +52,9 @@ class StoppedError(Exception):
         self.signal_number = signal_number
 
 
-def turns(jobs: Sequence[Job], rounds: int) -> Iterator[tuple[int, Job]]:
-    """Rounds from 1, in the order AB BA AB, in which a steady drift cancels over each two rounds."""
-    for number in range(1, rounds + 1):
-        yield from ((number, job) for job in (jobs if number % 2 else reversed(jobs)))
+def in_order(jobs: Sequence[Job], round_number: int) -> Sequence[Job]:
+    """AB BA AB from round 1, in which a steady drift cancels over each two rounds."""
+    return jobs if round_number % 2 else jobs[::-1]
 
 
 class Series:
@@ -71,42 +72,68 @@ class Series:
         except OSError as error:
             raise TracediffError(f"Cannot create the folder {self.folder}: {error.strerror}.") from error
 
+    def unfinished(self, job: Job) -> tuple[Path, Path]:
+        """Where the job's output goes while it runs, and its capture until that is kept."""
+        return self.folder / f"{job.name}-unfinished.log", self.folder / f"{job.name}-unfinished.json"
+
     def record(self, job: Job, round_number: int) -> None:
         """Run the job once. Round 0 only warms the caches, and its capture is dropped."""
-        log, scratch = (self.folder / f"{job.name}-unfinished.{ending}" for ending in ("log", "json"))
-        try:
-            with log.open("wb") as output:
-                outcome = capture(
-                    job.command.words,
-                    scratch,
-                    job.options,
-                    keep_private=self.keep_private,
-                    log=output,
-                    folder=job.folder,
-                    variables=job.command.variables,
-                )
-            if outcome.stop_signal:
-                raise StoppedError(outcome.stop_signal)
+        log, scratch = self.unfinished(job)
+        with self._writing(), log.open("wb") as output:
+            outcome = capture(
+                job.command.words,
+                scratch,
+                job.options,
+                keep_private=self.keep_private,
+                log=output,
+                folder=job.folder,
+                variables=job.command.variables,
+            )
+        if outcome.stop_signal:
+            raise StoppedError(outcome.stop_signal)
+        runs = self.checked(job, outcome)
+        if round_number:
+            self.keep(job, runs, f"{round_number:03}", self.tag(round_number))
+
+    def checked(self, job: Job, outcome: Outcome) -> tuple[Run, ...]:
+        """The ranks of a run that went well, whose unfinished files are then removed."""
+        log, scratch = self.unfinished(job)
+        with self._writing():
             if reason := _failure(job, outcome):
                 ending = _ending(log)
                 if not ending:
                     log.unlink(missing_ok=True)
                 raise RunFailedError(job, reason, ending, log)
-            if round_number:
-                self._keep(job, round_number, outcome)
             scratch.unlink()
             log.unlink()
+        return outcome.runs
+
+    def tag(self, round_number: int) -> dict[str, int]:
+        """The counter that pairs the runs of one round."""
+        return {ROUND_COUNTER: self._round_base + round_number}
+
+    def keep(self, job: Job, runs: Sequence[Run], name: str, counters: dict[str, int]) -> None:
+        """Put a run's ranks in the job's folder, with these counters added."""
+        runs = [dataclasses.replace(run, command=job.command.shown, counters=run.counters | counters) for run in runs]
+        with self._writing():
+            (self.folder / job.name).mkdir(exist_ok=True)
+            path = self.folder / job.name / f"{name}.json"
+            write_capture(path, runs if self.keep_private else [redact(run) for run in runs])
+
+    def forget(self, job: Job, name: str = "*") -> None:
+        """Remove one of the job's captures, or all."""
+        with self._writing():
+            for path in (self.folder / job.name).glob(f"{name}.json"):
+                path.unlink()
+        with contextlib.suppress(OSError):
+            (self.folder / job.name).rmdir()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise TracediffError(f"Cannot write in {self.folder}: {error.strerror}.") from error
-
-    def _keep(self, job: Job, round_number: int, outcome: Outcome) -> None:
-        tag = {ROUND_COUNTER: self._round_base + round_number}
-        runs = [
-            dataclasses.replace(run, command=job.command.shown, counters=run.counters | tag) for run in outcome.runs
-        ]
-        (self.folder / job.name).mkdir(exist_ok=True)
-        path = self.folder / job.name / f"{round_number:03}.json"
-        write_capture(path, runs if self.keep_private else [redact(run) for run in runs])
 
 
 def _failure(job: Job, outcome: Outcome) -> str | None:

@@ -1,6 +1,7 @@
 """Running a command under the collectors."""
 
 import contextlib
+import dataclasses
 import os
 import secrets
 import subprocess
@@ -80,19 +81,24 @@ def capture(
                 recording.discard()
                 return status
             recording.end(status, interrupted=relay.stop_signal is not None)
-            _wait_for_other_ranks(recording.folder)
-        try:
-            path, runs = recording.save(output)
-        except NoPythonError:
-            problem = (
-                f"Nothing was recorded: `{command[0]}` started no Python that the collectors could enter. That takes "
-                "Python 3.8 or later, without -I, -E or -S, and with tracediff's PYTHONPATH: a script that sets it "
-                "must add to it, as in PYTHONPATH=$PYTHONPATH:src. With a container, run tracediff inside."
-            )
-            return Outcome(status, problem=problem, stop_signal=relay.stop_signal)
-        except TracediffError as error:
-            return Outcome(status, problem=str(error), stop_signal=relay.stop_signal)
-    return Outcome(status, path, runs, spared(output, path), relay.stop_signal)
+            wait_for_other_ranks(recording.folder)
+        return dataclasses.replace(saved(recording, output, command, status), stop_signal=relay.stop_signal)
+
+
+def saved(recording: Recording, output: Path, command: Sequence[str], status: int) -> Outcome:
+    """Write the capture of a command that has ended."""
+    try:
+        path, runs = recording.save(output)
+    except NoPythonError:
+        problem = (
+            f"Nothing was recorded: `{command[0]}` started no Python that the collectors could enter. That takes "
+            "Python 3.8 or later, without -I, -E or -S, and with tracediff's PYTHONPATH: a script that sets it "
+            "must add to it, as in PYTHONPATH=$PYTHONPATH:src. With a container, run tracediff inside."
+        )
+        return Outcome(status, problem=problem)
+    except TracediffError as error:
+        return Outcome(status, problem=str(error))
+    return Outcome(status, path, runs, spared(output, path))
 
 
 def spared(output: Path, path: Path) -> str | None:
@@ -110,12 +116,13 @@ def _run(
             command, env=environment, cwd=folder, close_fds=False, stdin=stdin, stdout=log, stderr=log
         )
     except OSError as error:
-        return _not_started(command[0], error)
+        return not_started(command[0], error)
     relay.start(job)
     return job.wait()
 
 
-def _not_started(program: str, error: OSError) -> Outcome:
+def not_started(program: str, error: OSError) -> Outcome:
+    """As a shell would report it."""
     hint = f" For a script, run `python {program}`." if program.endswith(".py") and " " not in program else ""
     if not isinstance(error, FileNotFoundError):
         return Outcome(_NOT_RUNNABLE, problem=f"Cannot run `{program}`: {error.strerror}.{hint}")
@@ -126,7 +133,7 @@ def _not_started(program: str, error: OSError) -> Outcome:
     return Outcome(_NOT_FOUND, problem=f"The command `{program}` was not found.{hint}")
 
 
-def _wait_for_other_ranks(spool: Path) -> None:
+def wait_for_other_ranks(spool: Path) -> None:
     """Under Lightning, the command is rank 0, and does not wait for the ranks that it started."""
     deadline = time.monotonic() + _LINGER_SECONDS
     while os.name == "posix" and any(map(_is_running, unfinished_loops(spool))) and time.monotonic() < deadline:

@@ -15,7 +15,8 @@ def say(message: str) -> None:
     """Print one message. A closed or full standard error is no reason to fail."""
     with contextlib.suppress(OSError, ValueError):
         if sys.stderr:
-            print(f"tracediff: {_inert(message)}", file=sys.stderr, flush=True)
+            wipe = "\r\x1b[K" if _is_terminal() else ""  # A line of progress may be showing.
+            print(f"{wipe}tracediff: {_inert(message)}", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -34,7 +35,7 @@ def progress(text: str) -> Iterator[Callable[[str], None]]:
         os.write(sys.stderr.fileno(), b"\r\x1b[K")
 
     drawing = threading.Thread(target=draw, daemon=True)
-    if sys.stderr and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+    if _is_terminal():
         drawing.start()
     try:
         yield texts.append
@@ -42,6 +43,10 @@ def progress(text: str) -> Iterator[Callable[[str], None]]:
         done.set()
         if drawing.ident is not None:
             drawing.join()
+
+
+def _is_terminal() -> bool:
+    return bool(sys.stderr and sys.stderr.isatty() and os.environ.get("TERM") != "dumb")
 
 
 def _inert(text: str) -> str:

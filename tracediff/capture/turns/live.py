@@ -17,6 +17,7 @@ from tracediff.capture.turns import processes
 from tracediff.capture.turns.pausing import Brake
 from tracediff.capture.turns.processes import Thread
 from tracediff.model.run import Run
+from tracediff.readers.spool.process import unfinished_loops
 from tracediff_collectors.options import Options
 from tracediff_collectors.turns import board as slots
 from tracediff_collectors.turns.board import NEVER
@@ -192,7 +193,7 @@ class LiveJob:
     def end_if_recorded(self, may_end: Callable[[], bool]) -> None:
         """Kill it once nothing more is being recorded. A gentler signal would have it save a half-trained model."""
         if self.board[slots.RECORDED] and not self.cut and self._recording and self.status is None:
-            if not launch.unfinished_loops(self._recording.folder) and may_end():
+            if not unfinished_loops(self._recording.folder) and may_end():
                 self.cut = True
                 self.send(signal.SIGKILL)
 
