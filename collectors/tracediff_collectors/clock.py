@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 import sys
 import time
 from typing import Callable
@@ -21,12 +23,28 @@ def _shared_clock() -> Callable[[], int]:
     return map(offset_ns.__add__, iter(time.perf_counter_ns, None)).__next__
 
 
-now_ns = _shared_clock()
+def _without_pauses(clock: Callable[[], int]) -> Callable[[], int]:
+    """A job that takes turns with another has a clock that stands still while it is paused."""
+    asked = options.inherited()
+    if not (asked and asked.turns):
+        return clock
+    from tracediff_collectors.turns.board import CEILING, PAUSED, open_board
+
+    try:
+        board = open_board(asked.turns)
+    except OSError:
+        return clock
+    ceiling, paused = (map(board.__getitem__, itertools.repeat(slot)) for slot in (CEILING, PAUSED))
+    return map(min, ceiling, map(operator.sub, iter(clock, None), paused)).__next__
+
+
+_machine_ns = _shared_clock()
+now_ns = _without_pauses(_machine_ns)
 
 
 def clock_zero_ns() -> int:
     """The date on which this process's clock read zero."""
-    return time.time_ns() - now_ns()
+    return time.time_ns() - _machine_ns()
 
 
 def same_clock(zero_ns: int, other_zero_ns: int) -> bool:

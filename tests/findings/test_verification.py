@@ -24,7 +24,8 @@ def concluded(
     saving = predicted * usual
     finding = Finding("progress_bar", "user", saving, "per_step", None, "", "", "", None, saving=saving)
     finding = dataclasses.replace(finding, override=override or {"tqdm.disable": True})
-    return conclude(finding, unit, (1 + saves) * usual, compared(changed, control))
+    rerun = compared(changed, control)
+    return conclude(finding, unit, dataclasses.replace(rerun.candidate, seconds_per_unit=(1 + saves) * usual), rerun)
 
 
 @pytest.mark.parametrize(("unit", "slowness"), [("step", 1), ("sample", 1), ("run", 1), ("step", 1.5)])

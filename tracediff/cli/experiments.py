@@ -12,6 +12,7 @@ from tracediff.findings import verification
 from tracediff.model.errors import TracediffError
 from tracediff.model.redact import redact_text
 from tracediff.model.results import Comparison, Finding
+from tracediff.overlays.environment import Environment, interpreter_of
 
 _LONGEST_QUOTE = 300
 
@@ -56,8 +57,14 @@ def _test(
 def _changed(candidate: Job, name: str, finding: Finding) -> Job:
     if finding.override:
         return dataclasses.replace(candidate, name=name, options=candidate.options._replace(overrides=finding.override))
-    words, release = candidate.command.words, verification.earlier_release(finding) or ""
-    variables = overlays.with_releases(words, candidate.command.variables, [release], say)
+    words, variables = candidate.command.words, candidate.command.variables
+    module, version = verification.changed_package(finding) or ("", "")
+    # An import name may be anybody's on the index. Only the package that is installed says what to ask for.
+    installed = Environment(interpreter_of(words, variables), tuple(variables.items())).inventory.packages.values()
+    owners = [package.name for package in installed if module in package.modules and not package.editable]
+    if len(owners) != 1:
+        raise TracediffError(f"`{module}` does not come from one installed release.")
+    variables = overlays.with_releases(words, variables, [f"{owners[0]}=={version}"], say)
     return dataclasses.replace(candidate, name=name, command=Command(words, variables))
 
 

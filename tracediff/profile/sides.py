@@ -15,9 +15,9 @@ from tracediff.profile.archives import unpacked
 from tracediff.profile.executors import map_in_order
 from tracediff.profile.folders import files_by_depth
 from tracediff.profile.form import Profile
-from tracediff.profile.merge import Mean
 from tracediff.profile.ranks import Ranks
 from tracediff.profile.reduce import reduce
+from tracediff.profile.turns import divided, mean_of
 from tracediff.readers import spool
 
 
@@ -41,13 +41,10 @@ def side_of(name: str, repeats: Sequence[Profile], notices: Sequence[Notice] = (
         raise TracediffError(f"Some runs in {name} have steps and some have none, so they are not repeats of one job.")
     if len({(profile.run.source, profile.run.clock) for profile in repeats}) > 1:
         raise TracediffError(f"{name} mixes files from different tools. Keep one job's ranks or repeats in a folder.")
-    mean = Mean()
-    for profile in repeats:
-        mean.add(profile)
     # The nodes of one job have commands of their own, and any of them may have come first.
     if len({profile.run.command for profile in repeats if profile.run.rank == 0}) > 1:
         notices = [*notices, Notice("mixed_commands", "Its runs had different commands, and were taken as repeats.")]
-    result = mean.result()
+    repeats, result = divided(repeats) or (repeats, mean_of(repeats))
     run = dataclasses.replace(result.run, notices=(*result.run.notices, *notices))
     return Side(name, tuple(repeats), dataclasses.replace(result, run=run))
 

@@ -40,6 +40,13 @@ class Drained:
             self._notes.attempt(_FAILURE, self._module.synchronize)
             self.done_ns = now_ns()
 
+    def drain(self) -> None:
+        """A step has ended, and the job is about to be paused. Wait until the device has done all its work."""
+        self.mark_step(urgent=True)
+
+    def go_on(self) -> None:
+        """The pause is over."""
+
     def leave_alone(self, left: bool) -> None:
         """Say whether nothing may touch the device."""
         self.left_alone = left
@@ -73,6 +80,14 @@ class Queue(Drained):
         if urgent or now_ns() - self._marked_ns >= MARK_EVERY_NS:
             self._marked_ns = now_ns()
             self.mark("device_marks")
+
+    def drain(self) -> None:
+        self.mark_step(urgent=True)
+        self._notes.attempt(_FAILURE, self._module.synchronize, self.index)
+
+    def go_on(self) -> None:
+        self._anchored_ns = -_ANCHOR_EVERY_NS  # The device's clock ran on, so the next mark must tie it to ours anew.
+        self.mark("device_marks")
 
     def mark(self, table: str, *details: Any) -> None:
         """Add a row to `table`, later, of the time now, the time when the device got here, and `details`."""

@@ -8,6 +8,7 @@ launcher stops the job's processes. If the launcher dies, the socket closes, and
 from __future__ import annotations
 
 import _socket
+import io
 import os
 import sys
 import threading
@@ -26,13 +27,17 @@ from tracediff_collectors.turns.board import (
     RECORDED,
     SOCKET_FILE,
     THREAD,
+    WRITTEN_FILE,
+    open_board,
 )
+from tracediff_collectors.turns.written import list_writes
 from tracediff_collectors.watcher import ask_main_thread
 
 if TYPE_CHECKING:
     from tracediff_collectors.follower import Follower
     from tracediff_collectors.loop import Loop
     from tracediff_collectors.notes import Notes
+    from tracediff_collectors.options import Options
     from tracediff_collectors.patching import Function, Patches
 
 _LOOK_NS = 20_000_000
@@ -51,9 +56,12 @@ class Process(Protocol):
 class Player:
     """One process's part in the turns. It also times imports and the exit, which no sampler sees in a timed run."""
 
-    def __init__(self, folder: str, board: memoryview, process: Process, patches: Patches) -> None:
+    def __init__(self, options: Options, process: Process, patches: Patches) -> None:
+        folder = options.turns
+        if os.path.exists(listing := os.path.join(folder, WRITTEN_FILE)):
+            list_writes(listing, options.spool)
         self._address = os.path.join(folder, SOCKET_FILE)
-        self._board = board
+        self._board = open_board(folder)
         self._process = process
         self._pid = self._main = 0
         self._importing = self._exiting = self._in_window = self._asked = self._refilling = False
@@ -64,10 +72,15 @@ class Player:
 
     def begin(self) -> None:
         """The process is being recorded, and is no loader's worker."""
+        self._process.notes.facts["in_turns"] = True
         self._pid, main = os.getpid(), threading.main_thread()
         self._main, self._board[THREAD] = main.ident or 0, main.native_id or 0
         self._importing = self._exiting = self._in_window = self._asked = False
         self._say_whether_holding()
+        for stream in (sys.__stdout__, sys.__stderr__):
+            # Under `python -u`, nothing writes the rest of a write that was cut short.
+            if isinstance(getattr(stream, "buffer", None), io.RawIOBase) and stream and not stream.seekable():
+                self._process.notes.facts["unbuffered_pipe"] = 1
 
     def finish(self, early: bool) -> None:
         """The recording is ending."""
