@@ -21,7 +21,7 @@ from tracediff.findings.alone import Alone, against_nothing, find_alone
 from tracediff.findings.case import Case
 from tracediff.findings.savings import savings
 from tracediff.model.errors import TracediffError
-from tracediff.model.results import CallPath, Comparison, LayerChange, Overview, Phase, Unit
+from tracediff.model.results import CallPath, Comparison, Gap, LayerChange, Overview, Phase, Unit
 from tracediff.profile.sides import Side
 from tracediff.stats.choice import choose_estimator
 from tracediff.stats.drift import Drift, estimate_drift
@@ -37,9 +37,6 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
     """Split the gap among layers, and name its causes. `per` overrules the choice of the unit."""
     phases, basis, alignment = _prepared(baseline, candidate, per)
     before, after = alignment.baseline.mean, alignment.candidate.mean
-    for side in (alignment.baseline, alignment.candidate):
-        if side.mean.total <= 0:
-            raise TracediffError(f"{side.name} covers no time, so there is nothing to compare.")
     case = _case(phases, basis, alignment)
     estimator, paths, changed = case.estimator, tuple(case.paths), tuple(case.differences)
     layers = _layers(estimator)
@@ -67,6 +64,12 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         else (),
     )
     return reconsider(result, baseline, candidate)
+
+
+def timed(baseline: Side, candidate: Side, *, per: Unit | None = None) -> tuple[Unit, float, Gap]:
+    """The unit, the baseline's time and the gap, as `compare` gives them, with no search for causes."""
+    _, basis, alignment = _prepared(baseline, candidate, per)
+    return basis.unit, alignment.baseline.mean.total, _estimator(basis, alignment).gap()
 
 
 def overview(side: Side, *, per: Unit | None = None) -> Overview:
@@ -103,20 +106,17 @@ def overview(side: Side, *, per: Unit | None = None) -> Overview:
 def _case(phases: Phases, basis: Basis, alignment: Alignment, *, exchanged: bool = False) -> Case:
     alignment = alignment.exchanged() if exchanged else alignment
     before, after = alignment.baseline.mean, alignment.candidate.mean
-    changed = differences(before.run, after.run)
-    comparable = before.totals.steps and after.totals.steps and not any(map(affects_operators, changed))
-    matched = {index for index, node in enumerate(alignment.nodes) if alignment.status[node] == "matched"}
-    drift = estimate_drift(before, after, matched, same_model_work(before, after, basis) if comparable else False)
+    estimator = _estimator(basis, alignment)
     paths = call_paths(alignment)
     described = phases.describe(_in_gap(paths))
     return Case(
         basis=basis,
-        estimator=choose_estimator(alignment.baseline, alignment.candidate, drift),
+        estimator=estimator,
         alignment=alignment,
         paths=paths,
         frames=dict(zip(alignment.nodes, alignment.frames, strict=True)),
         graph=call_graph(paths),
-        differences=changed,
+        differences=differences(before.run, after.run),
         operators=operator_changes(before, after),
         phases=tuple(map(_exchanged, described)) if exchanged else described,
         modules=module_changes(alignment),
@@ -142,6 +142,18 @@ def _prepared(baseline: Side, candidate: Side, per: Unit | None) -> tuple[Phases
     once = one_time_costs(phases.alignment)
     basis = choose_basis(phases, once, per)
     return phases, basis, open_ledgers(phases.alignment, basis, once.counted)
+
+
+def _estimator(basis: Basis, alignment: Alignment) -> Estimator:
+    before, after = alignment.baseline.mean, alignment.candidate.mean
+    for side in (alignment.baseline, alignment.candidate):
+        if side.mean.total <= 0:
+            raise TracediffError(f"{side.name} covers no time, so there is nothing to compare.")
+    changed = differences(before.run, after.run)
+    comparable = before.totals.steps and after.totals.steps and not any(map(affects_operators, changed))
+    matched = {index for index, node in enumerate(alignment.nodes) if alignment.status[node] == "matched"}
+    drift = estimate_drift(before, after, matched, same_model_work(before, after, basis) if comparable else False)
+    return choose_estimator(alignment.baseline, alignment.candidate, drift)
 
 
 def _timed(paths: tuple[CallPath, ...]) -> tuple[CallPath, ...]:

@@ -51,6 +51,7 @@ class Follower:
         self.leader: Loop | None = None
         self.inspection = Inspection(notes)
         self.device: queue.Drained | None = None
+        self.after_step: Callable[[Loop], None] | None = None
         self._notes = notes
         self._sampler = sampler
         self._window = window
@@ -112,6 +113,8 @@ class Follower:
         if recorded >= _EARLY_SNAPSHOTS[-1] and (self._window.done or loop.thread != self._main):
             loop.due_step = due_step
             loop.due_ns = now + queue.MARK_EVERY_NS if self.device else self._snapshot_ns + _SNAPSHOT_NS
+        if self.after_step:
+            self._notes.attempt("Taking turns", self.after_step, loop)
 
     def drive_window(self, action: Callable[..., None], *args: Any) -> None:
         """Do something that may open or close the window."""

@@ -30,6 +30,12 @@ class Options(NamedTuple):
     """Count every call on the main thread, from start to end. The run's times then mean nothing."""
     own_source: bool = False
     """For the launcher: keep the text of the job's own files, and not only their fingerprints."""
+    turns: str = ""
+    """The folder through which the launcher has this job take turns with another."""
+
+    def with_clocks_alone(self) -> Options:
+        """For a run that is to be as fast as an unrecorded one."""
+        return self._replace(sampler="none", operators=False)
 
 
 def inherited() -> Options | None:

@@ -29,6 +29,7 @@ from tracediff_collectors.window import Window
 if TYPE_CHECKING:
     from tracediff_collectors.options import Options
     from tracediff_collectors.patching import Function
+    from tracediff_collectors.turns.player import Player
 
 FLUSH_NS = 800_000_000
 MOST_SPOOL_FILES = 1024
@@ -51,6 +52,11 @@ class Recorder:
         self.patches, self._own_patches = Patches(self._fault), Patches(self._fault)
         self.sampling = Sampling(self._own_patches, self.notes)
         self.module_spans = ModuleSpans()
+        self._player: Player | None = None
+        if options.turns:
+            from tracediff_collectors.turns import player
+
+            self._player = self.notes.attempt("Taking turns", player.Player, options, self, self._own_patches)
         self._reset()
         self.threads = Threads(self._new_loop)
         probes.attach(self)
@@ -71,6 +77,7 @@ class Recorder:
         self.module_spans.on = False
         self._window.done = not self.options.operators
         self.follower = Follower(self.notes, self.sampling.sampler, self._window, self)
+        self.follower.after_step = self._player.on_step if self._player else None
         self.watcher = Watcher(self._watch)
         self._counter = CallCounter(self.notes)
         self._loops: dict[int, Loop] = {}
@@ -88,6 +95,8 @@ class Recorder:
         self.spool.append({**header, "main_thread": threading.main_thread().ident})
         self.notes.facts["sampler"] = "none"
         self.follower.read_process_state()
+        if self._player and role == "main":
+            self._player.begin()
         if role == "worker" or not self._skipping:
             self._start_sampling("timer" if role == "worker" and wanted in outside.BY_NAME else wanted)
         self.notes.attempt("Starting the collectors' thread", self.watcher.start)
@@ -143,6 +152,8 @@ class Recorder:
                 part()
             except Exception as error:
                 self._fault("Finishing", error)
+        if self._player:
+            self._player.finish(early)
         self.notes.facts.update(end_ns=now_ns(), stopped_early=early)
         if self._begin_ns:
             self.notes.attempt("Writing the last records", self._flush)
@@ -223,7 +234,8 @@ class Recorder:
                 self.follower.device.read_marks()
             self.follower.read_process_state()
             self.notes.attempt("Writing records", self._flush)
-        return sampler.time_to_next_look() if sampler.running else self._watched_ns - now
+        delay_ns = sampler.time_to_next_look() if sampler.running else self._watched_ns - now
+        return min(delay_ns, self._player.watch()) if self._player else delay_ns
 
     def _flush(self) -> None:
         if not self._flushing.acquire(timeout=1):

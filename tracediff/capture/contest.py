@@ -286,11 +286,15 @@ class Contest:
         if (ratio.low or 0) <= 1 <= (ratio.high or math.inf) and gap < self._plan.precision:
             return False
         samples = min(max(side.mean.pooled.steady_ticks, side.mean.pooled.working_ticks) for side in sides)
-        return not self._sampled_pairs or (self._sampled_pairs < _MOST_SAMPLED_PAIRS and samples * gap**2 < _SAMPLES_FOR_A_GAP)
+        return not self._sampled_pairs or (
+            self._sampled_pairs < _MOST_SAMPLED_PAIRS and samples * gap**2 < _SAMPLES_FOR_A_GAP
+        )
 
     def _sides(self) -> list[Side]:
         series, rules = self._series, self._plan.rules
-        return [load_side(series.folder / job.name, rules=rules, keep_private=series.keep_private) for job in self._jobs]
+        return [
+            load_side(series.folder / job.name, rules=rules, keep_private=series.keep_private) for job in self._jobs
+        ]
 
     def _estimate(self) -> Ratio:
         baseline, candidate = self._sides()

@@ -53,9 +53,9 @@ class Recording:
         path = os.pathsep.join(filter(None, (str(_BOOT), environment.get("PYTHONPATH"))))
         return {"PYTHONPATH": path, VARIABLE: json.dumps(self.options._asdict())}
 
-    def end(self, exit_status: int | None, interrupted: bool) -> None:
-        """The command is over."""
-        self._update(end_ns=time.perf_counter_ns(), exit_status=exit_status, interrupted=interrupted)
+    def end(self, exit_status: int | None, interrupted: bool, paused_ns: int = 0) -> None:
+        """The command is over. Its clock has left out `paused_ns`."""
+        self._update(end_ns=time.perf_counter_ns() - paused_ns, exit_status=exit_status, interrupted=interrupted)
 
     def save(self, output: Path) -> tuple[Path, tuple[Run, ...]]:
         """Write the capture and remove the spool. If that fails, the spool stays, and can be opened as it is."""

@@ -42,10 +42,20 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _gate(compare)
     _reading(compare)
 
-    run = command("run", "Record two commands in turns, several times, and compare them.")
+    run = command("run", "Measure two commands in turns until the gap is known, and explain it.")
     run.add_argument("baseline", metavar="BASELINE", help="a command, in quotes")
     run.add_argument("candidate", metavar="CANDIDATE", help="a command, in quotes")
-    run.add_argument("--rounds", type=_count, metavar="N", help="how often to run each, after warming up (6)")
+    run.add_argument("--rounds", type=_count, metavar="N", help="run exactly this many pairs, after warming up")
+    run.add_argument(
+        "--precision", type=_percent, default=3.0, metavar="PERCENT", help="stop when the interval is this narrow (3)"
+    )
+    run.add_argument("--budget", type=_seconds, metavar="SECONDS", help="or when this much time is spent (60 in turns)")
+    run.add_argument(
+        "--turns",
+        action=argparse.BooleanOptionalAction,
+        help="let both run at once and take turns, or run one after the other (turns, where they are safe and fair)",
+    )
+    run.add_argument("--end-early", action="store_true", help="kill each job once --steps or --duration is recorded")
     run.add_argument("--captures", type=Path, metavar="FOLDER", help="a new folder to keep the captures in")
     run.add_argument("--verify", action="store_true", help="test the advice, by rerunning with one setting changed")
     _outputs(run)

@@ -38,7 +38,14 @@ def divided_like(timed: Profile, sampled: Profile) -> Profile:
     unseen["block"] = unseen["third"] = -1
     modes = {Stage.BEFORE: Mode.SET_UP, Stage.AFTER: Mode.FINISH}
     labels = (
-        Label((), "unattributed", 0, stage, modes.get(stage, Mode.STEPS) if timed.totals.steps else Mode.NO_MODEL, Actor.JOB)
+        Label(
+            (),
+            "unattributed",
+            0,
+            stage,
+            modes.get(stage, Mode.STEPS) if timed.totals.steps else Mode.NO_MODEL,
+            Actor.JOB,
+        )
         for stage in Stage
     )
     counters = {key: value for key, value in sampled.run.counters.items() if key not in _OF_THE_TIMED_RUN}

@@ -76,7 +76,9 @@ class TakingTurns(Estimator):
     def _between_pairs(self) -> Spread:
         pairs = list(zip(in_rounds(self.baseline), in_rounds(self.candidate), strict=True))
         # A run that the clocks give no time at all has no ratio.
-        ratios = [math.log(after.total / before.total) if before.total and after.total else 0.0 for before, after in pairs]
+        ratios = [
+            math.log(after.total / before.total) if before.total and after.total else 0.0 for before, after in pairs
+        ]
         return between_pairs(ratios, [max(1, min(run.run.counters[TIMED_TURNS] for run in pair)) for pair in pairs])
 
     @property

@@ -204,5 +204,7 @@ class LiveJob:
         if recording and outcome:
             recording.discard()
         elif recording:
-            outcome = launch.saved(recording, self._series.unfinished(self.job)[1], self.job.command.words, self.status or 0)
+            outcome = launch.saved(
+                recording, self._series.unfinished(self.job)[1], self.job.command.words, self.status or 0
+            )
         return self._series.checked(self.job, outcome or launch.Outcome(0))

@@ -55,7 +55,9 @@ class Thread:
         call = self._call() if self.state == "S" else []
         if not (call and CALLS):
             return False
-        return call[0] in CALLS.writes or bool(call[0] in CALLS.receives and call[CALLS.receives[call[0]]] & _WAIT_FOR_ALL)
+        return call[0] in CALLS.writes or bool(
+            call[0] in CALLS.receives and call[CALLS.receives[call[0]]] & _WAIT_FOR_ALL
+        )
 
     def is_sleeping(self) -> bool:
         """Whether it waits for a set time, and for nothing else."""

@@ -66,7 +66,9 @@ def survey(job: Job, series: Series, end_early: bool) -> Survey:
             cpu_seconds, threads = time.thread_time(), live.threads()
             _note_waiting(live, threads, found)
             if looks % _LOOKS_PER_LIST_OF_FILES == 0:
-                written |= _note_resources(threads, found, looks % (_LOOKS_PER_LIST_OF_FILES * _LISTS_PER_LIST_OF_PORTS) == 0)
+                written |= _note_resources(
+                    threads, found, looks % (_LOOKS_PER_LIST_OF_FILES * _LISTS_PER_LIST_OF_PORTS) == 0
+                )
             if end_early:
                 live.end_if_recorded(lambda: not writing(live, live.threads(), older))
             looks, delay = looks + 1, (time.thread_time() - cpu_seconds) / _LOOKING_SHARE / 2 + delay / 2
@@ -76,7 +78,9 @@ def survey(job: Job, series: Series, end_early: bool) -> Survey:
         written |= set(map(os.fsdecode, listing.read_bytes().split(b"\0")[:-1]))
         written |= set(files.changed_since(began_ns, _places(job)))
         ours = live.own_folders
-        found.footprint = files.footprint((path for path in written - _our_output() if not os.path.realpath(path).startswith(ours)), older)
+        found.footprint = files.footprint(
+            (path for path in written - _our_output() if not os.path.realpath(path).startswith(ours)), older
+        )
         found.runs = live.runs()
     return found
 

@@ -19,6 +19,7 @@ from tracediff.readers.spool.device import on_device_time
 from tracediff.readers.spool.location import LAUNCH
 from tracediff.readers.spool.memory import memory_of
 from tracediff.readers.spool.process import Process, read_processes
+from tracediff.readers.spool.stopwatch import with_stopwatch
 from tracediff.readers.spool.threads import Turns, find_turns, taken
 from tracediff.readers.spool.window import with_operators
 from tracediff_collectors.clock import same_clock
@@ -134,6 +135,7 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
         notices=(*_notices(process, turns, launch, ending, other_loops), *sampled.notices),
     )
     run = on_device_time(with_operators(run, process), process, origin_ns)
+    run = with_stopwatch(run, process, origin_ns)
     if loop is None and "sampled_until_ns" in state:
         run = _cut_at(run, state["sampled_until_ns"] - origin_ns)
     return _within_duration(run, launch.duration_seconds) if loop is None and launch.duration_seconds else run
