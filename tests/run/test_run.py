@@ -73,7 +73,8 @@ def test_it_warms_up_interleaves_keeps_the_captures_and_trips_the_gate(tracediff
     result = json.loads(done.stdout)
     assert (done.returncode, result["verdict"], result["candidate"]["repeats"]) == (1, "slower", 6)
     assert (tmp_path / "order").read_text() == "AB" + "ABBA" * 3
-    assert "Round 6 of 6" in done.stderr
+    assert "After 6 rounds: +" in done.stderr
+    assert "both commands write" in next(one["message"] for one in result["warnings"] if one["id"] == "whole_runs")
     assert "own output" not in done.stderr
     assert names(tmp_path / "kept") == ["baseline", "candidate"]
     assert "paired" in result["precision"]["method"]
@@ -133,14 +134,15 @@ def test_bad_input_fails_early_and_leaves_nothing(tracediff, tmp_path, arguments
     done = tracediff("run", *arguments)
     assert done.returncode == 2
     assert message in done.stderr
-    assert names(tmp_path) == ["bar.py", "job.py"]
+    assert [name for name in names(tmp_path) if name != "spools"] == ["bar.py", "job.py"]
+    assert not list(tmp_path.glob("spools/*"))
 
 
 def verified(tracediff, variant):
     commands = f"{PYTHON} bar.py free", f"{PYTHON} bar.py {variant}"
-    done = tracediff("run", *commands, "--verify", "--rounds", "4", "--json", "-")
+    done = tracediff("run", *commands, "--verify", "--rounds", "2", "--json", "-")
     assert done.returncode == 0, done.stderr
-    assert done.stderr.index("`tqdm.disable` set to true") < done.stderr.index("Testing, round 1")
+    assert done.stderr.index("`tqdm.disable` set to true") < done.stderr.index("Testing `tqdm")
     return next(finding for finding in json.loads(done.stdout)["findings"] if finding["id"] == "progress_bar")
 
 

@@ -93,7 +93,7 @@ class TakingTurns(Estimator):
         return sum(side.tick * (own * max(0.0, 1 - own / side.total) + side.tick) for side, own in sides)
 
     def _machine(self, before: float, after: float, confidence: float) -> float:
-        """The margin of the change in a part, from the error of the ratio and the luck of the runs that were sampled."""
+        """The margin of the change in a part, from the error of the ratio and the luck of the sampled runs."""
         baseline, candidate = self.baseline.mean, self.candidate.mean
         turns = max(1, min(side.run.counters.get(SAMPLED_TURNS, 1) for side in (baseline, candidate)))
         # Luck that all parts of a run share does not move their shares.
