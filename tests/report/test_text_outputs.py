@@ -14,8 +14,8 @@ from markdown_it import MarkdownIt
 from report.handmade import HOSTILE, US, comparison, crowded, finding, overview, path, with_everything
 from tracediff.model.results import Difference, Gap, Precision
 from tracediff.model.run import Notice
+from tracediff.report import html, markdown, notebook, svg, terminal, waterfall, wording
 from tracediff.report import json as json_report
-from tracediff.report import markdown, notebook, svg, terminal, waterfall, wording
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -148,6 +148,12 @@ def test_markdown_tells_faster_from_slower_and_shows_the_commands():
     bars = dict(re.findall(r"^\| `([\w.]+)` .* \| (\S+) \|$", shown, re.MULTILINE))
     assert set(bars["hooks.callback"]).isdisjoint(bars["user"])
     assert "`python train.py trainer`" in shown
+
+
+def test_a_layer_with_no_stacks_has_its_bar_and_no_link():
+    result = comparison()
+    page = html.render(replace(result, paths=tuple(one for one in result.paths if one.layer != "user")))
+    assert re.search(r'<div class="name">\s*<b title="user">', page)
 
 
 def test_json_of_a_comparison():
