@@ -25,6 +25,14 @@ class Observer(Protocol):
         """Another model call of that segment begins."""
 
 
+class Compiled:
+    """Stands as the model for a function that a library compiles whole. It holds nothing of the job's."""
+
+    def __init__(self, trains: bool = False) -> None:
+        self.trains = trains
+        """Whether it takes gradients."""
+
+
 class Loop(Segments):
     """Each thread has its own, so that a prefetcher that calls a module adds nothing to the steps of another."""
 
@@ -88,6 +96,12 @@ class Loop(Segments):
             self.see_part(root, args)
         if self.began_ns >= self.look_ns and self._observer and not self.stopped:
             self._observer.on_model(self, root, args, kwargs)
+
+    def call_compiled(self, model: Compiled, batch: tuple[Any, ...]) -> None:
+        """A function is called that was compiled whole. One that trains begins a pass, whatever came before it."""
+        if model.trains and self._roots and not self._had_backward:
+            self._roots[0] = id(model)
+        self.call_model(model, batch, {}, not model.trains)
 
     def see_part(self, module: Any, args: tuple[Any, ...]) -> None:
         """A module is called in a pass that is `undecided`.

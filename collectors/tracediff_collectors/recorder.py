@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tracediff_collectors import faults, probes
 from tracediff_collectors.clock import clock_zero_ns, now_ns
 from tracediff_collectors.counting import CallCounter
+from tracediff_collectors.device.dispatched import Dispatched
 from tracediff_collectors.follower import Follower
 from tracediff_collectors.inspection.imported import Imported
 from tracediff_collectors.loop import Loop, Threads
@@ -27,6 +28,8 @@ from tracediff_collectors.watcher import Watcher, ask_main_thread
 from tracediff_collectors.window import Window
 
 if TYPE_CHECKING:
+    from types import FrameType
+
     from tracediff_collectors.options import Options
     from tracediff_collectors.patching import Function
     from tracediff_collectors.turns.player import Player
@@ -78,6 +81,7 @@ class Recorder:
         self._window.done = not self.options.operators
         self.follower = Follower(self.notes, self.sampling.sampler, self._window, self)
         self.follower.after_step = self._player.on_step if self._player else None
+        self.dispatched = Dispatched(self.notes, self.sampling.sampler.awaited)
         self.watcher = Watcher(self._watch)
         self._counter = CallCounter(self.notes)
         self._loops: dict[int, Loop] = {}
@@ -105,7 +109,7 @@ class Recorder:
             self._counter.start()
 
     def begin_worker(self) -> None:
-        """See `Job`, as for the next three."""
+        """See `Job`, as for the next four."""
         self.notes.facts["role"] = "worker"
         self.threads.loop.stop()
         if len(os.listdir(self.options.spool)) < MOST_SPOOL_FILES:
@@ -115,6 +119,9 @@ class Recorder:
         if marker and self._window.launches:
             self._window.launches.cut(thread)
         self.sampling.sampler.markers[thread] = marker
+
+    def name_native_call(self, caller: FrameType, marker: str) -> None:
+        self.sampling.sampler.stacks.name_native_call(caller, marker)
 
     def leave_profiler(self) -> None:
         self.follower.drive_window(self._window.close)
@@ -147,7 +154,7 @@ class Recorder:
         self._counter.stop(0)
         for loop in list(self._loops.values()):
             loop.stop()
-        for part in (self.sampling.stop, self.watcher.stop, self.follower.finish):
+        for part in (self.sampling.stop, self.watcher.stop, self.dispatched.look, self.follower.finish):
             try:
                 part()
             except Exception as error:
@@ -218,6 +225,7 @@ class Recorder:
     def _watch(self) -> int:
         """One turn of the collectors' thread. Returns the time until the next."""
         sampler, watcher = self.sampling.sampler, self.watcher
+        self.dispatched.look()
         if sampler.running:
             sampler.look(watcher.gil_was_free)
             watcher.keen = sampler.looks_alone

@@ -16,12 +16,12 @@ VARIABLES = """
     OMP_WAIT_POLICY ONEDNN_MAX_CPU_ISA OPENBLAS_NUM_THREADS PYTHONDEVMODE PYTHONMALLOC PYTHONOPTIMIZE
     PYTHONTRACEMALLOC PYTORCH_ALLOC_CONF PYTORCH_CUDA_ALLOC_CONF PYTORCH_JIT PYTORCH_NO_CUDA_MEMORY_CACHING
     RAYON_NUM_THREADS TOKENIZERS_PARALLELISM TORCHDYNAMO_DISABLE TORCH_COMPILE_DISABLE TORCH_DISTRIBUTED_DEBUG
-    TORCH_SHOW_CPP_STACKTRACES
+    TORCH_SHOW_CPP_STACKTRACES TF_ENABLE_ONEDNN_OPTS TF_NUM_INTEROP_THREADS TF_NUM_INTRAOP_THREADS XLA_FLAGS
 """.split()  # noqa: SIM905
 PACKAGES = """
-    PIL accelerate cv2 datasets deepspeed diffusers fairseq ffcv lightning mxnet numba numpy pandas peft
-    pytorch_lightning tensorboard timm tokenizers torch torchaudio torchmetrics torchvision tqdm transformers triton
-    wandb
+    PIL accelerate cv2 datasets deepspeed diffusers fairseq ffcv flax jax jaxlib keras lightning mxnet numba numpy
+    onnxruntime optax pandas peft pytorch_lightning sklearn tensorboard tensorflow timm tokenizers torch torchaudio
+    torchmetrics torchvision tqdm transformers triton wandb
 """.split()  # noqa: SIM905
 
 

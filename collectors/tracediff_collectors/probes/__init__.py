@@ -10,7 +10,17 @@ if TYPE_CHECKING:
 
 def attach(job: Job) -> None:
     """Attach all of them."""
-    from tracediff_collectors.probes import accelerators, loaders, mxnet, pytorch, transformers
+    from tracediff_collectors.probes import (
+        accelerators,
+        jax,
+        keras,
+        loaders,
+        mxnet,
+        onnxruntime,
+        pytorch,
+        tensorflow,
+        transformers,
+    )
 
-    for library in (accelerators, loaders, mxnet, pytorch, transformers):
+    for library in (accelerators, jax, keras, loaders, mxnet, onnxruntime, pytorch, tensorflow, transformers):
         library.attach(job)

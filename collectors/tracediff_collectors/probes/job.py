@@ -5,6 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    from types import FrameType
+
+    from tracediff_collectors.device.dispatched import Dispatched
     from tracediff_collectors.loop import Threads
     from tracediff_collectors.modules import ModuleSpans
     from tracediff_collectors.notes import Notes
@@ -20,11 +23,16 @@ class Job(Protocol):
     """`threads.loop` takes the calling thread's events."""
     notes: Notes
     """Takes settings, caveats and our own failures."""
+    dispatched: Dispatched
+    """Takes the calls whose work goes on after they have returned."""
     module_spans: ModuleSpans
     """Takes the calls of modules while the operator window is open. It is the same after a fork."""
 
     def mark_stack(self, thread: int, marker: str) -> None:
         """Name what a thread does from now on, where its stack cannot show it. An empty marker ends that."""
+
+    def name_native_call(self, caller: FrameType, marker: str) -> None:
+        """Name what `caller` is calling, which has no frame of its own, for whenever it is at that place."""
 
     def leave_profiler(self) -> None:
         """The job is about to use torch's profiler itself."""

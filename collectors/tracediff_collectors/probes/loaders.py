@@ -24,23 +24,24 @@ def attach(job: Job) -> None:
     wrap = job.patches.wrap
 
     def on_torch(module: Any) -> None:
-        wrap(module.DataLoader, "__iter__", _fetch_probe(job, new_epoch=True))
-        wrap(module._BaseDataLoaderIter, "__next__", _fetch_probe(job, new_epoch=False))
+        wrap(module.DataLoader, "__iter__", fetch_probe(job, new_epoch=True))
+        wrap(module._BaseDataLoaderIter, "__next__", fetch_probe(job, new_epoch=False))
         wrap(module._MultiProcessingDataLoaderIter, "__init__", _launch_probe(job))
 
     def on_worker(module: Any) -> None:
         wrap(module, "_worker_loop", _worker_probe(job))
 
     def on_ffcv(module: Any) -> None:
-        wrap(module.Loader, "__iter__", _fetch_probe(job, new_epoch=True))
-        wrap(module.EpochIterator, "__next__", _fetch_probe(job, new_epoch=False))
+        wrap(module.Loader, "__iter__", fetch_probe(job, new_epoch=True))
+        wrap(module.EpochIterator, "__next__", fetch_probe(job, new_epoch=False))
 
     job.patches.after_import("torch.utils.data.dataloader", on_torch)
     job.patches.after_import("torch.utils.data._utils.worker", on_worker)
     job.patches.after_import("ffcv.loader.loader", on_ffcv)
 
 
-def _fetch_probe(job: Job, new_epoch: bool) -> Callable[[Function], Function]:
+def fetch_probe(job: Job, new_epoch: bool) -> Callable[[Function], Function]:
+    """Wraps a loader's `__iter__`, which begins an epoch, or its iterator's `__next__`."""
     threads, report = job.threads, _began_epoch if new_epoch else _fetched
 
     def make(original: Function) -> Function:

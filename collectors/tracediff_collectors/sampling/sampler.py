@@ -79,6 +79,8 @@ class Sampler:
         self.names: dict[int, str] = {}
         self.markers: dict[int, str] = {}
         """By thread: names what it is doing where its stack cannot show it."""
+        self.awaited: dict[int, str] = {}
+        """The same, for as long as the thread is blocked."""
         self.period_ns = PERIOD_NS
         self.periods: list[tuple[int, int]] = []
         """(time, period) for each doubling."""
@@ -270,7 +272,8 @@ class Sampler:
                 weight_ns, joins = weight_ns - garbage_ns, False
                 track.end_row()
                 track.rows.append([until_ns - weight_ns, self.stacks.number(frame, _GARBAGE), garbage_ns, state])
-            stack = self.stacks.number(frame, self.markers.get(thread, ""))
+            awaited = self.awaited.get(thread, "") if state == BLOCKED else ""
+            stack = self.stacks.number(frame, self.markers.get(thread) or awaited)
             if row is None or not joins or row[1] != stack:
                 track.end_row()
                 track.growing = row = [until_ns, stack, 0, state] if weight_ns else None

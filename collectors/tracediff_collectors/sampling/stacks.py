@@ -33,6 +33,13 @@ class Stacks:
         """Each code object, with its name and the numbers of its lines."""
         self._instructions: dict[tuple[int, int], int] = {}
         self._stacks: dict[tuple[Any, ...], int] = {}
+        self._native_calls: dict[tuple[int, int], tuple[str, CodeType]] = {}
+
+    def name_native_call(self, caller: FrameType, marker: str) -> None:
+        """The instruction that `caller` is at calls something that has no frame. Stacks that end there get `marker`."""
+        if len(self._native_calls) > _MOST_CACHED:
+            self._native_calls.clear()
+        self._native_calls[id(caller.f_code), caller.f_lasti] = marker, caller.f_code
 
     def number(self, frame: FrameType | None, marker: str) -> int:
         """The number of the stack that ends in `frame`."""
@@ -51,6 +58,8 @@ class Stacks:
             if number is None:
                 number = known[instruction] = self._line_number(frame)
             if number != _OWN:
+                if len(chain) == 1 and not marker and (native := self._native_calls.get(instruction)):
+                    chain[0] = marker = native[0]
                 chain.append(number)
             frame = frame.f_back
         if len(chain) > _MOST_DEPTH:

@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from tracediff.model.builder import StackTable
 from tracediff.model.run import Column, Samples, Thread, column
+from tracediff.readers.spool.dispatch import as_done
 from tracediff.readers.spool.process import Process
 from tracediff.readers.spool.steps import Loop, find_loop
 
@@ -51,6 +52,9 @@ def _turns(process: Process, segments: Mapping[int, list[list[int]]]) -> Turns:
     start_ns, end_ns = column([row[:2] for row, _ in rows]).reshape(-1, 2).T
     overlapping = len(segments) > 1 and bool(np.mean(start_ns[1:] < end_ns[:-1]) > _OVERLAPPING_SHARE)
     loop = find_loop([row for row, _ in rows], process.last_seen_ns)
+    if loop:
+        marks = column(process.tables.get("dispatch_marks", []))
+        loop = replace(loop, steps=as_done(loop.steps, marks), passes=as_done(loop.passes, marks))
     return Turns(loop, start_ns, column([thread for _, thread in rows]), overlapping)
 
 
