@@ -151,7 +151,13 @@ def _estimator(basis: Basis, alignment: Alignment) -> Estimator:
             raise TracediffError(f"{side.name} covers no time, so there is nothing to compare.")
     changed = differences(before.run, after.run)
     comparable = before.totals.steps and after.totals.steps and not any(map(affects_operators, changed))
-    matched = {index for index, node in enumerate(alignment.nodes) if alignment.status[node] == "matched"}
+    # Another release of a library may run the same operators through slower Python, which is not the machine.
+    released = {row.key for row in changed}
+    matched = {
+        index
+        for index, (node, frame) in enumerate(zip(alignment.nodes, alignment.frames, strict=True))
+        if alignment.status[node] == "matched" and f"version.{frame.package}" not in released
+    }
     drift = estimate_drift(before, after, matched, same_model_work(before, after, basis) if comparable else False)
     return choose_estimator(alignment.baseline, alignment.candidate, drift)
 

@@ -52,6 +52,13 @@ def test_a_cost_at_each_epochs_end_is_the_program_and_the_last_one_counts():
     assert [(finding.id, finding.paid) for finding in result.findings] == [("metrics", "per_epoch")]
 
 
+def test_a_function_that_only_runs_the_model_forward_takes_none_of_the_steps():
+    job = Job()
+    for _ in range(10):
+        job.train(20).do((MAIN, "train.py:estimate", *FORWARD), 30)
+    assert table(compared(job.run(), job.run())) == {"training": (0.2, 0.2, 200, 200), "estimate": (0.3, 0.3, 10, 10)}
+
+
 def test_the_parts_of_a_step_are_no_phases():
     costs = {**PLAIN, (MAIN, "train.py:augment"): 9000}
     assert list(table(compared(Job().train(50).run(), Job().train(50, costs).run()))) == ["training"]

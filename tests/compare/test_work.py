@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from scripted import MAIN, PLAIN, Job, compared, scripted, slowed
+from scripted import FORWARD, MAIN, PLAIN, Job, compared, scripted, slowed
 from tracediff.cli.compare import gate
 from tracediff.model.errors import TracediffError
 from tracediff.model.run import Notice, Operator
@@ -34,6 +34,38 @@ def test_more_updates_for_the_same_rollouts_is_no_longer_run(with_model):
     assert result.gap.delta == pytest.approx(0.6, abs=0.01)
     assert "`--per step`" in result.work.message
     assert result.findings[0].title == "More steps in training (improve)"
+
+
+def test_a_flat_script_whose_simulator_does_not_grow_with_the_updates_is_no_longer_run():
+    def job(updates, simulations=30):
+        job = Job()
+        for _ in range(simulations):
+            job.do((MAIN, "@arena/core.py:Env.step"), 6).do((MAIN,), 6).train(updates)
+        return job.run()
+
+    result = compared(job(4), job(12))
+    assert (result.unit, result.verdict) == ("run", "slower")
+    assert result.gap.delta == pytest.approx(0.24, abs=0.005)
+    assert compared(job(4), job(4, simulations=120)).unit == "step"
+
+
+def test_the_same_tokens_in_longer_rows_are_no_shorter_run():
+    short, long = (
+        scripted(costs, steps, counters={"tokens": 64_000}) for costs, steps in ((PLAIN, 400), (DOUBLED, 200))
+    )
+    result = compared(short, long)
+    assert (result.unit, result.verdict) == ("run", "no_difference")
+    assert "`--per token`" in result.work.message
+    assert compared(short, scripted(DOUBLED, 200, counters={"tokens": 32_000})).unit == "step"
+
+
+def test_slower_python_in_another_release_is_not_taken_for_the_machine():
+    def job(version, microseconds):
+        costs = {(MAIN, FORWARD[0], "@layers/dense.py:Dense.call"): microseconds}
+        return scripted(costs, settings={"version.layers": version})
+
+    assert compared(job("1", 1000), job("2", 1700)).verdict == "slower"
+    assert compared(job("1", 1000), job("1", 1700)).verdict == "no_difference"
 
 
 @pytest.mark.parametrize("epochs", [1, 5])
@@ -102,3 +134,5 @@ def test_a_set_up_that_is_the_difference_is_the_verdict():
 def test_the_gate_says_why_it_differs_from_the_stopwatch(capsys):
     assert gate(compared(scripted(PLAIN, 50), scripted(PLAIN, 300)), 10) == 0
     assert "time per step. Working time, without imports, start and exit: 50.0 ms → 300 ms" in capsys.readouterr().err
+    assert gate(compared(Job().do(LOAD, 500).run(), Job().do(LOAD, 600).run()), 10) == 0
+    assert "the interval of the working time" in capsys.readouterr().err

@@ -37,6 +37,7 @@ def gate(result: Comparison, percent: float | None) -> int:
         each = "" if result.unit == "run" else f" per {result.unit}"
         say(f"The candidate is at least {least:.1f}% slower{each}, which is above the limit of {percent:g}%.")
     before, after = result.baseline.working_seconds, result.candidate.working_seconds
-    if result.unit != "run" and (least > percent) != (after > before * (1 + percent / 100)):
-        say(f"--fail-above goes by the interval of the time per {result.unit}. {working_time(result)}")
+    if (least > percent) != (after > before * (1 + percent / 100)):
+        what = "the working time" if result.unit == "run" else f"the time per {result.unit}"
+        say(f"--fail-above goes by the low end ({least:+.1f}%) of the interval of {what}. {working_time(result)}")
     return int(least > percent)

@@ -69,7 +69,7 @@ def match_phases(alignment: Alignment) -> Phases:
     for row, key in enumerate(keys):
         rows[key].append(row)
     names: dict[_Key, str] = {}
-    counts, recurring = {}, set()
+    counts, recurring, calls = {}, set(), _calls(labels, rows, passes)
     steady = sides[1].stage == Stage.STEADY
     for key in sorted(rows, key=lambda key: _place_in_the_job(labels, rows[key], seconds)):
         function = key[0] or _naming_function(rows[key], outlines, seconds)
@@ -81,7 +81,7 @@ def match_phases(alignment: Alignment) -> Phases:
             function = None  # It takes most of a step, but the steps do not run in it.
         name = _name(function, key[1], training=any(counters(side.run).backwards > 1 for side in sides))
         names[key] = name = f"{name} in {function[0]}" if name in counts and function else name
-        counts[name] = _count(key, sides, passes[:, rows[key]].sum(axis=1), seconds[:, rows[key]].sum(axis=1))
+        counts[name] = _count(key, sides, calls[key], seconds[:, rows[key]].sum(axis=1))
         own = seconds[:, rows[key]]
         if key[1] != Mode.STEPS and (own[:, steady[rows[key]]].sum(axis=1) > _RECURRING_SHARE * own.sum(axis=1)).any():
             recurring.add(name)
@@ -126,6 +126,18 @@ def _keys(labels: Sequence[Label], outlines: list[list[Function]], sites: set[Si
         else usual.get(function, (function, None))
         for label, function in zip(labels, functions, strict=True)
     ]
+
+
+def _calls(labels: Sequence[Label], rows: dict[_Key, list[int]], passes: Floats) -> defaultdict[_Key, Floats]:
+    """Both sides' calls of the model in each phase. Strays go to the phase that makes the most calls of their mode."""
+    calls: defaultdict[_Key, Floats] = defaultdict(lambda: np.zeros(2))
+    for mode in MODEL_MODES:
+        own = {key: passes[:, members].sum(axis=1) for key, members in rows.items() if key[1] == mode}
+        if own:
+            strays = passes[:, [label.mode == mode for label in labels]].sum(axis=1) - sum(own.values())
+            own[max(own, key=lambda key: own[key].sum())] += strays
+            calls |= own
+    return calls
 
 
 def _place_in_the_job(labels: Sequence[Label], rows: list[int], seconds: Floats) -> tuple[int, float]:

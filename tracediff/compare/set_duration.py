@@ -14,8 +14,8 @@ _SAME_LENGTH = 0.1
 _UNKNOWN = Notice(
     SET_DURATION,
     "Both runs were recorded for a set time, with no steps, so which is faster is unknown and the verdict means "
-    "nothing. A layer's share also grows when another layer gets cheaper. For times per step, start each job under "
-    "`tracediff capture --duration SECONDS --`.",
+    "nothing. A layer's share also grows when another layer gets cheaper. For a verdict, capture each job to its "
+    "end, or start it under `tracediff capture --duration SECONDS --`, which counts steps if it has any.",
 )
 
 
@@ -27,8 +27,8 @@ def reconsider(result: Comparison, baseline: Side, candidate: Side) -> Compariso
         return result
     if not all(timed):
         raise TracediffError(
-            f"{sides[timed.index(True)].name} was recorded for a set time with --pid, and the other side was not, so "
-            "their times cannot be compared. Record both in the same way, or look at each with `tracediff show`."
+            f"{sides[timed.index(True)].name} was recorded for a set time with no steps, and the other side was not, "
+            "so their times cannot be compared. Record both in the same way, or look at each with `tracediff show`."
         )
     before, after = (side.mean.totals.wall_seconds for side in sides)
     if not math.isclose(before, after, rel_tol=_SAME_LENGTH):

@@ -6,6 +6,7 @@ items come in other batches. Otherwise whole runs are compared, as a stopwatch w
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -116,6 +117,9 @@ def _unit(phases: Phases, once: OneTimeCosts, same_operators: bool | None) -> tu
         if math.isclose(before.rows, after.rows, rel_tol=_SAME_ITEMS):
             return "sample", "These are the same samples in other batches, so times are per sample.", None
         return "run", "Neither the steps nor the samples are the same, so whole runs are compared.", "sample"
+    tokens = [count(side, "token") for side in sides]
+    if all(tokens) and _stayed(tokens, sides):
+        return "run", "These are the same tokens in other batches, so whole runs are compared.", "token"
     if same_operators is False and not _same_inputs(baseline, candidate):
         return "run", "The steps take other inputs, so whole runs are compared.", "step"
     if fixed := _part_that_stayed(phases):
@@ -146,26 +150,42 @@ def _same_inputs(baseline: Profile, candidate: Profile) -> bool:
     return all(vouched) or share_an_input(baseline.run, candidate.run, rows)
 
 
+def _stayed(amounts: Sequence[float], sides: tuple[Profile, Profile]) -> bool:
+    """Whether an amount is nearer to being the same in both runs than to being in proportion to their steps."""
+    steps = sides[1].totals.steps / sides[0].totals.steps
+    return min(amounts) > 0 and abs(math.log(amounts[1] / amounts[0])) < abs(math.log(steps)) / 2
+
+
 def _part_that_stayed(phases: Phases) -> str | None:
     """A part of the loop that is as large in both runs although their steps differ, as rollouts between updates are."""
     baseline, candidate = sides = phases.alignment.baseline.mean, phases.alignment.candidate.mean
-    steps = math.log(candidate.totals.steps / baseline.totals.steps)
     steady = np.array([side.by_label() * side.own * (side.stage == Stage.STEADY) for side in sides])
-    passes = {name: (old, new) for name, (noun, old, new) in phases.counts.items() if noun == "passes" and old and new}
-    for name, (old, new) in passes.items():
-        rows = [label.phase == name for label in candidate.labels]
-        large = (steady[:, rows].sum(axis=1) > _LARGE_PART * steady.sum(axis=1)).any()
-        if large and abs(math.log(new / old)) < abs(steps) / 2:
+    loop = steady.sum(axis=1)
+    for name, (noun, old, new) in phases.counts.items():
+        own = steady[:, [label.phase == name for label in candidate.labels]].sum(axis=1)
+        if noun == "passes" and (own > _LARGE_PART * loop).any() and _stayed((old or 0, new or 0), sides):
             return f"{name} has {old:,} and {new:,} passes"
+    steps = math.log(candidate.totals.steps / baseline.totals.steps)
     if abs(steps) < math.log(_LEAST_RATIO_OF_STEPS):
         return None
-    loop = steady.sum(axis=1)
-    for function, own in _own_functions(phases.alignment, steady).items():
-        rest = loop - own
-        stayed = (own > _LARGE_PART * loop).all() and own.max() < ONCE_RATIO * own.min()
-        # If the rest stayed too, each step changed, and the runs were cut to one length.
-        if stayed and (rest > 0).all() and math.log(rest[1] / rest[0]) / steps > 1 / 2:
-            return f"`{function}` takes {duration(own[0])} and {duration(own[1])}"
+    parts = {
+        name: own
+        for name, own in _own_functions(phases.alignment, steady).items()
+        if (own > _LARGE_PART * loop).all() and own.max() < ONCE_RATIO * own.min()
+    }
+    # With no loader to say what a step is, what lies between two of them may be other work, such as a simulator's.
+    if not (baseline.totals.epochs and candidate.totals.epochs):
+        for layer in sorted({label.layer for label in candidate.labels if within(label.layer, "user", "framework")}):
+            own = steady[:, [label.layer == layer for label in candidate.labels]].sum(axis=1)
+            if (own > _LARGE_PART * loop).any() and _stayed(own.tolist(), sides):
+                parts[layer] = own
+    learns = [within(label.layer, "compute.backward", "compute.optimizer") for label in candidate.labels]
+    learning = steady[:, learns].sum(axis=1)
+    for name, own in parts.items():
+        rest = learning if learning.all() else loop - own
+        # If the steps' own work stayed too, each step changed, and the runs were cut to one length.
+        if (rest > 0).all() and math.log(rest[1] / rest[0]) / steps > 1 / 2:
+            return f"`{name}` takes {duration(own[0])} and {duration(own[1])}"
     return None
 
 
@@ -190,7 +210,9 @@ def _counts(baseline: Profile, candidate: Profile, same_operators: bool | None) 
         steps = f"{before.steps:,.0f} and {after.steps:,.0f} steps"
     if not _same_rows(baseline, candidate):
         return f"{steps}, of {before.rows / before.steps:,.4g} and {after.rows / after.steps:,.4g} samples."
-    size = f" of {after.usual_rows:,.4g} samples" if before.rows and after.rows else ", of unknown size"
+    size = ", of unknown size"
+    if before.rows and after.rows:
+        size = f" of {after.usual_rows:,.4g} sample{'' if after.usual_rows == 1 else 's'}"
     operators = {
         True: "with the same operators and shapes",
         False: "but the operators or their inputs differ",

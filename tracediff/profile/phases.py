@@ -78,17 +78,24 @@ def row_at(start_ns: Column, end_ns: Column, time_ns: Column) -> Column:
     return np.where(time_ns < end_ns[row], row, -1) if len(start_ns) else row
 
 
-def share_out_passes(run: Run, mode: Column, usable: Mask, computing: Mask) -> Floats:
+def share_out_passes(run: Run, mode: Column, usable: Mask, layers: Sequence[str]) -> Floats:
     """Each sample's share of the calls of the model, so that any set of samples has a count.
 
     Samples inside the model carry them where there are any, since those are sure to lie under the calling function.
+    Those of the backward pass come first for steps: a function that only runs the model forward does not train it.
+    `layers` are those of the run's stacks.
     """
+    backward, computing = (
+        np.array([within(layer, kind) for layer in layers], dtype=bool)[run.samples.stack]
+        for kind in ("compute.backward", "compute")
+    )
     shares = np.zeros(len(mode))
     for own in MODEL_MODES:
         table = run.steps if own == Mode.STEPS else run.passes
         rows = np.arange(len(table)) if own == Mode.STEPS else np.flatnonzero(_modes_of_passes(run) == own)
         candidates = usable & (mode == own)
-        carriers = np.flatnonzero(candidates & computing if (candidates & computing).any() else candidates)
+        choices = (candidates & backward & (own == Mode.STEPS), candidates & computing)
+        carriers = np.flatnonzero(next((choice for choice in choices if choice.any()), candidates))
         if not len(rows) or not len(carriers):
             continue
         time_ns, start_ns, count = run.samples.time_ns[carriers], table.start_ns[rows], table.count[rows]

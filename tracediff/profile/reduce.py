@@ -9,7 +9,7 @@ from tracediff.frameworks.rules import Table
 from tracediff.model.run import Column, Notice, Run, StepFlag, column
 from tracediff.profile import phases
 from tracediff.profile.balance import balance
-from tracediff.profile.classify import IDLE, IMPORTS, WINDOW, Placement, canonical, classify, within
+from tracediff.profile.classify import IDLE, IMPORTS, WINDOW, Placement, canonical, classify
 from tracediff.profile.device import on_critical_path
 from tracediff.profile.facts import facts_of
 from tracediff.profile.form import SAMPLE, Actor, Label, Mask, Mode, Pooled, Profile, Site, Stage, Totals, summed
@@ -34,10 +34,9 @@ def reduce(run: Run, table: Table) -> Profile:
     stack = run.samples.stack
     stage = column([_STAGES.get(placement.layer, Stage.STEADY) for placement in placements])[stack]
     working, mode = stage == Stage.STEADY, phases.modes_of(run)
-    computing = np.array([within(placement.layer, "compute") for placement in placements], dtype=bool)[stack]
     row = phases.row_at(run.steps.start_ns, run.steps.end_ns, run.samples.time_ns)
     usable = working & ~(np.append(untimed(run.steps), False)[row] & (mode == Mode.STEPS))
-    passes = phases.share_out_passes(run, mode, usable, computing)
+    passes = phases.share_out_passes(run, mode, usable, [placement.layer for placement in placements])
     sites: dict[Site, tuple[int, Mask]] = {}
     if run.source == "capture" and run.tick_ns:  # Other tools' files may not hold their samples in order.
         outline = phases.outliner(run.frames, table, bool(len(run.steps)))

@@ -202,7 +202,7 @@ def _notices(process: Process, turns: Turns, launch: Launch, ending: str | None,
     elif loop is None:
         yield Notice(
             "no_steps",
-            "No steps were found, so times are for the whole run, start-up included. To mark steps, call "
+            "No steps were found, so times are for all of the job's work. To mark steps, call "
             "`tracediff_collectors.step()` at the start of each.",
         )
     if state.get("stopped_early") and (seconds := state.get("sampler_limit_seconds")):
