@@ -59,7 +59,7 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         kernels=kernel_changes(before, after),
         packages=package_changes(paths, case.frames, before.run, after.run),
         modules=tuple(case.modules),
-        savings=savings(case, findings.claims(_case(phases, basis, alignment, exchanged=True)))
+        savings=savings(case, _case(phases, basis, alignment, exchanged=True))
         if any(_fell(layer, after.total) for layer in layers)
         else (),
     )

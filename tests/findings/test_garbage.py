@@ -41,6 +41,18 @@ def test_collections_are_added_to_the_function_that_allocates():
     assert "garbage collection" in finding.evidence
 
 
+def test_a_few_collections_that_start_elsewhere_blame_no_bystander():
+    building = (MAIN, "train.py:build_rows")
+    costs = {building: 300, (*building, COLLECTING): 2000, (MAIN, "train.py:innocent", COLLECTING): 400}
+    (finding,) = found(costs, young=5000, full=20)
+    assert (finding.where, finding.seconds) == ("build_rows (train.py:1)", pytest.approx(2700e-6))
+
+
+def test_a_comprehension_allocates_for_its_function():
+    costs = {(MAIN, "train.py:build_rows", "train.py:build_rows.<locals>.<listcomp>", COLLECTING): 400}
+    assert [one.where for one in found(costs, young=5000, full=20)] == ["build_rows (train.py:1)"]
+
+
 def test_as_many_collections_that_take_longer_blame_no_function():
     (finding,) = found({(MAIN, "train.py:innocent", COLLECTING): 400}, young=55, full=1)
     assert (finding.id, finding.where, "gc.freeze()" in finding.advice) == ("gc", None, True)

@@ -114,7 +114,7 @@ def _rows(pair: _Pair, depth: int, wrapped: tuple[_Node, _Pair] | None, alone: b
     inside = [row for child in children for row in _rows(child, depth + 1, wrapped, alone)]
     delta = None
     if all(side.own is not None for side in (old, new) if side):
-        delta = own_change(old, new) + sum(row.delta or 0 for row in inside if row.depth == depth + 1)
+        delta = _own_change(old, new) + sum(row.delta or 0 for row in inside if row.depth == depth + 1)
     named = new or old
     assert named
     row = ModuleChange(
@@ -129,7 +129,7 @@ def _rows(pair: _Pair, depth: int, wrapped: tuple[_Node, _Pair] | None, alone: b
     return [row, *inside]
 
 
-def own_change(before: ModuleTime | None, after: ModuleTime | None) -> float:
+def _own_change(before: ModuleTime | None, after: ModuleTime | None) -> float:
     """The change in a module's time, without the modules inside it."""
     return ((after and after.own) or 0.0) - ((before and before.own) or 0.0)
 
@@ -182,8 +182,17 @@ def _paired(before: list[_Node], after: list[_Node]) -> list[_Pair]:
 
 
 def _in_order(before: list[_Node], after: list[_Node], partners: dict[_Node, _Node]) -> list[_Pair]:
-    kept = set(partners.values())
-    return [*((partners.get(node), node) for node in after), *((node, None) for node in before if node not in kept)]
+    """The candidate's order, with each module that was removed after the one that it followed."""
+    pairs: list[_Pair] = [(partners.get(node), node) for node in after]
+    place = 0
+    for node in before:
+        olds = [old for old, _ in pairs]
+        if node in olds:
+            place = olds.index(node)
+        else:
+            pairs.insert(place, (node, None))
+        place += 1
+    return pairs
 
 
 def _differences(before: _Node, after: _Node) -> Iterator[Trait]:

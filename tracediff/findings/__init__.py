@@ -33,6 +33,7 @@ FINDERS: dict[Finder, Grounds] = {
     overhead.background_threads: Grounds.COUNT,
     device_sync.device_sync: Grounds.COUNT,
     model.padding: Grounds.COUNT,
+    memory.memory: Grounds.COUNT,
     model.changed_modes: Grounds.SETTING,
     model.batching: Grounds.SETTING,
     schedule.accumulation: Grounds.SETTING,
@@ -45,7 +46,6 @@ FINDERS: dict[Finder, Grounds] = {
     model.more_work: Grounds.LAYER,
     hotspots.in_frameworks: Grounds.LAYER,
     overhead.fixed_overhead: Grounds.DIFFUSE,
-    memory.memory: Grounds.DIFFUSE,
     hotspots.elsewhere: Grounds.REST,
     hotspots.without_stacks: Grounds.REST,
 }

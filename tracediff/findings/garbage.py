@@ -20,13 +20,17 @@ def with_collections(case: Case, claims: Iterable[Claim]) -> Iterator[Claim]:
     taken = frozenset(row for claim in claims for row in claim.rows)
     group = dataclasses.replace(case, taken=taken).layers("gc")
     if case.grew(group) and not _are_asked_for(case) and not _only_slower(case):
+        added: list[set[int]] = [set() for _ in claims]
         for node, own in case.split(group, lambda path: _starter(case, path)).items():
             growth = [_growth_under(case, claim, node) for claim in claims]
             if own.delta > 0 and max(growth, default=0) > 0:
-                place = growth.index(max(growth))
-                claims[place] = claims[place]._replace(rows=claims[place].rows | {*own.rows})
-        claims = [_with_added(case, claim, case.group(claim.rows - taken)) for claim in claims]
-        group = case.group(set(group.rows).difference(*(claim.rows for claim in claims)))
+                added[growth.index(max(growth))].update(own.rows)
+        # A collection starts at the allocation that tips the count, so some fall to code that allocates little.
+        for rows in added:
+            if case.group(rows).delta > MOSTLY * group.delta:
+                rows.update(set(group.rows).difference(*added))
+        claims = [_with_added(case, claim, case.group(rows)) for claim, rows in zip(claims, added, strict=True)]
+        group = case.group(set(group.rows).difference(*added))
     yield from claims
     if case.grew(group):
         yield collections(case, group)
@@ -58,9 +62,14 @@ def collections(case: Case, group: Group) -> Claim:
 
 
 def _starter(case: Case, path: CallPath) -> str | None:
-    """The function that was running. The standard library's only allocate on their caller's behalf."""
+    """The function that was running. The standard library and comprehensions allocate on their caller's behalf."""
     callers = path.nodes[: path.anchor][::-1]
-    own = (node for node in callers if case.frames[node].origin in ("script", "library"))
+    frames = (case.frames[node] for node in callers)
+    own = (
+        node
+        for node, frame in zip(callers, frames, strict=True)
+        if frame.origin in ("script", "library") and (frame.function == "<module>" or frame.function[:1] != "<")
+    )
     return next(own, callers[0] if callers else None)
 
 
@@ -79,7 +88,7 @@ def _with_added(case: Case, claim: Claim, added: Group) -> Claim:
     finding = claim.finding
     sentence = f" The objects that it allocates set off garbage collection, which adds {case.per_unit(added.delta)}."
     finding = dataclasses.replace(finding, seconds=finding.seconds + added.delta, evidence=finding.evidence + sentence)
-    return claim._replace(finding=finding)
+    return Claim(finding, claim.rows | {*added.rows})
 
 
 def _are_asked_for(case: Case) -> bool:

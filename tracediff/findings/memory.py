@@ -53,7 +53,7 @@ def _compared(case: Case, on_device: bool, before: MemorySummary, after: MemoryS
     in_kernel = _system_seconds(case.candidate) - _system_seconds(case.baseline)
     if on_device or not grows or not case.grew(model) or in_kernel < MOSTLY * model.delta:
         return claim
-    evidence += f" The system takes {case.per_unit(in_kernel)} more to supply fresh memory, which slows the model."
+    evidence += f" The system takes {case.per_unit(in_kernel)} more to supply fresh memory to the operators."
     finding = dataclasses.replace(
         claim.finding,
         evidence=evidence,

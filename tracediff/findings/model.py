@@ -122,9 +122,9 @@ def batching(case: Case) -> Iterator[Claim]:
 def more_work(case: Case) -> Iterator[Claim]:
     """More operators, or larger ones."""
     # The drift that could hide growth in the whole cannot hide an optimizer that takes several times as long.
-    update = case.layers("compute.optimizer")
-    group = next((group for group in (model_time(case), update) if _grew_or_cannot_tell(case, group)), None)
-    if group and update.delta <= MOSTLY * group.delta and (in_modules := list(changed_modules(case, group))):
+    whole, update = model_time(case), case.layers("compute.optimizer")
+    group = next((group for group in (whole, update) if _grew_or_cannot_tell(case, group)), None)
+    if update.delta <= MOSTLY * whole.delta and (in_modules := list(changed_modules(case, whole, group == whole))):
         yield from in_modules
         return
     whole_traces = not case.candidate.totals.steps and all(
@@ -139,6 +139,8 @@ def more_work(case: Case) -> Iterator[Claim]:
     if update.delta > MOSTLY * group.delta:
         group = update
         subject, inputs = "The update", "the optimizer, its `foreach` and `fused` options, and gradient clipping"
+    elif (own := case.group(row for row in group.rows if case.paths[row].layer == "user")).delta > MOSTLY * group.delta:
+        group, subject, inputs = own, "The script's own code", "what the script does with tensors outside the model"
     evidence = f"{subject} takes {case.times(group)}. {operators}{untimed_changes(case)}"
     advice = f"Check that both runs are meant to compute the same thing: {inputs}."
     title = f"{subject} runs more or larger operators"

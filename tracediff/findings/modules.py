@@ -1,12 +1,14 @@
 """Which part of the model grew, and what differs in it."""
 
 import dataclasses
+import itertools
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from tracediff.compare.modules import CALLS, INPUT, OPERATORS, own_change
+from tracediff.compare.modules import CALLS, INPUT, OPERATORS, TYPE
 from tracediff.findings.case import MOSTLY, Case, Claim, Group
 from tracediff.model.parts import ModuleChange, Trait
 from tracediff.model.units import duration
@@ -19,55 +21,79 @@ _NOTABLE = 0.15
 """Of the growth. A change with less gets no finding of its own."""
 _OTHER_INPUT = 1.3
 """Times as many numbers. Batches of rows that vary in length differ by less."""
-_MOST_TRAITS = 4
-_INSERTED, _MORE_CALLS, _MODEL_INPUT = ("inserted",), (CALLS,), (INPUT,)
+_MOST_TOLD = 3
+"""Changes, or traits of one module."""
+_INSERTED, _REMOVED, _MORE_CALLS, _MODEL_INPUT = ("inserted",), ("removed",), (CALLS,), (INPUT,)
 
 
 @dataclasses.dataclass
 class _Cause:
     """Modules that changed alike, and those that work on what they put out."""
 
+    kind: tuple[str, ...]
     changed: list[ModuleChange] = dataclasses.field(default_factory=list)
     downstream: list[ModuleChange] = dataclasses.field(default_factory=list)
 
     @property
-    def delta(self) -> float:
-        return _own_delta((*self.changed, *self.downstream))
+    def time(self) -> Group:
+        return _own_time((*self.changed, *self.downstream))
 
 
-def changed_modules(case: Case, group: Group) -> Iterator[Claim]:
-    """The changes to the model's structure that explain `group`, which is the model's time and has grown."""
-    causes = sorted(_causes(case.modules).items(), key=lambda item: -item[1].delta)
-    if not causes or case.modules[0].delta is None:
+class _Change(NamedTuple):
+    """Modules of which the same can be said, the one that grew most first. No trait means that they came or went."""
+
+    rows: list[ModuleChange]
+    trait: Trait | None
+
+
+def changed_modules(case: Case, group: Group, has_grown: bool) -> Iterator[Claim]:
+    """The changes to the model's structure that explain the growth of `group`, which is the model's time.
+
+    A slower machine could account for a third more in the whole model, but not for a changed module that takes several
+    times as long. So unless the whole `has_grown` plainly, and mostly in changed modules, each change must have.
+    """
+    causes = sorted(_causes(case), key=lambda cause: -cause.time.delta)
+    if not causes or case.modules[0].delta is None or group.delta <= 0:
         return
-    whole = max(_own_delta(case.modules), _passes(case, group).delta)
-    explained = sum(cause.delta for _, cause in causes)
-    if whole < _EXPLAINED * group.delta or explained < _EXPLAINED * whole:
+    whole = max(_own_time(case.modules).delta, _passes(case, group).delta)
+    if whole < _EXPLAINED * group.delta:
         return
-    for kind, cause in causes:
-        share = cause.delta / max(whole, sum(max(0.0, other.delta) for _, other in causes))
-        if share < _NOTABLE:
-            break
-        lead = max(cause.changed, key=lambda row: _own_delta([row]))
-        title, evidence = _described(case, kind, cause, lead)
+    if sum(cause.time.delta for cause in causes) < _EXPLAINED * whole:
+        changed = {id(row) for cause in causes for row in (*cause.changed, *cause.downstream)}
+        if case.grew(_own_time([row for row in case.modules if id(row) not in changed])):
+            return
+        has_grown = False
+    whole = max(whole, sum(max(0.0, cause.time.delta) for cause in causes))
+    for cause in causes:
+        share = cause.time.delta / whole
+        if share < _NOTABLE or not (has_grown or case.grew(cause.time)):
+            continue
+        changes = _changes(case, cause)
+        lead, title = changes[0].rows[0], _told(changes[0])
         yield case.claim(
             "more_work",
             group,
             _forward_of(case, group, lead),
             seconds=share * group.delta,
-            title=title,
-            evidence=evidence,
-            advice=_advice(case, cause) if kind == _INSERTED else "",
+            title=_sentence(title),
+            evidence=_evidence(case, cause, changes) + (_recomputing(case, group) if cause.kind == _MORE_CALLS else ""),
+            advice=_advice(case, cause),
             module=lead.name,
         )
 
 
 def untimed_changes(case: Case) -> str:
     """Where a device hides the modules' times, sentences on what differs in them."""
-    if not case.modules or case.modules[0].delta is not None or not (causes := _causes(case.modules)):
+    if not case.modules or case.modules[0].delta is not None or not (causes := _causes(case)):
         return ""
-    titles = [_what_changed(kind, cause, cause.changed[0]) for kind, cause in list(causes.items())[:_MOST_TRAITS]]
-    return f" In the model, {'; '.join(titles)}. To time each module on the device, capture with `--kernels`."
+    told = "; ".join(_told(_changes(case, cause)[0]) for cause in causes[:_MOST_TOLD])
+    return f" The model differs: {told}. To time each module on the device, capture with `--kernels`."
+
+
+def undone(case: Case, module: str) -> str:
+    """The change to this module, told from the candidate to the baseline. Empty if it is the same in both."""
+    changes = (change for cause in _causes(case) for change in _changes(case, cause))
+    return next((_sentence(_told(one, backwards=True)) for one in changes if one.rows[0].name == module), "")
 
 
 def name_modules(case: Case, claims: Iterable[Claim]) -> Iterator[Claim]:
@@ -77,7 +103,7 @@ def name_modules(case: Case, claims: Iterable[Claim]) -> Iterator[Claim]:
     for row in case.modules:
         if row.depth and row.delta is not None:
             by_pattern[row.depth, _pattern(row.name)].append(row)
-    whole = max(growth, _own_delta(case.modules))
+    whole = max(growth, _own_time(case.modules).delta)
     holding = [key for key, rows in by_pattern.items() if sum(row.delta or 0 for row in rows) > MOSTLY * whole > 0]
     rows = by_pattern[max(holding)] if holding else []
     for claim in claims:
@@ -87,7 +113,7 @@ def name_modules(case: Case, claims: Iterable[Claim]) -> Iterator[Claim]:
             if own > MOSTLY * max(growth, finding.seconds):
                 lead = max(rows, key=lambda row: row.delta or 0)
                 named = [lead] if (lead.delta or 0) > MOSTLY * whole else rows
-                sentence = f" In the model, most of the growth is in {_subject(named, lead)}."
+                sentence = f" In the model, most of the growth is in {_subject(_by_growth(named))}."
                 finding = dataclasses.replace(finding, evidence=finding.evidence + sentence, module=lead.name)
         yield claim._replace(finding=finding)
 
@@ -97,29 +123,47 @@ def _passes(case: Case, group: Group) -> Group:
     return case.group(row for row in group.rows if within(case.paths[row].layer, *layers))
 
 
-def _own_delta(rows: Iterable[ModuleChange]) -> float:
-    return sum(own_change(row.baseline, row.candidate) for row in rows)
+def _own_time(rows: Sequence[ModuleChange]) -> Group:
+    """Without the modules inside them."""
+    before = sum(row.baseline.own or 0.0 for row in rows if row.baseline)
+    return Group((), before, sum(row.candidate.own or 0.0 for row in rows if row.candidate))
 
 
-def _causes(rows: Sequence[ModuleChange]) -> dict[tuple[str, ...], _Cause]:
+def _by_growth(rows: Iterable[ModuleChange]) -> list[ModuleChange]:
+    return sorted(rows, key=lambda row: -(row.delta or 0))
+
+
+def _causes(case: Case) -> list[_Cause]:
     """A module whose input alone is larger is put down to the latest change before it."""
-    causes: defaultdict[tuple[str, ...], _Cause] = defaultdict(_Cause)
+    causes: dict[tuple[str, ...], _Cause] = {}
     latest: tuple[str, ...] | None = None
-    for row in rows:
+    # Each release of torch builds its operators out of others in its own way.
+    other_torch = any(change.key == "version.torch" for change in case.differences)
+    for row in case.modules:
         names = tuple(trait.name for trait in _built_with(row))
-        if row.status == "inserted":
-            causes[_INSERTED].changed.append(row)
-        elif row.candidate and names:
-            latest = (row.candidate.type, *(() if any(name.endswith(".shape") for name in names) else names))
-            causes[latest].changed.append(row)
-        elif any(
-            trait.name == CALLS and float(trait.candidate or 0) > float(trait.baseline or 0) for trait in row.differs
-        ):
-            causes[_MORE_CALLS].changed.append(row)
+        if row.status != "matched" or not row.candidate:
+            kind = latest = _INSERTED if row.status == "inserted" else _REMOVED
+        elif names:
+            # One width that changes is the output of some modules and the input of others.
+            reshaped = any(trait.name.endswith(".shape") for trait in row.differs)
+            kind = latest = (row.candidate.type, *(() if reshaped else names))
+        elif _has_more(row, CALLS):
+            kind = _MORE_CALLS
+        elif _has_other_input(row) and latest:
+            causes[latest].downstream.append(row)
+            continue
         elif _has_other_input(row):
-            latest = latest or _MODEL_INPUT
-            (causes[latest].downstream if causes[latest].changed else causes[latest].changed).append(row)
-    return dict(causes)
+            kind = latest = _MODEL_INPUT
+        elif _has_more(row, OPERATORS) and not other_torch:
+            kind = (OPERATORS, row.candidate.type)
+        else:
+            continue
+        causes.setdefault(kind, _Cause(kind)).changed.append(row)
+    return list(causes.values())
+
+
+def _has_more(row: ModuleChange, name: str) -> bool:
+    return any(one.name == name and float(one.candidate or 0) > float(one.baseline or 0) for one in row.differs)
 
 
 def _built_with(row: ModuleChange) -> list[Trait]:
@@ -127,7 +171,9 @@ def _built_with(row: ModuleChange) -> list[Trait]:
     ignored = {CALLS, OPERATORS, INPUT}
     if not any(trait.name == OPERATORS for trait in row.differs):
         ignored.add("training")
-    return [trait for trait in row.differs if trait.name not in ignored]
+    traits = [trait for trait in row.differs if trait.name not in ignored]
+    # A weight's shape follows from the sizes that the module was given.
+    return [trait for trait in traits if not trait.name.endswith(".shape")] or traits
 
 
 def _has_other_input(row: ModuleChange) -> bool:
@@ -143,83 +189,107 @@ def _pattern(name: str) -> str:
     return re.sub(r"(?<![^.])\d+(?![^.])", "*", name)
 
 
-def _subject(rows: Sequence[ModuleChange], lead: ModuleChange) -> str:
+def _inside(case: Case, row: ModuleChange) -> list[ModuleChange]:
+    after = case.modules[case.modules.index(row) + 1 :]
+    return list(itertools.takewhile(lambda other: other.depth > row.depth, after))
+
+
+def _changes(case: Case, cause: _Cause) -> list[_Change]:
+    """What there is to say of a cause, the largest part first."""
+    rows = cause.changed
+    if cause.kind in (_INSERTED, _REMOVED):
+        # A wrapper around an old module, or a list that is never called, says less than the new modules in it.
+        rows = [row for row in rows if _is_called(row) and all(one.status == row.status for one in _inside(case, row))]
+    if cause.kind in (_INSERTED, _REMOVED, _MORE_CALLS):
+        within_others = {id(one) for row in rows for one in _inside(case, row)}
+        rows = [row for row in rows if id(row) not in within_others] or cause.changed
+    alike: defaultdict[Trait | None, list[ModuleChange]] = defaultdict(list)
+    for row in _by_growth(rows):
+        traits = _built_with(row) or [trait for trait in row.differs if trait.name == cause.kind[0]]
+        alike[traits[0] if traits else None].append(row)
+    changes = [_Change(own, trait) for trait, own in alike.items()]
+    return sorted(changes, key=lambda change: -sum(row.delta or 0 for row in change.rows))
+
+
+def _is_called(row: ModuleChange) -> bool:
+    return any(side.calls for side in (row.baseline, row.candidate) if side)
+
+
+def _subject(rows: Sequence[ModuleChange]) -> str:
     """Such as `` `neck` (Conv2d) `` or `` 12 Linear modules (`layer.*.dense`) ``."""
-    types = Counter(side.type for row in rows if (side := row.candidate or row.baseline))
+    types = {side.type for row in rows if (side := row.candidate or row.baseline)}
+    name, pattern = rows[0].name, _pattern(rows[0].name)
     if len(rows) == 1:
-        return f"`{lead.name}` ({next(iter(types))})"
-    kind = f"{next(iter(types))} modules" if len(types) == 1 else "modules"
-    alike = len({_pattern(row.name) for row in rows}) == 1 and _pattern(lead.name) != "*"
-    return f"{len(rows)} {kind} ({f'`{_pattern(lead.name)}`' if alike else f'such as `{lead.name}`'})"
+        return f"`{name}` ({types.pop()})"
+    kind = f"{types.pop()} modules" if len(types) == 1 else "modules"
+    alike = pattern != "*" and all(_pattern(row.name) == pattern for row in rows)
+    return f"{len(rows)} {kind} ({f'`{pattern}`' if alike else f'such as `{name}`'})"
 
 
-def _outermost(rows: Sequence[ModuleChange]) -> list[ModuleChange]:
-    kept: list[ModuleChange] = []
-    for row in rows:
-        if not kept or not row.name.startswith(f"{kept[-1].name}."):
-            kept.append(row)
-    return kept
+def _spelt(trait: Trait, backwards: bool = False) -> str:
+    name = f"the {trait.name}" if trait.name in (CALLS, OPERATORS, INPUT, TYPE) else f"`{trait.name}`"
+    values = ["none" if value is None else value for value in (trait.baseline, trait.candidate)]
+    return f"{name} went from {values[backwards]} to {values[not backwards]}"
 
 
-def _spelt(traits: Sequence[Trait]) -> str:
-    def value(own: object) -> str:
-        return "none" if own is None else str(own)
-
-    def name(trait: Trait) -> str:
-        return f"its {trait.name}" if trait.name in (CALLS, OPERATORS, INPUT, "class") else f"`{trait.name}`"
-
-    return ", and ".join(f"{name(one)} went from {value(one.baseline)} to {value(one.candidate)}" for one in traits)
+def _told(change: _Change, backwards: bool = False) -> str:
+    rows, trait = change
+    if trait:
+        return f"in {_subject(rows)}, {_spelt(trait, backwards)}"
+    verb = "inserted" if (rows[0].status == "inserted") != backwards else "removed"
+    return f"{_subject(rows)} {'was' if len(rows) == 1 else 'were'} {verb}"
 
 
-def _what_changed(kind: tuple[str, ...], cause: _Cause, lead: ModuleChange) -> str:
-    if kind == _INSERTED:
-        # What only holds others, as an adapter library's wrappers do, says less than what it holds.
-        holders = {row.name.rpartition(".")[0] for row in cause.changed}
-        working = [row for row in cause.changed if row.name not in holders and row.depth] or cause.changed
-        lead = max(working, key=lambda row: _own_delta([row]))
-        return f"{_subject(working, lead)} {'was' if len(working) == 1 else 'were'} inserted"
-    rows = _outermost(cause.changed) if kind == _MORE_CALLS else cause.changed
-    lead = lead if lead in rows else max(rows, key=lambda row: row.delta or 0)
-    traits = _built_with(lead) or [trait for trait in lead.differs if trait.name in kind]
-    return f"in {_subject(rows, lead)}, {_spelt(traits[:1])}"
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:]
 
 
-def _described(case: Case, kind: tuple[str, ...], cause: _Cause, lead: ModuleChange) -> tuple[str, str]:
-    title = _what_changed(kind, cause, lead)
-    before, after = (
-        sum(side.own or 0 for row in cause.changed if (side := getattr(row, name)))
-        for name in ("baseline", "candidate")
-    )
-    subject = "It takes" if len(cause.changed) == 1 else "They take"
-    sentences = [f"{subject} about {case.times(Group((), before, after))}."]
-    if len(cause.changed) == 1 and lead.baseline and lead.candidate and lead.candidate.backward:
+def _evidence(case: Case, cause: _Cause, changes: Sequence[_Change]) -> str:
+    lead = changes[0].rows[0]
+    sentences = [f"Also, {_told(change)}." for change in changes[1:_MOST_TOLD]]
+    if rest := sum(len(change.rows) for change in changes[_MOST_TOLD:]):
+        sentences.append(f"{rest} more changed too.")
+    if traits := _built_with(lead)[1:_MOST_TOLD]:
+        sentences.append(f"In `{lead.name}`, also {', and '.join(map(_spelt, traits))}.")
+    if cause.kind == _MODEL_INPUT:
+        return " ".join([*sentences, f"The modules that work on it take about {case.times(cause.time)}."])
+    alone = len(changes) == len(changes[0].rows) == 1
+    if cause.kind != _REMOVED:
+        sentences.append(f"{'It takes' if alone else 'They take'} about {case.times(_own_time(cause.changed))}.")
+    if alone and lead.baseline and lead.candidate and lead.candidate.backward and not _inside(case, lead):
         forward, backward = (
             duration((getattr(lead.candidate, part) or 0) - (getattr(lead.baseline, part) or 0), signed=True)
             for part in ("forward", "backward")
         )
         sentences.append(f"That is {forward} forward and {backward} backward.")
-    if len(traits := _built_with(lead)) > 1:
-        sentences.append(f"In `{lead.name}`, also {_spelt(traits[1:_MOST_TRAITS])}.")
-    if (later := _own_delta(cause.downstream)) > _NOTABLE * cause.delta:
-        sentences.append(f"Modules after it get larger inputs, which adds {case.per_unit(later)}.")
-    return title[0].upper() + title[1:], " ".join(sentences)
+    if (later := _own_time(cause.downstream).delta) > _NOTABLE * cause.time.delta:
+        sentences.append(f"Later modules get larger inputs, which adds {case.per_unit(later)}.")
+    return " ".join(sentences)
+
+
+def _recomputing(case: Case, group: Group) -> str:
+    inside = {node for node, frame in case.frames.items() if frame.file == "torch/utils/checkpoint.py"}
+    under = case.group(row for row in group.rows if inside.intersection(case.paths[row].nodes))
+    return " Activation checkpointing runs the forward pass again during backward." if under.is_new else ""
 
 
 def _forward_of(case: Case, group: Group, row: ModuleChange) -> str | None:
-    wanted = f"{row.candidate.type}.forward" if row.candidate else ""
-    return case.leader(group, lambda path: next((one for one in path.nodes if case.frames[one].name == wanted), None))
+    """The module's `forward`. For one of torch's own, which says little, that of the nearest holder that is not."""
+    holders = [row]
+    for other in reversed(case.modules[: case.modules.index(row)]):
+        if other.depth < holders[-1].depth:
+            holders.append(other)
+
+    def forward(kind: str) -> str | None:
+        name = f"{kind}.forward"
+        return case.leader(group, lambda path: next((up for up in path.nodes if case.frames[up].name == name), None))
+
+    nodes = [node for one in holders if one.candidate and (node := forward(one.candidate.type))]
+    return next((node for node in nodes if case.frames[node].package != "torch"), nodes[0] if nodes else None)
 
 
 def _advice(case: Case, cause: _Cause) -> str:
-    adapters = case.setting("version.peft") and any(".lora_A" in row.name for row in cause.changed)
-    if adapters and not counters(case.candidate.run).backwards:
+    adapters = cause.kind == _INSERTED and any(".lora_A" in row.name for row in cause.changed)
+    if adapters and case.setting("version.peft") and not counters(case.candidate.run).backwards:
         return "This run does not train, so the adapters can be folded into the weights with `merge_and_unload()`."
     return ""
-
-
-def what_differs(row: ModuleChange) -> str:
-    """A sentence on one module, or nothing if it is the same in both runs."""
-    if row.status != "matched":
-        return f"`{row.name}` was {row.status}."
-    traits = _built_with(row) or row.differs
-    return f"In `{row.name}`, {_spelt(traits[:_MOST_TRAITS])}." if traits else ""

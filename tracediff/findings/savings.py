@@ -1,13 +1,14 @@
 """What the candidate spends less on. The finders are asked with the runs exchanged, and the answers turned round."""
 
 import dataclasses
-from collections.abc import Iterable
 
+from tracediff.findings import claims
 from tracediff.findings.case import Case, Claim, spell
 from tracediff.findings.modes import THREAD_SETTINGS
-from tracediff.findings.modules import what_differs
+from tracediff.findings.modules import undone
 from tracediff.findings.stacks import with_stacks
 from tracediff.model.results import Finding
+from tracediff.model.units import byte_size, duration
 
 _TITLES = {
     "anomaly_mode": "Anomaly detection is off",
@@ -19,7 +20,7 @@ _TITLES = {
     "fixed_overhead": "Less framework overhead",
     "gc": "Less garbage collection",
     "logger": "Less time writing logs",
-    "memory": "Less memory to supply",
+    "memory": "Less fresh memory for the system to supply",
     "more_work": "The model does less work",
     "padding": "Less compute spent on padding",
     "progress_bar": "Less time in the progress bar",
@@ -42,24 +43,32 @@ _SETTINGS = {
 """Those that each kind of finding is about."""
 
 
-def savings(case: Case, exchanged: Iterable[Claim]) -> tuple[Finding, ...]:
-    """`exchanged` are the claims of a case with the same rows, in which this one's baseline is the candidate."""
-    found = [with_stacks(case, _turned(case, claim)) for claim in exchanged if claim.finding.in_gap]
+def savings(case: Case, exchanged: Case) -> tuple[Finding, ...]:
+    """`exchanged` has the same rows, and this case's baseline for its candidate."""
+    found = [with_stacks(case, _turned(case, exchanged, one)) for one in claims(exchanged) if one.finding.in_gap]
     found.sort(key=lambda one: (-one.seconds * (1 if one.paid == "once" else case.candidate.units), one.id, one.title))
     return tuple(found)
 
 
-def _turned(case: Case, claim: Claim) -> Claim:
+def _turned(case: Case, exchanged: Case, claim: Claim) -> Claim:
     cost, group = claim.finding, case.group(claim.rows)
     title = _TITLES.get(cost.id) or f"Less time in {case.name(cost.node)}"
     evidence = [f"It takes {case.times(group)}."]
+    if not group.candidate:
+        evidence = [f"It takes {case.per_unit(group.baseline)} in the baseline, and was not seen in the candidate."]
+    if cost.paid == "once":  # The ledger may leave such time out.
+        evidence = [f"That saves {duration(cost.seconds)} in all."]
     if changed := case.changed(*cost.settings, *_SETTINGS.get(cost.id, ())):
         evidence.append(f"{spell(changed)}.")
     if cost.settings:
         title = spell(changed)
     module = next((row for row in case.modules if row.baseline and row.baseline.name == cost.module), None)
-    if module and (differs := what_differs(module)):
-        title, evidence = f"Less time in `{module.name}`", [differs, f"The model takes {case.times(group)}."]
+    if cost.module and not cost.settings and (change := undone(exchanged, cost.module)):
+        title, evidence = change, [f"The model takes {case.times(group)}."]
+    elif module:
+        evidence.append(f"In the model, `{module.name}` saves most.")
+    if cost.bytes:
+        evidence.append(f"Its peak is {byte_size(cost.bytes)} lower.")
     if cost.id == "more_work":
         counts = {(phase.name, phase.counts): (phase.baseline_count, phase.candidate_count) for phase in case.phases}
         own = case.leader(group, lambda path: path.phase if path.baseline > path.candidate else None)

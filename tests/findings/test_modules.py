@@ -1,0 +1,129 @@
+"""Which part of the model grew, and what differs in it."""
+
+import dataclasses
+import random
+
+import pytest
+
+from scripted import BACKWARD, CALL, FORWARD, MAIN, OPERATORS, PLAIN, compared, scripted
+from tracediff.model.run import Module
+
+
+def part(kind, microseconds, calls=1, operators=4, **traits):
+    return kind, microseconds, calls, operators, traits
+
+
+def model(parts, forward=FORWARD, **facts):
+    """A run of a model with these parts, each of which takes as long backward as forward."""
+    modules = [Module(("model",), "__main__.Net", calls=3)]
+    for name, (kind, microseconds, calls, operators, traits) in parts.items():
+        window_ns = 3000 * microseconds
+        path = ("model", *name.split("."))
+        modules.append(Module(path, f"torch.{kind}", 3 * calls, 3 * calls * operators, window_ns, window_ns, traits))
+    total = sum(own[1] for own in parts.values())
+    costs = {**PLAIN, (MAIN, *FORWARD): 0, (MAIN, *forward): total, (MAIN, *BACKWARD): total}
+    operators = (dataclasses.replace(OPERATORS[0], shapes=f"[[{total},8]]", self_ns=6000 * total),)
+    return scripted(costs, modules=tuple(modules), operators=operators, **facts)
+
+
+def layers(**changed):
+    """Two alike, with these parts put in or replaced."""
+    inside = {"up": part("Linear", 200, out_features=8), "drop": part("Dropout", 5, p=0.0)}
+    inside |= {"down": part("Linear", 200, in_features=8)}
+    parts = {"layers": part("ModuleList", 0, calls=0)}
+    for index in range(2):
+        parts[f"layers.{index}"] = part("Block", 10)
+        parts |= {f"layers.{index}.{name}": own for name, own in (inside | changed).items()}
+    return parts
+
+
+def only_finding(before, after, **facts):
+    (finding,) = compared(model(before), model(after, **facts)).findings
+    return finding
+
+
+def test_a_change_too_small_to_show_in_the_whole_model_is_plain_in_its_module():
+    before, after = model(layers()), model(layers(drop=part("Dropout", 105, p=0.3)))
+    (finding,) = compared(before, after).findings
+    assert finding.title == "In 2 Dropout modules (`layers.*.drop`), `p` went from 0.0 to 0.3"
+    assert (finding.seconds, finding.where) == (pytest.approx(400e-6), "Net.forward (train.py:1)")
+
+
+def test_a_saving_in_a_module_is_told_the_way_it_happened():
+    (saving,) = compared(model(layers(drop=part("Dropout", 905, p=0.3))), model(layers())).savings
+    assert saving.title == "In 2 Dropout modules (`layers.*.drop`), `p` went from 0.3 to 0.0"
+
+
+def test_a_trait_is_only_said_of_the_modules_that_have_it():
+    def wide(width, up, down):
+        shape = {"weight.shape": f"float32[{width}]"}
+        return layers(
+            up=part("Linear", up, out_features=width, **shape), down=part("Linear", down, in_features=width, **shape)
+        )
+
+    finding = only_finding(wide(8, 200, 200), wide(32, 900, 700))
+    assert finding.title == "In 2 Linear modules (`layers.*.up`), `out_features` went from 8 to 32"
+    assert finding.evidence.startswith("Also, in 2 Linear modules (`layers.*.down`), `in_features` went from 8 to 32.")
+    assert finding.seconds == pytest.approx(4800e-6)
+
+
+def test_an_inserted_module_is_named_as_a_whole():
+    adapted = layers(adapter=part("Adapter", 10), **{"adapter.a": part("Linear", 400), "adapter.b": part("ReLU", 90)})
+    assert only_finding(layers(), adapted).title == "2 Adapter modules (`layers.*.adapter`) were inserted"
+    (saving,) = compared(model(adapted), model(layers())).savings
+    assert saving.title == "2 Adapter modules (`layers.*.adapter`) were removed"
+
+
+@pytest.mark.parametrize(("peft", "backwards", "advised"), [("1", 0, True), ("1", 200, False), (None, 0, False)])
+def test_a_wrapped_layer_is_matched_and_merging_is_advised_only_for_inference_with_peft(peft, backwards, advised):
+    wrapped = {
+        "q": part("Wrapper", 10),
+        "q.base_layer": part("Linear", 300),
+        "q.lora_A": part("ModuleDict", 0, calls=0),
+        "q.lora_A.default": part("Linear", 600, **{"weight.shape": "float32[2]"}),
+    }
+    before = model({"q": part("Linear", 300)}, counters={"backwards": backwards})
+    result = compared(before, model(wrapped, settings={"version.peft": peft}, counters={"backwards": backwards}))
+    (finding,) = result.findings
+    assert finding.title == "`q.lora_A.default` (Linear) was inserted"
+    assert [row.name for row in result.modules if row.status == "matched"] == ["model", "q.base_layer"]
+    assert ("merge_and_unload" in finding.advice) == advised
+
+
+def test_larger_inputs_are_put_down_to_the_module_that_was_removed_before_them():
+    stem = part("Conv2d", 100, kernel_size=3)
+    before = {"0": stem, "1": part("MaxPool2d", 20), "2": part("Linear", 300, input="float32[8, 4]")}
+    finding = only_finding(before, {"0": stem, "1": part("Linear", 1200, input="float32[8, 16]")})
+    assert (finding.title, "larger inputs" in finding.evidence) == ("`1` (MaxPool2d) was removed", True)
+
+
+@pytest.mark.parametrize("release", ["1", "2"])
+def test_more_operators_in_a_module_are_a_cause_within_one_release_of_torch(release):
+    before = model(layers(), settings={"version.torch": "1"})
+    after = model(layers(up=part("Linear", 900, operators=9, out_features=8)), settings={"version.torch": release})
+    titles = [one.title for one in compared(before, after).findings]
+    assert any("the operators per call went from 4 to 9" in title for title in titles) == (release == "1")
+
+
+@pytest.mark.parametrize("file", ["@torch/utils/checkpoint.py", "train.py"])
+def test_more_calls_are_put_down_to_checkpointing_only_if_it_ran(file):
+    forward = (CALL, "train.py:Net.forward", f"{file}:checkpoint", *FORWARD[2:])
+    finding = only_finding({"body": part("Linear", 400)}, {"body": part("Linear", 1200, calls=2)}, forward=forward)
+    assert finding.title == "In `body` (Linear), the calls per step went from 1 to 2"
+    assert ("checkpointing" in finding.evidence) == (file != "train.py")
+
+
+def test_a_module_that_differs_is_not_blamed_for_anothers_growth():
+    after = layers(drop=part("Dropout", 6, p=0.1), up=part("Linear", 1500, out_features=8))
+    finding = only_finding(layers(), after)
+    assert "Dropout" not in finding.title + finding.evidence and finding.module.endswith(".up")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_slower_machine_makes_no_module_a_cause(seed):
+    draw = random.Random(seed)
+    after = {
+        name: (kind, round(microseconds * draw.uniform(1.1, 1.4)), calls, operators, dict.fromkeys(traits, 7))
+        for name, (kind, microseconds, calls, operators, traits) in layers().items()
+    }
+    assert compared(model(layers()), model(after)).findings == ()
