@@ -16,7 +16,7 @@ def test_a_speed_up_is_explained_the_way_it_happened():
     (saving,) = result.savings
     assert (result.verdict, result.findings) == ("faster", ())
     assert (saving.title, saving.seconds, saving.advice) == ("Less time in `smooth`", pytest.approx(700e-6), "")
-    assert "against 700 µs in the baseline" in saving.evidence
+    assert "700 µs per step in the baseline" in saving.evidence
     assert [(path.baseline, path.candidate) for path in saving.paths] == [(pytest.approx(700e-6), 0)]
     assert {node.name: node.status for node in saving.functions}["smooth"] == "removed"
 

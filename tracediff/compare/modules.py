@@ -5,7 +5,7 @@ The operator window says how the time of the forward and backward passes divides
 
 import difflib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tracediff.compare.align import Alignment
@@ -174,11 +174,19 @@ def _paired(before: list[_Node], after: list[_Node]) -> list[_Pair]:
     if len(old) == len(new):
         partners.update(zip(new, old, strict=True))
     else:
-        matcher = difflib.SequenceMatcher(None, list(map(_likeness, old)), list(map(_likeness, new)), autojunk=False)
-        for _, old_from, old_to, new_from, new_to in matcher.get_opcodes():
-            facing = zip(new[new_from:new_to], old[old_from:old_to], strict=False)
-            partners.update((one, other) for one, other in facing if one.module.type == other.module.type)
+        partners.update(_aligned(old, new, (_likeness, lambda node: node.module.type)))
     return _in_order(before, after, partners)
+
+
+def _aligned(old: list[_Node], new: list[_Node], keys: Sequence[Callable[[_Node], Hashable]]) -> dict[_Node, _Node]:
+    """The old partners of new modules, by the first key, and in the stretches between those by the next."""
+    partners: dict[_Node, _Node] = {}
+    if keys:
+        matcher = difflib.SequenceMatcher(None, list(map(keys[0], old)), list(map(keys[0], new)), autojunk=False)
+        for tag, old_from, old_to, new_from, new_to in matcher.get_opcodes():
+            olds, news = old[old_from:old_to], new[new_from:new_to]
+            partners |= dict(zip(news, olds, strict=True)) if tag == "equal" else _aligned(olds, news, keys[1:])
+    return partners
 
 
 def _in_order(before: list[_Node], after: list[_Node], partners: dict[_Node, _Node]) -> list[_Pair]:
