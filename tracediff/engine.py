@@ -7,6 +7,7 @@ import numpy as np
 from tracediff import findings
 from tracediff.compare.align import Alignment, align
 from tracediff.compare.caveats import caveats
+from tracediff.compare.cut_short import reconsider
 from tracediff.compare.graph import call_graph, call_paths, describe
 from tracediff.compare.ledger import PADDED_LAYERS, open_ledgers, same_model_work
 from tracediff.compare.modules import module_changes
@@ -14,7 +15,6 @@ from tracediff.compare.once import one_time_costs
 from tracediff.compare.operator_noise import with_noise_marked
 from tracediff.compare.packages import package_changes
 from tracediff.compare.phases import Phases, match_phases
-from tracediff.compare.set_duration import reconsider
 from tracediff.compare.summary import affects_operators, differences, kernel_changes, operator_changes, summarise
 from tracediff.compare.work import Basis, choose_basis
 from tracediff.findings.alone import Alone, against_nothing, find_alone

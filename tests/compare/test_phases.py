@@ -64,6 +64,20 @@ def test_the_parts_of_a_step_are_no_phases():
     assert list(table(compared(Job().train(50).run(), Job().train(50, costs).run()))) == ["training"]
 
 
+def test_one_loop_stays_one_phase_when_its_samples_fall_in_other_functions():
+    candidate = Job()
+    for _ in range(5):
+        candidate.train(36, {(MAIN, "train.py:audit"): 1000}).train(4, {(MAIN, "train.py:burn"): 9000})
+    result = compared(Job().train(200, {(MAIN, "train.py:burn"): 500}).run(), candidate.run())
+    assert list(table(result).values()) == [(0.1, 0.36, 200, 200)]
+
+
+def test_a_suspended_generator_is_placed_by_its_neighbours():
+    lost = ("@torch/ops.py:register.<locals>.<genexpr>", "<garbage collection>")
+    run = engine.overview(side(Job().do(IMPORT, 100).do(lost, 150).do(IMPORT, 100).train(200).run())).run
+    assert (run.import_seconds, run.working_seconds) == pytest.approx((0.35, 0.2), abs=0.002)
+
+
 def test_scripts_that_differ_share_their_training_phase():
     result = compared(Job().train(200, under=("a.py:loop",)).run(), Job().train(200, under=("b.py:fit",)).run())
     assert list(table(result).values()) == [(0.2, 0.2, 200, 200)]

@@ -8,6 +8,7 @@ from scripted import FORWARD, MAIN, PLAIN, Job, compared, scripted, slowed
 from tracediff.cli.compare import gate
 from tracediff.model.errors import TracediffError
 from tracediff.model.run import Notice, Operator
+from tracediff.report.wording import headline
 
 DOUBLED = {stack: 2 * cost for stack, cost in PLAIN.items()}
 LOAD = (MAIN, "train.py:load")
@@ -108,6 +109,15 @@ def test_other_steps_and_other_samples_are_divided_only_when_a_recording_was_cut
     assert compared(baseline, candidate).unit == "run"
     cut = dataclasses.replace(candidate, notices=(Notice("part_of_run", "As asked."),))
     assert compared(baseline, cut).unit == "sample"
+
+
+def test_a_run_that_crashed_with_no_steps_is_not_faster():
+    whole, crashed = Job().do(LOAD, 3000).run(), Job().do(LOAD, 100).run(complete=False)
+    for result in (compared(whole, crashed), compared(crashed, whole), compared(crashed, scripted(PLAIN, 900))):
+        assert (result.verdict, result.findings, gate(result, 10)) == ("no_difference", (), 0)
+        assert headline(result) == "Which run is faster is unknown: one did not finish"
+    stopped = Job().do(LOAD, 9000).run(complete=False)
+    assert compared(whole, stopped).verdict == "slower"
 
 
 def test_per_token():

@@ -79,7 +79,10 @@ def match_phases(alignment: Alignment) -> Phases:
             and not any(passes[:, row].any() for row in rows[key] if function in outlines[row])
         ):
             function = None  # It takes most of a step, but the steps do not run in it.
-        name = _name(function, key[1], training=any(counters(side.run).backwards > 1 for side in sides))
+        # A function that runs only before the loop, or only after it, says so.
+        modes = {labels[row].mode for row in rows[key]}
+        mode = modes.pop() if key[1] is None and modes in ({Mode.SET_UP}, {Mode.FINISH}) else key[1]
+        name = _name(function, mode, training=any(counters(side.run).backwards > 1 for side in sides))
         names[key] = name = f"{name} in {function[0]}" if name in counts and function else name
         counts[name] = _count(key, sides, calls[key], seconds[:, rows[key]].sum(axis=1))
         own = seconds[:, rows[key]]
@@ -120,12 +123,26 @@ def _keys(labels: Sequence[Label], outlines: list[list[Function]], sites: set[Si
     # A phase that merely holds a sample of some module, as a metric does, is given a stray call or two.
     calling = {key for key, count in held.items() if count > max(_STRAY_PASSES, LEAST_SHARE * in_mode[key[1]])}
     usual = {key[0]: key for key in sorted(calling, key=held.__getitem__)}
-    return [
+    keys = [
         (function, label.mode)
         if function is None or (function, label.mode) in calling
         else usual.get(function, (function, None))
         for label, function in zip(labels, functions, strict=True)
     ]
+    return _with_one_loop(keys, passes)
+
+
+def _with_one_loop(keys: list[_Key], passes: Floats) -> list[_Key]:
+    """As many steps that lie in other functions are one loop, which the samples happened to see in different places."""
+    steps = defaultdict[_Key, Floats](lambda: np.zeros(2))
+    for row, key in enumerate(keys):
+        if key[1] == Mode.STEPS:
+            steps[key] += passes[:, row]
+    before, after = sum(steps.values(), np.zeros(2)).tolist()
+    moved = max((abs(own[1] - own[0]) for own in steps.values()), default=0)
+    if abs(after - before) > LEAST_SHARE * before or moved < before / 2:
+        return keys
+    return [(None, Mode.STEPS) if key[1] == Mode.STEPS else key for key in keys]
 
 
 def _calls(labels: Sequence[Label], rows: dict[_Key, list[int]], passes: Floats) -> defaultdict[_Key, Floats]:

@@ -96,7 +96,7 @@ def _without_steps(baseline: Profile, candidate: Profile) -> Basis:
         who = f"The {'baseline' if candidate.totals.steps else 'candidate'} has no"
     message = f"{who} steps, so whole runs are compared, and whether they did the same work is unknown."
     if cut := [name for name, side in (("baseline", baseline), ("candidate", candidate)) if not side.run.complete]:
-        message = f"{who} steps and the {cut[0]} is incomplete, so the gap between whole runs says little."
+        message = f"{who} steps, and the {cut[0]} was stopped before its end, so they may have done different work."
     return Basis("run", False, None, Work(False if cut else None, message))
 
 

@@ -41,6 +41,8 @@ class Notice:
 
 SET_DURATION = "set_duration"
 """The id of the notice on a recording that has no steps and was ended by the clock."""
+ENDED_EARLY = "ended_early"
+"""The id of the notice on a comparison that is undecided, since a run with no steps did not finish."""
 
 
 class StepFlag(enum.IntFlag):

@@ -42,7 +42,7 @@ def outliner(frames: Sequence[Frame], rules: Table, has_steps: bool) -> Callable
 
     @functools.cache
     def has_a_name(index: int) -> bool:
-        return not frames[index].name.startswith("<") and not rules.is_plumbing(frames[index])
+        return not frames[index].function.startswith("<") and not rules.is_plumbing(frames[index])
 
     def outline(stack: Stack) -> list[Function]:
         found, from_script = list[Function](), True

@@ -14,7 +14,7 @@ from tracediff.profile.device import on_critical_path
 from tracediff.profile.facts import facts_of
 from tracediff.profile.form import SAMPLE, Actor, Label, Mask, Mode, Pooled, Profile, Site, Stage, Totals, summed
 from tracediff.profile.threads import follow_waits
-from tracediff.profile.tidy import shortened, without_the_exit
+from tracediff.profile.tidy import shortened, with_lost_callers, without_the_exit
 from tracediff.profile.timing import untimed
 from tracediff.profile.weigh import NO_STACK, Weighed, weigh
 
@@ -26,7 +26,8 @@ _STAGES = {IMPORTS: Stage.IMPORTING, IDLE: Stage.IDLE, WINDOW: Stage.IDLE, "devi
 
 def reduce(run: Run, table: Table) -> Profile:
     """Label the samples, weigh them, and add like ones together."""
-    run = follow_waits(_named(without_the_exit(balance(shortened(run))), table), table)
+    run = with_lost_callers(without_the_exit(balance(shortened(run))))
+    run = follow_waits(_named(run, table), table)
     placements = _place(run, table)
     if (placed := on_critical_path(run, [placement.layer for placement in placements])) is not run:
         run = _named(placed, table)

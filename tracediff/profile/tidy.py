@@ -1,6 +1,7 @@
 """Small passes from a run to a run, made before its samples are labelled."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 
@@ -39,6 +40,24 @@ def without_the_exit(run: Run) -> Run:
         return run
     end_ns = max(run.samples.time_ns[alive].max(), run.steps.end_ns.max(initial=0))
     return dataclasses.replace(run, samples=chosen_samples(run.samples, run.samples.time_ns <= end_ns))
+
+
+def with_lost_callers(run: Run) -> Run:
+    """A generator that is sampled just as it is suspended has no caller. It gets those that its neighbours share."""
+    if run.sampler != "timer" or not len(run.samples):
+        return run
+    firsts = [run.frames[stack[0]] if stack else marker("") for stack in run.stacks]
+    rooted = np.flatnonzero(np.array([frame.function in _ROOTS for frame in firsts])[run.samples.stack])
+    lost = np.array([bool(frame.file) and frame.function not in _ROOTS for frame in firsts])[run.samples.stack]
+    if not len(rooted) or not lost.any():
+        return run
+    table, stack = StackTable(run.frames, run.stacks), run.samples.stack.copy()
+    for at in (rooted[0] + np.flatnonzero(lost[rooted[0] : rooted[-1]])).tolist():
+        after = int(np.searchsorted(rooted, at))
+        neighbours = zip(*(run.stacks[stack[row]] for row in rooted[after - 1 : after + 1]), strict=False)
+        shared = (pair[0] for pair in itertools.takewhile(lambda pair: pair[0] == pair[1], neighbours))
+        stack[at] = table.stack((*shared, *run.stacks[stack[at]]))
+    return dataclasses.replace(run, stacks=table.stacks, samples=dataclasses.replace(run.samples, stack=stack))
 
 
 def chosen_samples(samples: Samples, chosen: np.ndarray) -> Samples:

@@ -16,7 +16,7 @@ from tracediff.model.results import (
     RunSummary,
     Unit,
 )
-from tracediff.model.run import SET_DURATION, Notice
+from tracediff.model.run import ENDED_EARLY, SET_DURATION, Notice
 from tracediff.model.units import byte_size, duration
 from tracediff.report.text import command_line, counted, percent, printable, setting, told_apart
 
@@ -133,6 +133,8 @@ def headline(result: Result) -> str:
         return f"This run takes {duration(result.run.seconds_per_unit)} {per(result.unit)}"
     if _lasted_a_set_time(result):
         return "Which run is faster is unknown: both were recorded for a set time"
+    if _ended_early(result):
+        return "Which run is faster is unknown: one did not finish"
     if result.verdict == "no_difference":
         if grown := _grown_layer(result):
             growth = f"{printable(grown.id, 24)} grew by {duration(grown.delta)} {per(result.unit)}"
@@ -151,6 +153,10 @@ def headline(result: Result) -> str:
 
 def _lasted_a_set_time(result: Comparison) -> bool:
     return any(notice.id == SET_DURATION for notice in result.warnings)
+
+
+def _ended_early(result: Comparison) -> bool:
+    return any(notice.id == ENDED_EARLY for notice in result.warnings)
 
 
 def measurement(result: Result) -> str:
@@ -269,7 +275,7 @@ def experiment(finding: Finding) -> str:
 
 def no_findings(result: Comparison) -> str:
     """What stands in the place of an empty list of findings."""
-    if _lasted_a_set_time(result):
+    if _lasted_a_set_time(result) or _ended_early(result):
         return "No cause can be named without knowing the work that was done."
     least = _NOTABLE_SHARE * result.baseline.seconds_per_unit
     grew = any((layer.low or 0) > 0 and layer.delta >= least for layer in result.layers)

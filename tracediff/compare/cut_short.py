@@ -1,11 +1,11 @@
-"""Comparing recordings that lasted a set time. The clock ended them, so their length says nothing of the jobs."""
+"""Recordings with no steps that the clock or a crash ended. Their length says little of the jobs."""
 
 import dataclasses
 import math
 
 from tracediff.model.errors import TracediffError
 from tracediff.model.results import Comparison, Gap, Precision, Work
-from tracediff.model.run import SET_DURATION, Notice
+from tracediff.model.run import ENDED_EARLY, SET_DURATION, Notice
 from tracediff.model.units import duration
 from tracediff.profile.sides import Side
 
@@ -24,7 +24,7 @@ def reconsider(result: Comparison, baseline: Side, candidate: Side) -> Compariso
     sides = (baseline, candidate)
     timed = [any(notice.id == SET_DURATION for notice in side.mean.run.notices) for side in sides]
     if not any(timed):
-        return result
+        return _undecided(result, notice) if (notice := _ended_early(result)) else result
     if not all(timed):
         raise TracediffError(
             f"{sides[timed.index(True)].name} was recorded for a set time with no steps, and the other side was not, "
@@ -36,17 +36,30 @@ def reconsider(result: Comparison, baseline: Side, candidate: Side) -> Compariso
             f"{baseline.name} covers {duration(before)} and {candidate.name} covers {duration(after)}, with no steps "
             "to divide them by. Record both for the same --duration, or look at each with `tracediff show`."
         )
+    work = Work(None, "How much work each did in that time is unknown. The layers show only how it divides.")
+    return _undecided(dataclasses.replace(result, work=work), _UNKNOWN)
+
+
+def _ended_early(result: Comparison) -> Notice | None:
+    """With no steps to divide by, the shorter run must have finished. Servers never do, and go by their requests."""
+    runs = {"baseline": result.baseline, "candidate": result.candidate}
+    name = min(runs, key=lambda name: runs[name].working_seconds)
+    if runs[name].complete or runs[name].source != "capture":
+        return None
+    if all(run.steps for run in runs.values()) or all(run.idle_seconds and not run.complete for run in runs.values()):
+        return None
+    message = f"The {name} did not finish, and there are no steps to compare by, so the verdict means nothing."
+    return Notice(ENDED_EARLY, f"{message} Capture it again, to its end.")
+
+
+def _undecided(result: Comparison, why: Notice) -> Comparison:
     return dataclasses.replace(
         result,
-        work=Work(None, "How much work each did in that time is unknown. The layers show only how it divides."),
         gap=Gap(result.gap.delta, None, None),
         verdict="no_difference",
-        precision=Precision("Recordings of a set length, which allow no interval."),
+        precision=Precision("Recordings that were cut short, which allow no interval."),
         layers=tuple(dataclasses.replace(layer, low=None, high=None) for layer in result.layers),
         findings=(),
         savings=(),
-        warnings=(
-            _UNKNOWN,
-            *(notice for notice in result.warnings if notice.id not in (SET_DURATION, "no_interval", "undecided")),
-        ),
+        warnings=(why, *(one for one in result.warnings if one.id not in (SET_DURATION, "no_interval", "undecided"))),
     )
