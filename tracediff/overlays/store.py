@@ -71,6 +71,13 @@ class Store:
             hidden -= {module for package in staying for module in package.modules}
         return dataclasses.replace(self.base.under(overlays), hidden=tuple(sorted(hidden)))
 
+    def built(self, project: Path, name: str) -> Path:
+        """An overlay of the project in a folder of the cache's, without its dependencies."""
+        place = cache.place("overlays", "built", project, self.base.inventory.abi)
+        if not place.is_dir():
+            self._say(f"Building into the cache: {name}.")
+        return cache.built(place, functools.partial(self._install, str(project))) / _PACKAGES
+
     def _installed(self, releases: Sequence[str], where_possible: bool = False) -> list[Path]:
         abi = self.base.inventory.abi
         places = {one: cache.place("overlays", _name(Requirement(one)), _canonical(one), abi) for one in releases}

@@ -1,0 +1,159 @@
+"""The judge that really runs the job. What it measures is written down at once, so that a search can be resumed."""
+
+import contextlib
+import dataclasses
+import hashlib
+import math
+import pickle
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tracediff.bisect.search import CannotRunError, Purpose, Rise
+from tracediff.bisect.subject import Version
+from tracediff.capture.command import Command
+from tracediff.capture.contest import Contest, Plan, Ratio
+from tracediff.capture.interleave import Job, RunFailedError, Series
+from tracediff.model.errors import TracediffError
+from tracediff.model.files import write_atomically
+from tracediff.model.redact import redact_text
+from tracediff.model.results import Comparison
+from tracediff.overlays.environment import read_import_log
+from tracediff.overlays.installers import NotInstallableError
+from tracediff_collectors.options import Options
+
+_LONGEST_QUOTE = 200
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user asked of the runs, and where to tell them how it goes."""
+
+    options: Options
+    plan: Plan
+    say: Callable[[str], None]
+    progress: Callable[[str], AbstractContextManager[Callable[[str], None]]]
+    keep_private: bool = False
+    skip: Collection[str] = ()
+    """Labels of versions not to try."""
+
+
+class Bench:
+    """See `Judge`. The search is a function of what was measured, so to resume is to begin again with these notes."""
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self._folder = folder
+        self._settings = settings
+        self._contests: dict[tuple[Version, Version, Purpose], Contest] = {}
+        self._show: Callable[[str], None] = lambda _: None
+        self._one_pair_margin = math.inf
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise TracediffError(f"Cannot create the folder {folder}: {error.strerror}.") from error
+
+    @property
+    def measured(self) -> int:
+        """How many pairs of versions are written down."""
+        return len(list(self._folder.glob("rise-*")))
+
+    def __call__(self, before: Version, after: Version, purpose: Purpose, enough: Callable[[Rise], bool]) -> Rise:
+        rise: Rise
+        rise, pairs = self._noted("rise", (before, after, purpose), lambda: self._measure(before, after, purpose, enough))
+        if purpose == "ends":
+            self._one_pair_margin = rise.margin * math.sqrt(pairs)
+        ratio, low, high = rise.ratios
+        again = ", measured afresh" if purpose == "confirming" else ""
+        self._settings.say(f"  {after.label} takes {ratio:.2f}x the time of {before.label} ({low:.2f} to {high:.2f}){again}.")
+        return rise
+
+    def explain(self, before: Version, after: Version, purpose: Purpose) -> Comparison:
+        """The whole comparison of a pair that has been measured."""
+
+        def compare() -> Comparison:
+            if (before, after, purpose) not in self._contests:
+                self._measure(before, after, purpose, lambda rise: rise.sharp)
+            with self._running(before, after):
+                return self._contests[before, after, purpose].explain()
+
+        result: Comparison = self._noted("comparison", (before, after, purpose), compare)
+        return result
+
+    def imports(self, version: Version) -> dict[str, set[str]]:
+        """For each top-level module that the job looked for under `version`, where it was found."""
+        return read_import_log(self._import_log(version))
+
+    def forget(self) -> None:
+        """The search is over, and the next one measures for itself."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _measure(self, before: Version, after: Version, purpose: Purpose, enough: Callable[[Rise], bool]) -> tuple[Rise, int]:
+        jobs = self._job("good", before), self._job("bad", after)
+        series = Series(Path(tempfile.mkdtemp(prefix="runs-", dir=self._folder)), self._settings.keep_private)
+        contest = self._contests[before, after, purpose] = Contest(*jobs, series, lambda news: self._show(news.doing))
+        plan = dataclasses.replace(self._settings.plan, enough=lambda ratio: enough(self._rise(ratio)))
+        with self._running(before, after):
+            if purpose == "halving" and not plan.rounds:
+                # One pair usually shows which end a version is like, and a wrong turn is found out later.
+                ratio = contest.measure(dataclasses.replace(plan, rounds=1))
+                if enough(self._rise(ratio)):
+                    return self._rise(ratio), ratio.pairs
+            ratio = contest.measure(plan)
+        return self._rise(ratio), ratio.pairs
+
+    def _rise(self, ratio: Ratio) -> Rise:
+        """One pair may have no interval, and then it is taken to be as noisy as a pair of the ends."""
+        value = math.log(ratio.value)
+        if ratio.low is not None and ratio.high is not None:
+            # The side that faces 1 decides whether there is a difference at all.
+            return Rise(value, abs(math.log(ratio.low if value > 0 and ratio.low > 0 else ratio.high) - value))
+        if math.isinf(self._one_pair_margin):
+            raise TracediffError("One round gives no interval, and a search needs them. Give --rounds 2 or more.")
+        return Rise(value, self._one_pair_margin)
+
+    def _job(self, name: str, version: Version) -> Job:
+        if version.label in self._settings.skip:
+            raise CannotRunError(version, "It was passed over with --skip.")
+        try:
+            with self._settings.progress(f"Preparing {version.label}"):
+                setup = version.setup
+        except NotInstallableError as error:
+            raise self._failed(version, str(error)) from error
+        variables = setup.environment.variables(self._import_log(version))
+        return Job(name, Command(setup.words, variables), self._settings.options)
+
+    @contextlib.contextmanager
+    def _running(self, before: Version, after: Version) -> Iterator[None]:
+        pair = f"{before.label} against {after.label}"
+        try:
+            with self._settings.progress(pair) as show:
+                self._show = lambda doing: show(f"{pair}: {doing}")
+                yield
+        except RunFailedError as error:
+            # Redacted before it is cut, since half a secret would not be recognised.
+            line = redact_text(error.output.rpartition("\n")[2]).strip()[:_LONGEST_QUOTE]
+            reason = error.reason + (f" Its last line was: {line}" if line else "")
+            raise self._failed(before if error.job.name == "good" else after, reason, str(error)) from error
+
+    def _failed(self, version: Version, reason: str, details: str = "") -> CannotRunError:
+        self._settings.say(f"  {version.label} cannot be measured. {reason}")
+        return CannotRunError(version, reason, details or reason)
+
+    def _noted(self, what: str, pair: tuple[Version, Version, Purpose], make: Callable[[], object]) -> Any:
+        path = self._folder / f"{what}-{_digest(pair[0].key, pair[1].key, pair[2])}.pickle"
+        if path.exists():
+            return pickle.loads(path.read_bytes())
+        made = make()
+        write_atomically(path, pickle.dumps(made))
+        return made
+
+    def _import_log(self, version: Version) -> Path:
+        return self._folder / f"imports-{_digest(version.key)}.log"
+
+
+def _digest(*keys: str) -> str:
+    return hashlib.sha256(ascii(keys).encode()).hexdigest()[:16]

@@ -1,0 +1,148 @@
+"""A whole search, from a subject to the comparison of the two neighbours."""
+
+import dataclasses
+import importlib.metadata
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tracediff.bisect.answer import Blame, Found, Outcome, conclude
+from tracediff.bisect.bench import Bench, Settings
+from tracediff.bisect.mixtures import Mixtures
+from tracediff.bisect.search import CannotRunError, Search, Step
+from tracediff.bisect.subject import Subject, Version
+from tracediff.bisect.swaps import Swapped
+from tracediff.model.bisection import Bisection
+from tracediff.model.errors import TracediffError
+from tracediff.model.redact import redact_text
+from tracediff.model.results import Comparison, Difference
+from tracediff.overlays import cache, store
+from tracediff.overlays.installers import NotInstallableError
+
+_LISTED = 12
+
+
+def folder_of(subject: Subject, words: Sequence[str], settings: Settings) -> Path:
+    """Where a search keeps its notes. With another script, environment or flags, it is another search."""
+    files = [(stat.st_size, stat.st_mtime_ns) for word in words if _is_script(word) and (stat := os.stat(word))]
+    job = os.getcwd(), list(words), files, os.environ.get("PYTHONPATH")
+    ends = subject.line[0].key, subject.line[-1].key
+    tool = importlib.metadata.version("tracediff-ml"), settings.options, settings.plan, settings.keep_private
+    return cache.place("searches", subject.kind, subject.identity, ends, job, tool)
+
+
+def hunt(subject: Subject, words: Sequence[str], bench: Bench, settings: Settings) -> Comparison:
+    """With no slowdown to show, the comparison is of the ends."""
+    try:
+        outcome = (_among_packages if subject.kind == "environments" else _along_line)(subject, bench, settings)
+        good, bad = outcome.pair
+        result = bench.explain(good, bad, "confirming" if outcome.found else "ends")
+    except CannotRunError as error:
+        which = error.version.label if isinstance(error.version, Version) else "one of the environments"
+        raise TracediffError(f"The search cannot go on without {which}. {error.details}") from error
+    clean = str if settings.keep_private else redact_text
+    shown = tuple(map(clean, words))
+    baseline, candidate = (
+        dataclasses.replace(run, name=clean(f"{subject.name} {version.label}".strip()), command=shown)
+        for run, version in ((result.baseline, good), (result.candidate, bad))
+    )
+    bisection = conclude(subject, outcome)
+    return dataclasses.replace(
+        result,
+        baseline=baseline,
+        candidate=candidate,
+        differences=(*_other_versions(result, good, bad), *result.differences),
+        bisect=bisection if settings.keep_private else _redacted(bisection),
+    )
+
+
+def _along_line(subject: Subject, bench: Bench, settings: Settings) -> Outcome:
+    def watch(left: Sequence[Version]) -> None:
+        labels = [version.label for version in left[1:-1]]
+        listed = ", ".join(labels) if len(labels) <= _LISTED else f"{labels[0]} to {labels[-1]}"
+        settings.say(f"{len(labels)} left between {left[0].label} and {left[-1].label}: {listed}.")
+
+    search = Search(subject.line, bench, watch)
+    for end in () if search.ends_differ else (subject.line[0], subject.line[-1]):
+        if reason := subject.unused(end, bench.imports(end)):
+            bench.forget()
+            raise TracediffError(reason)
+    found = []
+    for step in search.steps():
+        where = _where(bench, step)
+        blames: tuple[Blame, ...] = ()
+        if subject.kind == "releases":
+            mixtures = Mixtures(step.before, step.after, bench, "confirming", settings.say)
+            if len(mixtures.changed) > 1:
+                settings.say(f"Dependencies differ too between {step.before.label} and {step.after.label}.")
+                blames = tuple(_blame(mixtures, swap) for swap in mixtures.search().steps())
+        found.append(Found(step, blames, where))
+    return Outcome(subject.line, search.levels, search.broken, found)
+
+
+def _among_packages(subject: Subject, bench: Bench, settings: Settings) -> Outcome:
+    good, bad = subject.line
+    for end in subject.line:
+        try:
+            with settings.progress(f"Preparing {end.label}"):
+                _ = end.setup
+        except NotInstallableError as error:
+            raise CannotRunError(end, str(error), str(error)) from error
+    mixtures = Mixtures(good, bad, bench, "ends", settings.say)
+    if not mixtures.changed:
+        raise TracediffError(f"{good.label} and {bad.label} give the job the same packages.")
+    search = mixtures.search()
+    found = []
+    for swap in search.steps():
+        step = Step(mixtures.version(swap.before), mixtures.version(swap.after), swap.rise)
+        found.append(Found(step, (_blame(mixtures, swap),), _where(bench, step)))
+    mixed = sorted(dict.fromkeys([*search.line, *search.levels, *search.broken]), key=len)
+    return Outcome(
+        [mixtures.version(swapped) for swapped in mixed],
+        {mixtures.version(swapped): level for swapped, level in search.levels.items()},
+        {mixtures.version(swapped): reason for swapped, reason in search.broken.items()},
+        found,
+    )
+
+
+def _blame(mixtures: Mixtures, swap: Step[Swapped]) -> Blame:
+    added, partners = mixtures.ordered(swap.after - swap.before), mixtures.ordered(swap.before)
+    return Blame((*added, *partners), tuple(map(mixtures.change, added)), tuple(map(mixtures.change, partners)))
+
+
+def _where(bench: Bench, step: Step[Version]) -> str | None:
+    findings = bench.explain(step.before, step.after, "confirming").findings
+    return findings[0].where if findings else None
+
+
+def _other_versions(result: Comparison, good: Version, bad: Version) -> list[Difference]:
+    """A capture knows the versions only of packages that it saw imported."""
+    inventories = [version.setup.environment.inventory.packages for version in (good, bad)]
+    old, new = map(store.versions, inventories)
+    known = {difference.key for difference in result.differences}
+    return [
+        Difference(f"version.{name}", old.get(name), new.get(name))
+        for name in sorted(old.keys() | new.keys())
+        if old.get(name) != new.get(name)
+        and not any(f"version.{module}" in known for has in inventories if name in has for module in (name, *has[name].modules))
+    ]
+
+
+def _redacted(bisection: Bisection) -> Bisection:
+    """Labels may be paths, and reasons quote the job and the installer."""
+    clean = redact_text
+    return dataclasses.replace(
+        bisection,
+        good=clean(bisection.good),
+        bad=clean(bisection.bad),
+        summary=clean(bisection.summary),
+        tried=tuple(dataclasses.replace(one, version=clean(one.version), reason=clean(one.reason)) for one in bisection.tried),
+        versions=tuple(map(clean, bisection.versions)),
+        slowdowns=tuple(dataclasses.replace(one, good=clean(one.good), bad=clean(one.bad)) for one in bisection.slowdowns),
+        reproduce=tuple(map(clean, bisection.reproduce)),
+    )
+
+
+def _is_script(word: str) -> bool:
+    """Other files that a command names may be its output."""
+    return word.endswith((".py", ".sh")) and os.path.isfile(word)
