@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tracediff.bisect.search import SMALLEST_GAP, Rise, Step
+from tracediff.bisect.search import NOTABLE_GAP, SMALLEST_GAP, Rise, Step
 from tracediff.bisect.subject import Subject, Version
 from tracediff.model.bisection import Bisection, Slowdown, Trial
 
@@ -13,6 +13,7 @@ _LIKE_AN_END = 0.25
 _UNEXPLAINED = 0.3
 """The share of the gap by which the slowdowns may miss it without remark, since each is measured with noise."""
 _LISTED = 5
+_TOO_NOISY = "That leaves room for a real slowdown, which a longer job or more --rounds would show."
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Found:
     step: Step[Version]
     blames: tuple[Blame, ...] = ()
     where: str | None = None
+    also_changed: tuple[str, ...] = ()
+    """Between two releases, the dependencies that differ too."""
 
 
 @dataclass(frozen=True)
@@ -98,13 +101,16 @@ def _sentences(subject: Subject, outcome: Outcome) -> list[str]:
         return [f"Nothing was searched, since the bad end is the faster: {ends}. Swap --good and --bad to find why."]
     if not gap.shows(SMALLEST_GAP):
         why = "differ too little to tell one version from the next" if gap.shows(0) else "show no difference"
-        return [f"Nothing was searched, since the ends {why}: {ends}."]
+        noisy = not gap.shows(0) and gap.value + gap.margin > NOTABLE_GAP
+        return [f"Nothing was searched, since the ends {why}: {ends}.", *[_TOO_NOISY] * noisy]
     if not found:
-        return [f"{ends}, but no one change was shown to hold that. It may have come in many small steps."]
+        return [f"Between the ends, {ends}, but no one change was shown to hold that. It may have come in many small steps."]
     sentences = [f"The slowdown came in {len(found)} steps."] if len(found) > 1 else []
     for one in found:
         sentences += _of_swap(one) if subject.kind == "environments" else _of_neighbours(subject, one)
     held = sum(one.step.rise.value for one in found)
+    if subject.kind == "environments":  # Each was measured from the good end, so their seconds add, not their ratios.
+        held = math.log1p(sum(math.expm1(one.step.rise.value) for one in found))
     if held < (1 - _UNEXPLAINED) * gap.value:
         sentences.append(f"That is only a part: {ends}, and no one change was shown to hold the rest.")
     elif held > (1 + _UNEXPLAINED) * gap.value + gap.margin:
@@ -120,6 +126,8 @@ def _of_neighbours(subject: Subject, found: Found) -> list[str]:
     if step.skipped:
         skipped = _listed([version.label for version in step.skipped])
         sentences.append(f"That is a range: {skipped} between them could not be measured, and may hold the change.")
+    if found.also_changed and not found.blames:
+        sentences.append(f"Swapping did not tell it from the dependencies that differ: {_listed(found.also_changed)}.")
     for blame in found.blames:
         if blame.names == (subject.name,):
             sentences.append(f"Its dependencies differ too, but swapping shows that it is {subject.name} itself.")

@@ -5,8 +5,8 @@ import dataclasses
 import hashlib
 import math
 import pickle
+import secrets
 import shutil
-import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from typing import Any
 from tracediff.bisect.search import CannotRunError, Purpose, Rise
 from tracediff.bisect.subject import Version
 from tracediff.capture.command import Command
-from tracediff.capture.contest import Contest, Plan, Ratio
+from tracediff.capture.contest import Contest, Plan, Progress, Ratio, Surveys
 from tracediff.capture.interleave import Job, RunFailedError, Series
 from tracediff.model.errors import TracediffError
 from tracediff.model.files import write_atomically
@@ -49,8 +49,9 @@ class Bench:
         self._folder = folder
         self._settings = settings
         self._contests: dict[tuple[Version, Version, Purpose], Contest] = {}
+        self._surveys: Surveys = {}
+        self._said: set[str] = set()
         self._show: Callable[[str], None] = lambda _: None
-        self._one_pair_margin = math.inf
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -62,10 +63,7 @@ class Bench:
         return len(list(self._folder.glob("rise-*")))
 
     def __call__(self, before: Version, after: Version, purpose: Purpose, enough: Callable[[Rise], bool]) -> Rise:
-        rise: Rise
-        rise, pairs = self._noted("rise", (before, after, purpose), lambda: self._measure(before, after, purpose, enough))
-        if purpose == "ends":
-            self._one_pair_margin = rise.margin * math.sqrt(pairs)
+        rise: Rise = self._noted("rise", (before, after, purpose), lambda: self._measure(before, after, purpose, enough))
         ratio, low, high = rise.ratios
         again = ", measured afresh" if purpose == "confirming" else ""
         self._settings.say(f"  {after.label} takes {ratio:.2f}x the time of {before.label} ({low:.2f} to {high:.2f}){again}.")
@@ -83,37 +81,28 @@ class Bench:
         result: Comparison = self._noted("comparison", (before, after, purpose), compare)
         return result
 
-    def imports(self, version: Version) -> dict[str, set[str]]:
-        """For each top-level module that the job looked for under `version`, where it was found."""
+    def imports(self, version: Version) -> dict[str, set[Path]]:
+        """Where the job found each top-level module under `version`."""
         return read_import_log(self._import_log(version))
 
     def forget(self) -> None:
         """The search is over, and the next one measures for itself."""
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _measure(self, before: Version, after: Version, purpose: Purpose, enough: Callable[[Rise], bool]) -> tuple[Rise, int]:
+    def _measure(self, before: Version, after: Version, purpose: Purpose, enough: Callable[[Rise], bool]) -> Rise:
         jobs = self._job("good", before), self._job("bad", after)
-        series = Series(Path(tempfile.mkdtemp(prefix="runs-", dir=self._folder)), self._settings.keep_private)
-        contest = self._contests[before, after, purpose] = Contest(*jobs, series, lambda news: self._show(news.doing))
-        plan = dataclasses.replace(self._settings.plan, enough=lambda ratio: enough(self._rise(ratio)))
+        series = Series(self._folder / f"runs-{secrets.token_hex(4)}", self._settings.keep_private)
+        contest = self._contests[before, after, purpose] = Contest(*jobs, series, self._hear, self._surveys)
+        plan = dataclasses.replace(self._settings.plan, enough=lambda ratio: enough(_rise(ratio)))
         with self._running(before, after):
-            if purpose == "halving" and not plan.rounds:
-                # One pair usually shows which end a version is like, and a wrong turn is found out later.
-                ratio = contest.measure(dataclasses.replace(plan, rounds=1))
-                if enough(self._rise(ratio)):
-                    return self._rise(ratio), ratio.pairs
-            ratio = contest.measure(plan)
-        return self._rise(ratio), ratio.pairs
+            return _rise(contest.measure(plan))
 
-    def _rise(self, ratio: Ratio) -> Rise:
-        """One pair may have no interval, and then it is taken to be as noisy as a pair of the ends."""
-        value = math.log(ratio.value)
-        if ratio.low is not None and ratio.high is not None:
-            # The side that faces 1 decides whether there is a difference at all.
-            return Rise(value, abs(math.log(ratio.low if value > 0 and ratio.low > 0 else ratio.high) - value))
-        if math.isinf(self._one_pair_margin):
-            raise TracediffError("One round gives no interval, and a search needs them. Give --rounds 2 or more.")
-        return Rise(value, self._one_pair_margin)
+    def _hear(self, news: Progress) -> None:
+        if not news.lasting or news.ratio:
+            self._show(news.doing)
+        elif news.doing not in self._said:  # A change of method, which every pair is likely to repeat.
+            self._said.add(news.doing)
+            self._settings.say(news.doing)
 
     def _job(self, name: str, version: Version) -> Job:
         if version.label in self._settings.skip:
@@ -145,7 +134,8 @@ class Bench:
 
     def _noted(self, what: str, pair: tuple[Version, Version, Purpose], make: Callable[[], object]) -> Any:
         path = self._folder / f"{what}-{_digest(pair[0].key, pair[1].key, pair[2])}.pickle"
-        if path.exists():
+        # Notes that are missing, cut short or of other classes than today's are made again.
+        with contextlib.suppress(OSError, EOFError, pickle.PickleError, AttributeError, ImportError, TypeError):
             return pickle.loads(path.read_bytes())
         made = make()
         write_atomically(path, pickle.dumps(made))
@@ -155,5 +145,14 @@ class Bench:
         return self._folder / f"imports-{_digest(version.key)}.log"
 
 
+def _rise(ratio: Ratio) -> Rise:
+    if ratio.low is None or ratio.high is None:
+        raise TracediffError("One round gives no interval, and a search needs them. Give --rounds 2 or more.")
+    # The side that faces 1 decides whether there is a difference at all.
+    value = math.log(ratio.value)
+    return Rise(value, abs(math.log(ratio.low if value > 0 and ratio.low > 0 else ratio.high) - value))
+
+
 def _digest(*keys: str) -> str:
-    return hashlib.sha256(ascii(keys).encode()).hexdigest()[:16]
+    """In letters, since jobs whose files differ only in their numbers are not let run at once."""
+    return hashlib.sha256(ascii(keys).encode()).hexdigest()[:16].translate(str.maketrans("0123456789", "ghijklmnop"))

@@ -64,13 +64,10 @@ class Commits(Subject):
         search = ["--repository", str(self._given), *flags, "--good", good.label, "--bad", bad.label]
         return [shlex.join(["tracediff", "bisect", *search, "--", *self._words])]
 
-    def unused(self, version: Version, imports: Mapping[str, set[str]]) -> str | None:
+    def unused(self, version: Version, imports: Mapping[str, set[Path]]) -> str | None:
         """See `Subject`."""
-        ours = version.setup.environment.first
-        if self._tracked or any(Path(file).is_relative_to(one) for one in ours for files in imports.values() for file in files):
-            return None
-        # A namespace package has no file of its own.
-        if any((one / name).is_dir() for one in ours for name, files in imports.items() if not files):
+        roots, files = version.setup.environment.first, set().union(*imports.values())
+        if self._tracked or any(file.is_relative_to(root) for root in roots for file in files):
             return None
         return (
             f"The job imports nothing from the checkout of {version.label}. Give --repository the folder that holds "

@@ -69,15 +69,20 @@ def _along_line(subject: Subject, bench: Bench, settings: Settings) -> Outcome:
             raise TracediffError(reason)
     found = []
     for step in search.steps():
-        where = _where(bench, step)
-        blames: tuple[Blame, ...] = ()
-        if subject.kind == "releases":
-            mixtures = Mixtures(step.before, step.after, bench, "confirming", settings.say)
-            if len(mixtures.changed) > 1:
-                settings.say(f"Dependencies differ too between {step.before.label} and {step.after.label}.")
-                blames = tuple(_blame(mixtures, swap) for swap in mixtures.search().steps())
-        found.append(Found(step, blames, where))
+        one = Found(step, where=_where(bench, step))
+        found.append(_with_dependencies(one, subject.name, bench, settings) if subject.kind == "releases" else one)
     return Outcome(subject.line, search.levels, search.broken, found)
+
+
+def _with_dependencies(found: Found, package: str, bench: Bench, settings: Settings) -> Found:
+    """A release may be slow only through another version of something that it requires."""
+    mixtures = Mixtures(found.step.before, found.step.after, bench, "confirming", settings.say)
+    others = tuple(map(mixtures.change, sorted(mixtures.changed - {package})))
+    if not others:
+        return found
+    settings.say(f"Dependencies differ too: {', '.join(others)}.")
+    blames = tuple(_blame(mixtures, swap) for swap in mixtures.search().steps())
+    return dataclasses.replace(found, blames=blames, also_changed=others)
 
 
 def _among_packages(subject: Subject, bench: Bench, settings: Settings) -> Outcome:

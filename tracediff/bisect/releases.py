@@ -57,16 +57,16 @@ class Releases(Subject):
             words += ["--with", " ".join([f"{self.name}=={version.label}", *others])]
         return [shlex.join([*words, shlex.join(self._words)])]
 
-    def unused(self, version: Version, imports: Mapping[str, set[str]]) -> str | None:
+    def unused(self, version: Version, imports: Mapping[str, set[Path]]) -> str | None:
         """See `Subject`."""
         package = version.setup.environment.inventory.packages[self.name]
         files = sorted(file for module in package.modules for file in imports.get(module, ()))
-        if any(Path(file).is_relative_to(package.folder.absolute()) for file in files):
+        # A package of native libraries has no module to look for.
+        if not package.modules or any(file.is_relative_to(package.folder.absolute()) for file in files):
             return None
         if files:
             return f"The job imports {files[0]}, and not {self.name} {version.label}. Move that out of its way."
-        # A namespace package has no file of its own, and a package of native libraries has no module.
-        return None if not package.modules or package.modules & imports.keys() else f"The job never imports {self.name}."
+        return f"The job never imports {self.name}."
 
     def _prepare(self, number: versions.Version) -> Setup:
         return Setup(self._words, self._store.providing([Requirement(f"{self.name}=={number}"), *self._pins]))

@@ -17,7 +17,7 @@ Purpose = Literal["ends", "halving", "side", "confirming"]
 SMALLEST_GAP = math.log(1.03)
 """Two copies of one program in different folders can differ by a little less, through the layout of their memory."""
 _NOTABLE_SHARE = 0.2
-_NOTABLE_GAP = math.log(1.15)
+NOTABLE_GAP = math.log(1.15)
 """A rise is worth finding if it is this share of the whole gap, or this large."""
 _SHARP = 0.25
 """An interval that reaches less than this share of a gap to either side tells its half from none and from all."""
@@ -98,7 +98,7 @@ class Search(Generic[Version]):
         self.levels = {line[0]: Rise(0, 0), line[-1]: self.gap}
         """Of each version that ran, against the good end."""
         self.broken: dict[Version, str] = {}
-        self.notable = min(_NOTABLE_SHARE * self.gap.value, _NOTABLE_GAP)
+        self.notable = min(_NOTABLE_SHARE * self.gap.value, NOTABLE_GAP)
 
     @property
     def ends_differ(self) -> bool:

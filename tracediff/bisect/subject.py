@@ -4,6 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tracediff.model.bisection import Kind
 from tracediff.overlays.environment import Environment
@@ -50,6 +51,6 @@ class Subject(ABC):
     def reproduce(self, good: Version, bad: Version) -> list[str]:
         """Shell commands that compare the two again."""
 
-    def unused(self, version: Version, imports: Mapping[str, set[str]]) -> str | None:
+    def unused(self, version: Version, imports: Mapping[str, set[Path]]) -> str | None:
         """Why the job did not run this version's code, if it did not. `imports` is from its import log."""
         return None

@@ -1,5 +1,6 @@
 """An interpreter, the folders that are laid over its packages, and what it then has installed."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.metadata
@@ -158,13 +159,15 @@ def is_python(word: str) -> bool:
 def interpreter_of(words: Sequence[str], variables: Mapping[str, str]) -> str:
     """The Python that a command names, or that its program was installed for, or else the one on the path."""
     path = variables.get("PATH")
-    if named := next((found for word in words if is_python(word) and (found := shutil.which(word, path=path))), None):
+    parts = [part for word in words for part in (word, *word.split())]  # A word may be a line for `sh -c`.
+    if named := next((found for part in parts if is_python(part) and (found := shutil.which(part, path=path))), None):
         return os.path.abspath(named)
     program = shutil.which(words[0], path=path)
     if not program:
         raise TracediffError(f"The command `{words[0]}` was not found.")
     # An entry point such as torchrun lies beside its Python. So does `sh` in /usr/bin, but that is no script.
-    with open(program, "rb") as file:
+    beside = None
+    with contextlib.suppress(OSError), open(program, "rb") as file:
         beside = os.path.dirname(program) if b"python" in file.readline(500) else None
     for folder in (beside, path) if beside else (path,):
         if found := shutil.which("python", path=folder) or shutil.which("python3", path=folder):
@@ -172,12 +175,12 @@ def interpreter_of(words: Sequence[str], variables: Mapping[str, str]) -> str:
     raise TracediffError(f"Cannot tell which Python `{words[0]}` uses. Activate the job's environment.")
 
 
-def read_import_log(path: Path) -> dict[str, set[str]]:
-    """For each top-level module that the job looked for, the files in which it was found."""
-    found: dict[str, set[str]] = {}
+def read_import_log(path: Path) -> dict[str, set[Path]]:
+    """For each top-level module that the job found, its file, or the folders of a namespace package."""
+    found: dict[str, set[Path]] = {}
     for line in os.fsdecode(path.read_bytes()).splitlines() if path.exists() else ():
-        name, _, origin = line.partition("\t")
-        found.setdefault(name, set()).update(filter(None, [origin]))
+        name, _, place = line.partition("\t")
+        found.setdefault(name, set()).add(Path(place))
     return found
 
 

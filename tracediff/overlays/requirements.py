@@ -42,6 +42,11 @@ def parse_requirements(texts: Iterable[str]) -> list[Requirement]:
     return requirements
 
 
+def split_requirements(text: str) -> list[str]:
+    """Those that one argument holds, as in `datasets==3.2.0 pyarrow<21`."""
+    return re.sub(r"\s*(@|[<>=!~]=|[<>,])\s*", r"\1", text).split()
+
+
 def read_listing(path: Path) -> Listing:
     """A requirements file, or the lock file of uv, Poetry, PDM, Pipenv or pylock.toml."""
     listing = Listing()

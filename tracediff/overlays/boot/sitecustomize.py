@@ -8,8 +8,9 @@ import sys
 from importlib.machinery import PathFinder
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_FIRST = os.environ.get("TRACEDIFF_IMPORT_FIRST", "")
+_FIRST = list(filter(None, os.environ.get("TRACEDIFF_IMPORT_FIRST", "").split(os.pathsep)))
 _LOG = os.environ.get("TRACEDIFF_IMPORT_LOG", "")
+_logged = set()  # type: set[str]
 
 
 class _Finder:
@@ -17,15 +18,20 @@ class _Finder:
 
     @staticmethod
     def find_spec(name, path=None, target=None):  # type: ignore[no-untyped-def]
-        if path is not None:
+        # An import that fails is tried again each time, perhaps in the timed loop, and must not cost more for us.
+        if path is not None or (name in _logged and not _FIRST):
             return None
-        spec = PathFinder.find_spec(name, _FIRST.split(os.pathsep)) if _FIRST else None
-        if spec is None or spec.origin is None:  # Any folder passes for a namespace package, which has no origin.
-            spec = PathFinder.find_spec(name)
-        if _LOG:
+        spec = PathFinder.find_spec(name, _FIRST + sys.path)
+        folders = list(dict.fromkeys(spec.submodule_search_locations or ())) if spec else []
+        if spec and len(folders) > 1 and os.path.dirname(folders[0]) in _FIRST:
+            # A namespace package would take its order from `sys.path` again whenever that changed.
+            spec.submodule_search_locations = folders
+        if _LOG and name not in _logged:
+            _logged.add(name)
             try:
                 with open(_LOG, "ab") as log:
-                    log.write(os.fsencode(name + "\t" + ((spec and spec.origin) or "") + "\n"))
+                    for place in [spec.origin] if spec and spec.origin else folders:
+                        log.write(os.fsencode(name + "\t" + place + "\n"))
             except OSError:
                 pass
         return spec
