@@ -1,4 +1,4 @@
-"""The recipes in docs/ci.md, run as they are written."""
+"""The workflow in docs/ci.md, run as it is written."""
 
 import os
 import re
@@ -39,16 +39,3 @@ def test_the_workflow_fails_and_still_writes_its_summary(tmp_path):
     shell(summary, tmp_path, GITHUB_STEP_SUMMARY="summary")
     assert "slower" in (tmp_path / "summary").read_text()
     assert (tmp_path / steps[-1]["with"]["path"]).exists()
-
-
-def test_bisect_skips_a_broken_commit_and_names_the_slow_one(tmp_path):
-    project = tmp_path / "project"
-    commits = {"good": FAST, "broken": "import gone\n", "mended": FAST, "culprit": SLOW, "later": SLOW + "\n"}
-    for message, package in commits.items():
-        checkout(project, package)
-        commit = f"git init -q && git add . && git -c user.name=test -c user.email=test@example.com commit -m {message}"
-        assert shell(commit, project).returncode == 0
-    shell("git tag v1.0 HEAD~4", project)
-    done = shell(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)[-1], project)
-    assert shell("git log -1 --format=%s refs/bisect/bad", project).stdout == "culprit\n", done.stdout + done.stderr
-    assert shell("git checkout -q :/broken && sh ../slower.sh", project).returncode == 125

@@ -63,12 +63,13 @@ def _along_line(subject: Subject, bench: Bench, settings: Settings) -> Outcome:
         settings.say(f"{len(labels)} left between {left[0].label} and {left[-1].label}: {listed}.")
 
     search = Search(subject.line, bench, watch)
-    for end in () if search.ends_differ else (subject.line[0], subject.line[-1]):
+    steps = search.steps()
+    for end in () if steps else (subject.line[0], subject.line[-1]):
         if reason := subject.unused(end, bench.imports(end)):
             bench.forget()
             raise TracediffError(reason)
     found = []
-    for step in search.steps():
+    for step in steps:
         one = Found(step, where=_where(bench, step))
         found.append(_with_dependencies(one, subject.name, bench, settings) if subject.kind == "releases" else one)
     return Outcome(subject.line, search.levels, search.broken, found)

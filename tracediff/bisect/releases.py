@@ -59,14 +59,7 @@ class Releases(Subject):
 
     def unused(self, version: Version, imports: Mapping[str, set[Path]]) -> str | None:
         """See `Subject`."""
-        package = version.setup.environment.inventory.packages[self.name]
-        files = sorted(file for module in package.modules for file in imports.get(module, ()))
-        # A package of native libraries has no module to look for.
-        if not package.modules or any(file.is_relative_to(package.folder.absolute()) for file in files):
-            return None
-        if files:
-            return f"The job imports {files[0]}, and not {self.name} {version.label}. Move that out of its way."
-        return f"The job never imports {self.name}."
+        return version.setup.environment.inventory.unused([self.name], imports)
 
     def _prepare(self, number: versions.Version) -> Setup:
         return Setup(self._words, self._store.providing([Requirement(f"{self.name}=={number}"), *self._pins]))

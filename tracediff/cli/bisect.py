@@ -20,6 +20,7 @@ from tracediff.frameworks import rules
 from tracediff.model.errors import TracediffError
 from tracediff.model.units import byte_size
 from tracediff.overlays import cache
+from tracediff.overlays.requirements import split_requirements
 
 _EXAMPLE = "tracediff bisect --package transformers --good 4.10.3 --bad 4.11.3 -- python job.py"
 
@@ -63,12 +64,13 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _subject(arguments: argparse.Namespace, words: Sequence[str]) -> Subject:
     good, bad = arguments.good, arguments.bad
+    pins = [pin for text in arguments.pin for pin in split_requirements(text)]
     if arguments.repository:
-        return Commits(arguments.repository, good, bad, words, arguments.pin, arguments.build, say)
+        return Commits(arguments.repository, good, bad, words, pins, arguments.build, say)
     if arguments.build:
         raise TracediffError("--build goes with --repository.")
     if arguments.package:
-        return Releases(arguments.package, good, bad, words, arguments.pin, say)
-    if arguments.pin:
+        return Releases(arguments.package, good, bad, words, pins, say)
+    if pins:
         raise TracediffError("--pin goes with --package or --repository.")
     return Environments(good, bad, words, say)

@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,6 +65,19 @@ class Inventory:
     abi: str
     """Interpreters for which this is the same can load each other's compiled modules."""
     packages: Mapping[str, Package]
+
+    def unused(self, names: Collection[str], imports: Mapping[str, set[Path]]) -> str | None:
+        """Why a job with this import log did not run the packages `names` as they are here, if it did not."""
+        used = False
+        for package in (self.packages[name] for name in names if name in self.packages):
+            files = sorted(file for module in package.modules for file in imports.get(module, ()))
+            # An editable package lies elsewhere, and one of native libraries has no module to look for.
+            ours = any(file.is_relative_to(package.folder.absolute()) for file in files)
+            if ours or package.editable or not package.modules:
+                used = True
+            elif files:
+                return f"The job imports {files[0]}, and not {package.name} {package.version}. Move that out of its way."
+        return None if used else f"The job never imports {' or '.join(names)}."
 
     def applies(self, requirement: Requirement, extra: str = "") -> bool:
         """Whether its marker holds here."""

@@ -1,0 +1,163 @@
+"""Whole searches, against the index in wheels.py and a repository that is made here."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from bisection.wheels import BYSTANDERS, contents, make_environment, sleeping
+
+from tracediff.cli import main
+
+QUICK = ["--budget", "2", "--no-operators", "--json", "../result.json"]
+
+
+def result():
+    return json.loads(Path("../result.json").read_text())
+
+
+def search(*words):
+    assert main(["bisect", *QUICK, *words]) == 0
+    return result()["bisect"]
+
+
+def releases(python, good, bad, module="pace"):
+    return ["--package", "pace", "--good", good, "--bad", bad, "--", python, "job.py", module]
+
+
+def steps(found):
+    return [(slowdown["good"], slowdown["bad"]) for slowdown in found["slowdowns"]]
+
+
+def test_two_slowdowns_of_which_one_lies_among_broken_releases(python, tmp_path, capsys):
+    before = contents(tmp_path / "own")
+    found = search("--markdown", "../issue.md", *releases(python, "1.0", "1.6"))
+    assert (found["package"], found["good"], found["bad"]) == ("pace", "1.5", "1.6")
+    assert steps(found) == [("1.5", "1.6"), ("1.1", "1.4")]
+    assert found["versions"] == ["1.0", "1.1", "1.2", "1.3", "1.4", "1.5", "1.6"]
+    assert found["slowdowns"][1]["skipped"] == ["1.2", "1.3"]
+    reasons = {trial["version"]: trial["reason"] for trial in found["tried"]}
+    assert "nowhere" in reasons["1.2"]
+    assert "a broken release" in reasons["1.3"]
+    assert "came in 2 steps" in found["summary"]
+    assert "That is a range" in found["summary"]
+    culprit = result()["findings"][0]
+    assert culprit["where"].startswith("work (pace/__init__.py")
+    assert "    time.sleep(100 / 1000)" in [line["text"] for line in culprit["source"]["lines"] if line["kind"] == "added"]
+    said = capsys.readouterr().err
+    assert "5 left between 1.0 and 1.6" in said
+    assert said.index("will be installed") < said.index("Installing into the cache")
+    assert contents(tmp_path / "own") == before
+
+    (command,) = found["reproduce"]
+    assert command in Path("../issue.md").read_text()
+    assert main([*shlex.split(command)[1:], *QUICK]) == 0
+    assert result()["verdict"] == "slower"
+    assert {"key": "version.pace", "baseline": "1.5", "candidate": "1.6"} in result()["differences"]
+
+
+def test_a_release_that_is_slow_only_through_its_dependency(python):
+    found = search(*releases(python, "2.0", "2.1"))
+    assert found["slowdowns"][0]["packages"] == ["helper 1.0 -> 2.0"]
+    assert "swapping shows that it is helper 1.0 -> 2.0" in found["summary"]
+    assert "'pace==2.1 helper==2.0'" in found["reproduce"][0]
+
+
+def test_ends_that_do_not_differ_give_no_culprit(python):
+    found = search(*releases(python, "1.0", "2.0"))
+    assert (found["good"], found["bad"], found["slowdowns"]) == ("1.0", "2.0", [])
+
+
+def test_a_copy_that_hides_the_package_is_not_taken_for_no_difference(python, capsys):
+    Path("pace.py").write_text(sleeping(10))
+    assert main(["bisect", *QUICK, *releases(python, "1.0", "1.6")]) == 2
+    assert "pace.py, and not pace 1.0" in capsys.readouterr().err
+    assert main(["run", *QUICK, "--rounds", "1", "--with", "pace==1.6", f"{python} job.py pace"]) == 2
+    assert "pace.py, and not pace 1.6" in capsys.readouterr().err
+
+
+def test_ctrl_c_stops_a_search_for_a_fix_and_the_same_command_goes_on(python, capsys):
+    words = releases(python, "2.0", "1.5")
+    command = [sys.executable, "-m", "tracediff", "bisect", *QUICK, *words]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        ends = next(line for line in process.stderr if "1.5 takes" in line)
+        os.killpg(process.pid, signal.SIGINT)
+        rest = process.stderr.read()
+    assert process.returncode in (-signal.SIGINT, 128 + signal.SIGINT)
+    assert "The same command goes on" in rest
+    assert "Traceback" not in rest
+    assert steps(search(*words)) == [("2.0", "1.6")]
+    said = capsys.readouterr().err
+    assert "Resuming" in said
+    assert ends in said
+    assert not list(Path("../cache/bisect-searches").iterdir())
+
+
+def test_the_guilty_one_of_twelve_changed_packages(python, tmp_path):
+    good = make_environment(tmp_path / "good", pace="1.0", **dict.fromkeys(BYSTANDERS, "1.0"))
+    make_environment(tmp_path / "bad", pace="1.6", **dict.fromkeys(BYSTANDERS, "2.0"))
+    found = search("--good", good, "--bad", str(tmp_path / "bad"), "--", "python", "job.py", "pace", *BYSTANDERS)
+    assert found["package"] == "pace"
+    assert found["slowdowns"][0]["packages"] == ["pace 1.0 -> 1.6"]
+    assert len(found["tried"]) == 3
+    assert [row["key"] for row in result()["differences"] if row["key"].startswith("version.")] == ["version.pace"]
+
+
+def test_two_packages_of_two_requirements_files_that_are_slow_only_together(python):
+    for name, version in (("old.txt", "1.0"), ("new.txt", "2.0")):
+        Path(name).write_text(f"torch==2.0\nflag=={version}\ntouchy=={version}\n")
+    found = search("--good", "old.txt", "--bad", "new.txt", "--", python, "job.py", "pace", "flag", "touchy")
+    assert sorted(found["slowdowns"][0]["packages"]) == ["flag 1.0 -> 2.0", "touchy 1.0 -> 2.0"]
+    assert "only together with" in found["summary"]
+    assert not list(Path("../cache").glob("*/torch-*"))
+
+
+def git(*words):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    return subprocess.run(["git", *identity, *words], check=True, capture_output=True, text=True).stdout.strip()
+
+
+def test_the_slow_commit_is_found_and_the_repository_is_only_read(python, tmp_path):
+    git("init")
+    Path("project").mkdir()
+    commits = {"first": sleeping(10), "broken": "import gone", "mended": sleeping(10), "culprit": sleeping(40)}
+    for subject, source in (commits | {"later": sleeping(40) + "\n"}).items():
+        Path("project/__init__.py").write_text(source)
+        git("add", "project")
+        git("commit", "-m", subject)
+    Path("project/__init__.py").write_text("work that is not committed")
+    before = contents(tmp_path / "work")
+    found = search("--repository", ".", "--good", "HEAD~4", "--bad", "HEAD", "--", python, "job.py", "project")
+    assert contents(tmp_path / "work") == before
+    assert steps(found) == [(git("rev-parse", "HEAD~2")[:10], git("rev-parse", "HEAD~1")[:10])]
+    assert '("culprit")' in found["summary"]
+    assert result()["findings"][0]["where"].startswith("work (project/__init__.py")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--package pace --good 1.0", "Give --good, --bad and a command"),
+        ("--package pace --good 1.0 --bad 1.0.0", "the same release"),
+        ("--package pace --good main --bad 1.0", "--good and --bad are releases"),
+        ("--package pace --good 1.0 --bad 1.6 --skip 7", "--skip takes a version between the ends"),
+        ("--package pace --good 1.0 --bad 9.0", "cannot go on without 9.0"),
+        ("--package pace --good 1.0 --bad 1.3", "a broken release"),
+        ("--good 1.0 --bad 1.6", "If it is a release, give --package"),
+        ("--good ../own --bad ../own/bin/python", "the same packages"),
+        ("--repository . --good a --bad b", "not a git repository"),
+    ],
+)
+def test_a_search_that_cannot_be_made_says_why(python, capsys, flags, message):
+    assert main(["bisect", *QUICK, *flags.split(), "--", python, "job.py", "pace"]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_dry_run_installs_nothing(python, capsys):
+    assert main(["bisect", "--dry-run", *releases(python, "1.6", "1.4")]) == 0
+    assert "3 releases of pace: 1.6, 1.5, 1.4." in capsys.readouterr().err
+    assert not Path("../cache").exists()
