@@ -2,6 +2,7 @@ import os
 import sys
 
 import pytest
+
 from bisection.wheels import JOB, make_environment, write_index
 
 

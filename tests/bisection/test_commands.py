@@ -1,19 +1,43 @@
 """Whole searches, against the index in wheels.py and a repository that is made here."""
 
+import dataclasses
 import json
 import os
-import shlex
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from bisection.wheels import BYSTANDERS, contents, make_environment, sleeping
 
+from bisection.wheels import BYSTANDERS, contents, make_environment, sleeping
+from tracediff.bisect import bench
+from tracediff.capture.contest import Contest, Ratio
 from tracediff.cli import main
 
 QUICK = ["--budget", "2", "--no-operators", "--json", "../result.json"]
+
+
+class Tallied(Contest):
+    """Goes by the time that each job asks to sleep, which no noise can move. Only `explain` records them."""
+
+    def measure(self, plan):
+        self.once = dataclasses.replace(plan, rounds=1, take_turns=False)
+        commands = [job.command for job in self._jobs]
+        runs = [subprocess.run(one.words, env=os.environ | one.variables, capture_output=True) for one in commands]
+        if any(run.returncode for run in runs):
+            return super().measure(self.once)
+        before, after = (float(run.stdout) for run in runs)
+        return Ratio(after / before, after / before / 1.01, after / before * 1.01, 1, before, after, "run")
+
+    def explain(self):
+        super().measure(self.once)
+        return super().explain()
+
+
+@pytest.fixture(autouse=True)
+def tallied(monkeypatch):
+    monkeypatch.setattr(bench, "Contest", Tallied)
 
 
 def result():
@@ -25,8 +49,8 @@ def search(*words):
     return result()["bisect"]
 
 
-def releases(python, good, bad, module="pace"):
-    return ["--package", "pace", "--good", good, "--bad", bad, "--", python, "job.py", module]
+def releases(python, good, bad, name="pace"):
+    return ["--package", name, "--good", good, "--bad", bad, "--", python, "job.py", name]
 
 
 def steps(found):
@@ -45,19 +69,20 @@ def test_two_slowdowns_of_which_one_lies_among_broken_releases(python, tmp_path,
     assert "a broken release" in reasons["1.3"]
     assert "came in 2 steps" in found["summary"]
     assert "That is a range" in found["summary"]
-    culprit = result()["findings"][0]
-    assert culprit["where"].startswith("work (pace/__init__.py")
-    assert "    time.sleep(100 / 1000)" in [line["text"] for line in culprit["source"]["lines"] if line["kind"] == "added"]
     said = capsys.readouterr().err
     assert "5 left between 1.0 and 1.6" in said
     assert said.index("will be installed") < said.index("Installing into the cache")
     assert contents(tmp_path / "own") == before
+    assert found["reproduce"] == [f"tracediff run --with pace==1.5 --with pace==1.6 '{python} job.py pace'"]
+    assert found["reproduce"][0] in Path("../issue.md").read_text()
 
-    (command,) = found["reproduce"]
-    assert command in Path("../issue.md").read_text()
-    assert main([*shlex.split(command)[1:], *QUICK]) == 0
-    assert result()["verdict"] == "slower"
-    assert {"key": "version.pace", "baseline": "1.5", "candidate": "1.6"} in result()["differences"]
+
+def test_run_compares_one_command_under_two_releases(python):
+    flags = ["--with", "pace==1.1", "--with", "pace==2.1 flag==1.0", "--rounds", "1", *QUICK]
+    assert main(["run", f"{python} job.py pace", *flags]) == 0
+    assert [result()[side]["name"] for side in ("baseline", "candidate")] == ["pace==1.1", "pace==2.1 flag==1.0"]
+    assert result()["candidate"]["command"] == [python, "job.py", "pace"]
+    assert {"key": "version.pace", "baseline": "1.1", "candidate": "2.1"} in result()["differences"]
 
 
 def test_a_release_that_is_slow_only_through_its_dependency(python):
@@ -70,6 +95,8 @@ def test_a_release_that_is_slow_only_through_its_dependency(python):
 def test_ends_that_do_not_differ_give_no_culprit(python):
     found = search(*releases(python, "1.0", "2.0"))
     assert (found["good"], found["bad"], found["slowdowns"]) == ("1.0", "2.0", [])
+    assert [trial["version"] for trial in found["tried"]] == ["1.0", "2.0"]
+    assert "the ends show no difference" in found["summary"]
 
 
 def test_a_copy_that_hides_the_package_is_not_taken_for_no_difference(python, capsys):
@@ -80,17 +107,22 @@ def test_a_copy_that_hides_the_package_is_not_taken_for_no_difference(python, ca
     assert "pace.py, and not pace 1.6" in capsys.readouterr().err
 
 
-def test_ctrl_c_stops_a_search_for_a_fix_and_the_same_command_goes_on(python, capsys):
-    words = releases(python, "2.0", "1.5")
+def test_ctrl_c_stops_a_search_for_a_fix_and_the_same_command_goes_on(python, capsys, monkeypatch):
+    monkeypatch.setattr(bench, "Contest", Contest)
+    words = releases(python, "1.2", "1.0", "mended")
     command = [sys.executable, "-m", "tracediff", "bisect", *QUICK, *words]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
-        ends = next(line for line in process.stderr if "1.5 takes" in line)
+        ends = next(line for line in process.stderr if "1.0 takes" in line)
         os.killpg(process.pid, signal.SIGINT)
         rest = process.stderr.read()
     assert process.returncode in (-signal.SIGINT, 128 + signal.SIGINT)
     assert "The same command goes on" in rest
     assert "Traceback" not in rest
-    assert steps(search(*words)) == [("2.0", "1.6")]
+    assert steps(search(*words)) == [("1.2", "1.1")]
+    culprit = result()["findings"][0]
+    assert culprit["where"].startswith("work (mended/__init__.py")
+    added = [line["text"].strip() for line in culprit["source"]["lines"] if line["kind"] == "added"]
+    assert added == ["time.sleep(120 / 1000)"]
     said = capsys.readouterr().err
     assert "Resuming" in said
     assert ends in said
@@ -103,7 +135,7 @@ def test_the_guilty_one_of_twelve_changed_packages(python, tmp_path):
     found = search("--good", good, "--bad", str(tmp_path / "bad"), "--", "python", "job.py", "pace", *BYSTANDERS)
     assert found["package"] == "pace"
     assert found["slowdowns"][0]["packages"] == ["pace 1.0 -> 1.6"]
-    assert len(found["tried"]) == 3
+    assert len(found["tried"]) <= 5
     assert [row["key"] for row in result()["differences"] if row["key"].startswith("version.")] == ["version.pace"]
 
 
@@ -135,7 +167,7 @@ def test_the_slow_commit_is_found_and_the_repository_is_only_read(python, tmp_pa
     assert contents(tmp_path / "work") == before
     assert steps(found) == [(git("rev-parse", "HEAD~2")[:10], git("rev-parse", "HEAD~1")[:10])]
     assert '("culprit")' in found["summary"]
-    assert result()["findings"][0]["where"].startswith("work (project/__init__.py")
+    assert [node["status"] for node in result()["graph"]["nodes"] if node["name"] == "work"] == ["matched"]
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from bisection.wheels import contents, make_environment
 from packaging.version import Version
 
+from bisection.wheels import contents, make_environment
 from tracediff.model.errors import TracediffError
 from tracediff.overlays import cache, store
 from tracediff.overlays.environment import Environment, interpreter_of
@@ -79,7 +79,7 @@ def test_one_argument_may_hold_several_requirements():
     "text",
     [
         "# pins\n-e .\npace==1.1 \\\n  --hash=sha256:00  # via job\n",
-        '[[package]]\nname = "pace"\nversion = "1.1"\n[[package]]\nname = "job"\nversion = "0"\nsource = {editable = "."}',
+        '[[package]]\nname = "pace"\nversion = "1.1"\n[[package]]\nname="job"\nversion="0"\nsource={editable="."}',
         '[[packages]]\nname = "pace"\nversion = "1.1"\n[[packages]]\nname = "job"\ndirectory = {path = "."}',
         json.dumps({"default": {"pace": {"version": "==1.1"}, "job": {"path": "."}}}),
     ],

@@ -94,6 +94,11 @@ def test_noise_of_a_quarter_of_the_gap_seldom_blames_the_wrong_version():
     assert wrong <= 5
 
 
+def test_the_sharper_of_two_measurements_counts_for_more():
+    pooled = Rise(0, 0.4).pooled(Rise(1, 0.3))
+    assert (pooled.value, pooled.margin) == pytest.approx((0.64, 0.24))
+
+
 def swaps(seconds, weights=None):
     judge = Judge(seconds)
     search = SwapSearch(frozenset(NAMES), lambda: weights or dict.fromkeys(NAMES, 1.0), judge)

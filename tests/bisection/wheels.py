@@ -6,13 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 JOB = """
-import importlib, sys, tracediff_collectors
+import importlib, sys, time
+slept = []
+if not (collectors := sys.modules.get("tracediff_collectors")):
+    time.sleep = slept.append
 modules = [importlib.import_module(name) for name in sys.argv[1:]]
 for _ in range(8):
-    tracediff_collectors.step()
+    collectors and collectors.step()
     for module in modules:
         module.work()
+print(sum(slept))
 """
+"""Unless it is being recorded, it only says how long it would have slept."""
 BYSTANDERS = [f"idle{letter}" for letter in "abcdefghijk"]
 
 
@@ -54,6 +59,9 @@ RELEASES = [
     Release("pace", "1.6", sleeping(100)),
     Release("pace", "2.0", _HELPED, ("helper>=1", "torch")),
     Release("pace", "2.1", _HELPED, ("helper>=2", "torch>=2")),
+    Release("mended", "1.0", sleeping(120)),
+    Release("mended", "1.1", sleeping(120)),
+    Release("mended", "1.2", sleeping(4)),
     Release("helper", "1.0", sleeping(10)),
     Release("helper", "2.0", sleeping(40), ("torch",)),
     Release("torch", "1.0"),

@@ -104,7 +104,9 @@ def _sentences(subject: Subject, outcome: Outcome) -> list[str]:
         noisy = not gap.shows(0) and gap.value + gap.margin > NOTABLE_GAP
         return [f"Nothing was searched, since the ends {why}: {ends}.", *[_TOO_NOISY] * noisy]
     if not found:
-        return [f"Between the ends, {ends}, but no one change was shown to hold that. It may have come in many small steps."]
+        return [
+            f"Between the ends, {ends}, but no one change was shown to hold that. It may have come in many small steps."
+        ]
     sentences = [f"The slowdown came in {len(found)} steps."] if len(found) > 1 else []
     for one in found:
         sentences += _of_swap(one) if subject.kind == "environments" else _of_neighbours(subject, one)
@@ -116,7 +118,9 @@ def _sentences(subject: Subject, outcome: Outcome) -> list[str]:
     elif held > (1 + _UNEXPLAINED) * gap.value + gap.margin:
         sentences.append(f"Other changes won some of it back: {ends}, and what remains may have another cause.")
     if len(found) > 1:
-        sentences.append(f"The report is of the largest, {found[0].step.before.label} against {found[0].step.after.label}.")
+        sentences.append(
+            f"The report is of the largest, {found[0].step.before.label} against {found[0].step.after.label}."
+        )
     return sentences
 
 

@@ -50,7 +50,7 @@ class Bench:
         self._settings = settings
         self._contests: dict[tuple[Version, Version, Purpose], Contest] = {}
         self._surveys: Surveys = {}
-        self._said: set[str] = set()
+        self._told_of_method = False
         self._show: Callable[[str], None] = lambda _: None
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -63,10 +63,14 @@ class Bench:
         return len(list(self._folder.glob("rise-*")))
 
     def __call__(self, before: Version, after: Version, purpose: Purpose, enough: Callable[[Rise], bool]) -> Rise:
-        rise: Rise = self._noted("rise", (before, after, purpose), lambda: self._measure(before, after, purpose, enough))
+        rise: Rise = self._noted(
+            "rise", (before, after, purpose), lambda: self._measure(before, after, purpose, enough)
+        )
         ratio, low, high = rise.ratios
         again = ", measured afresh" if purpose == "confirming" else ""
-        self._settings.say(f"  {after.label} takes {ratio:.2f}x the time of {before.label} ({low:.2f} to {high:.2f}){again}.")
+        self._settings.say(
+            f"  {after.label} takes {ratio:.2f}x the time of {before.label} ({low:.2f} to {high:.2f}){again}."
+        )
         return rise
 
     def explain(self, before: Version, after: Version, purpose: Purpose) -> Comparison:
@@ -90,7 +94,7 @@ class Bench:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _measure(self, before: Version, after: Version, purpose: Purpose, enough: Callable[[Rise], bool]) -> Rise:
-        jobs = self._job("good", before), self._job("bad", after)
+        jobs = self._job("baseline", before), self._job("candidate", after)
         series = Series(self._folder / f"runs-{secrets.token_hex(4)}", self._settings.keep_private)
         contest = self._contests[before, after, purpose] = Contest(*jobs, series, self._hear, self._surveys)
         plan = dataclasses.replace(self._settings.plan, enough=lambda ratio: enough(_rise(ratio)))
@@ -100,8 +104,8 @@ class Bench:
     def _hear(self, news: Progress) -> None:
         if not news.lasting or news.ratio:
             self._show(news.doing)
-        elif news.doing not in self._said:  # A change of method, which every pair is likely to repeat.
-            self._said.add(news.doing)
+        elif not self._told_of_method:  # A change of method, which every pair is likely to repeat.
+            self._told_of_method = True
             self._settings.say(news.doing)
 
     def _job(self, name: str, version: Version) -> Job:
@@ -126,7 +130,7 @@ class Bench:
             # Redacted before it is cut, since half a secret would not be recognised.
             line = redact_text(error.output.rpartition("\n")[2]).strip()[:_LONGEST_QUOTE]
             reason = error.reason + (f" Its last line was: {line}" if line else "")
-            raise self._failed(before if error.job.name == "good" else after, reason, str(error)) from error
+            raise self._failed(before if error.job.name == "baseline" else after, reason, str(error)) from error
 
     def _failed(self, version: Version, reason: str, details: str = "") -> CannotRunError:
         self._settings.say(f"  {version.label} cannot be measured. {reason}")

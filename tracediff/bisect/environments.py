@@ -39,7 +39,11 @@ class Environments(Subject):
             if kept := _keep_torch(own, list(listings.values())):
                 plan.append(f"Both files agree on {', '.join(kept)}, so what {own.python} has serves for these.")
             for end, listing in listings.items():
-                new = [str(one) for one in listing.requirements if own.inventory.applies(one) and not own.inventory.has(one)]
+                new = [
+                    str(one)
+                    for one in listing.requirements
+                    if own.inventory.applies(one) and not own.inventory.has(one)
+                ]
                 plan.append(f"{end} is laid over {own.python}, with: {', '.join(new) or 'nothing new'}.")
                 plan += [f"Left out of it: {', '.join(listing.left_out)}."] if listing.left_out else []
                 prepare[end] = functools.partial(self._from_listing, own, listing)
@@ -55,7 +59,9 @@ class Environments(Subject):
 
     def reproduce(self, good: Version, bad: Version) -> list[str]:
         """See `Subject`."""
-        lines = [shlex.join(["tracediff", "bisect", "--good", self._ends[0], "--bad", self._ends[1], "--", *self._words])]
+        lines = [
+            shlex.join(["tracediff", "bisect", "--good", self._ends[0], "--bad", self._ends[1], "--", *self._words])
+        ]
         ends = [version.setup.environment for version in (self.line[0], good, bad)]
         start, *pair = (store.versions(environment.inventory.packages) for environment in ends)
         names = sorted({name for has in pair for name in has if has[name] != start.get(name)})
@@ -105,7 +111,11 @@ def _keep_torch(own: Environment, listings: Sequence[Listing]) -> list[str]:
         return {one for one in listing.requirements if re.fullmatch(pattern, canonicalize_name(one.name))}
 
     packages = own.inventory.packages
-    if len(listings) < 2 or store.HELD not in packages or named(listings[0], store.HELD) != named(listings[1], store.HELD):
+    if (
+        len(listings) < 2
+        or store.HELD not in packages
+        or named(listings[0], store.HELD) != named(listings[1], store.HELD)
+    ):
         return []
     agreed = named(listings[0], _COMES_WITH_TORCH) & named(listings[1], _COMES_WITH_TORCH)
     kept = {one for one in agreed if not one.name.startswith("torch") or canonicalize_name(one.name) in packages}

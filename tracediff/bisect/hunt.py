@@ -130,7 +130,9 @@ def _other_versions(result: Comparison, good: Version, bad: Version) -> list[Dif
         Difference(f"version.{name}", old.get(name), new.get(name))
         for name in sorted(old.keys() | new.keys())
         if old.get(name) != new.get(name)
-        and not any(f"version.{module}" in known for has in inventories if name in has for module in (name, *has[name].modules))
+        and not any(
+            f"version.{module}" in known for has in inventories if name in has for module in (name, *has[name].modules)
+        )
     ]
 
 
@@ -142,9 +144,13 @@ def _redacted(bisection: Bisection) -> Bisection:
         good=clean(bisection.good),
         bad=clean(bisection.bad),
         summary=clean(bisection.summary),
-        tried=tuple(dataclasses.replace(one, version=clean(one.version), reason=clean(one.reason)) for one in bisection.tried),
+        tried=tuple(
+            dataclasses.replace(one, version=clean(one.version), reason=clean(one.reason)) for one in bisection.tried
+        ),
         versions=tuple(map(clean, bisection.versions)),
-        slowdowns=tuple(dataclasses.replace(one, good=clean(one.good), bad=clean(one.bad)) for one in bisection.slowdowns),
+        slowdowns=tuple(
+            dataclasses.replace(one, good=clean(one.good), bad=clean(one.bad)) for one in bisection.slowdowns
+        ),
         reproduce=tuple(map(clean, bisection.reproduce)),
     )
 

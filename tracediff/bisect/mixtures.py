@@ -66,7 +66,9 @@ class Mixtures:
             if old == new:
                 return f"the interpreter's build, or files that no package owns{editable}"
             return f"Python {old} -> {new}{editable}"
-        old, new = (has.packages[name].version if name in has.packages else "absent" for has in (self._before, self._after))
+        old, new = (
+            has.packages[name].version if name in has.packages else "absent" for has in (self._before, self._after)
+        )
         return f"{name} {old} -> {new}"
 
     def _judge(self, before: Swapped, after: Swapped, purpose: Purpose, enough: Callable[[Rise], bool]) -> Rise:

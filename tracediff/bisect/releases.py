@@ -53,7 +53,9 @@ class Releases(Subject):
         words = ["tracediff", "run"]
         for version in (good, bad):
             has = store.versions(version.setup.environment.inventory.packages)
-            others = [f"{name}=={number}" for name, number in has.items() if name != self.name and own.get(name) != number]
+            others = [
+                f"{name}=={number}" for name, number in has.items() if name != self.name and own.get(name) != number
+            ]
             words += ["--with", " ".join([f"{self.name}=={version.label}", *others])]
         return [shlex.join([*words, shlex.join(self._words)])]
 

@@ -40,6 +40,12 @@ class Rise:
     def __neg__(self) -> "Rise":
         return Rise(-self.value, self.margin)
 
+    def pooled(self, other: "Rise") -> "Rise":
+        """Of two independent measurements of one rise. The sharper counts for more."""
+        both = math.hypot(self.margin, other.margin)
+        weight = (other.margin / both) ** 2 if both else 0.5
+        return Rise(weight * self.value + (1 - weight) * other.value, self.margin * math.sqrt(weight))
+
     def shows(self, least: float) -> bool:
         """Whether it is beyond noise, and seems to be at least this large."""
         return self.value > self.margin and self.value >= least
@@ -89,7 +95,10 @@ class Search(Generic[Version]):
     """One search from the first of `line`, which is good, to the last. `watch` is told what is left before a trial."""
 
     def __init__(
-        self, line: Sequence[Version], judge: Judge[Version], watch: Callable[[Sequence[Version]], None] = lambda _: None
+        self,
+        line: Sequence[Version],
+        judge: Judge[Version],
+        watch: Callable[[Sequence[Version]], None] = lambda _: None,
     ) -> None:
         self.line = line
         self._judge = judge
@@ -159,7 +168,7 @@ class Search(Generic[Version]):
             rise = self._measure(start, version, "halving", enough)
             if not enough(rise):
                 from_end = gap + -self._measure(version, end, "halving", lambda rest: enough(gap + -rest))
-                rise = Rise((rise.value + from_end.value) / 2, math.hypot(rise.margin, from_end.margin) / 2)
+                rise = rise.pooled(from_end)
             self.levels[version] = self.levels[start] + rise
             return rise.value
 

@@ -34,7 +34,9 @@ def rank(suspects: Mapping[str, Suspect], ends: Comparison, imported: Collection
         shares = [sum(growth.get(module, 0.0) for module in suspect.modules) for growth in (own, beneath)]
         evidence = sum(min(1.0, max(0.0, share / ends.gap.delta)) for share in shares if ends.gap.delta)
         evidence += not culprit.isdisjoint(suspect.modules)
-        return (1.0 if any(module in imported for module in suspect.modules) else _UNIMPORTED) + evidence * len(suspects)
+        return (1.0 if any(module in imported for module in suspect.modules) else _UNIMPORTED) + evidence * len(
+            suspects
+        )
 
     return in_order({name: weight(suspect) for name, suspect in suspects.items()}, suspects)
 

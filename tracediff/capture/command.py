@@ -19,11 +19,13 @@ class Command:
 
     words: tuple[str, ...]
     variables: dict[str, str]
+    shown_as: tuple[str, ...] = ()
+    """What the user typed, if we have added to it."""
 
     @property
     def shown(self) -> tuple[str, ...]:
         """As the reports give it. The variables may be all that tells two commands apart."""
-        words = (*(f"{name}={value}" for name, value in self.variables.items()), *self.words)
+        words = self.shown_as or (*(f"{name}={value}" for name, value in self.variables.items()), *self.words)
         return tuple(os.fsencode(word).decode(errors="replace") for word in words)
 
 

@@ -44,18 +44,17 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     run = command("run", "Measure two commands in turns until the gap is known, and explain it.")
     run.add_argument("baseline", metavar="BASELINE", help="a command, in quotes")
-    run.add_argument("candidate", metavar="CANDIDATE", help="a command, in quotes")
-    run.add_argument("--rounds", type=_count, metavar="N", help="run exactly this many pairs, after warming up")
+    # With nargs="?", a flag could no longer stand between the two commands.
+    run.add_argument("candidate", metavar="CANDIDATE", help="another; with --with, it may be left out").required = False
     run.add_argument(
-        "--precision", type=_percent, default=3.0, metavar="PERCENT", help="stop when the interval is this narrow (3)"
+        "--with",
+        dest="releases",
+        action="append",
+        default=[],
+        metavar="NAME==VERSION",
+        help="run the candidate under these releases; given twice, the first is for the baseline",
     )
-    run.add_argument("--budget", type=_seconds, metavar="SECONDS", help="or when this much time is spent (60 in turns)")
-    run.add_argument(
-        "--turns",
-        action=argparse.BooleanOptionalAction,
-        help="let both run at once and take turns, or run one after the other (turns, where they are safe and fair)",
-    )
-    run.add_argument("--end-early", action="store_true", help="kill each job once --steps or --duration is recorded")
+    _measuring(run)
     run.add_argument("--captures", type=Path, metavar="FOLDER", help="a new folder to keep the captures in")
     run.add_argument("--verify", action="store_true", help="test the advice, by rerunning with one setting changed")
     _outputs(run)
@@ -64,6 +63,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _recording(run)
     _rules(run)
     _privacy(run)
+
+    summary = "Find the release, the package or the commit that made a command slower."
+    _search(command("bisect", summary, usage="tracediff bisect --good GOOD --bad BAD [options] -- COMMAND..."))
 
     show = command("show", "Describe one recording.")
     show.add_argument("file", type=Path, metavar="FILE", help=_INPUT)
@@ -79,6 +81,45 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     _outputs(command("demo", "Compare a bundled plain PyTorch loop with its Lightning twin."))
     return parser.parse_args(argv)
+
+
+def _search(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--good", help="the fast end: a release, a commit, an interpreter, or a requirements or lock file"
+    )
+    parser.add_argument("--bad", help="the slow end, which may be the older")
+    among = parser.add_mutually_exclusive_group()
+    among.add_argument("--package", metavar="NAME", help="search this package's releases")
+    among.add_argument("--repository", type=Path, metavar="FOLDER", help="search the commits of this git checkout")
+    parser.add_argument("--build", action="store_true", help="install each commit, rather than import its source")
+    parser.add_argument(
+        "--pin", action="append", default=[], metavar="REQUIREMENTS", help="hold these under every release or commit"
+    )
+    parser.add_argument("--skip", action="append", default=[], metavar="VERSION", help="do not try this one")
+    parser.add_argument("--dry-run", action="store_true", help="say what may be installed, and stop")
+    parser.add_argument(
+        "--fresh", action="store_true", help="begin again, rather than resume a search that was stopped"
+    )
+    parser.add_argument("--clear-cache", action="store_true", help="remove all that was installed or checked out")
+    for add in (_measuring, _outputs, _unit, _recording, _rules, _privacy):
+        add(parser)
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="what to run, unmodified")
+
+
+def _measuring(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rounds", type=_count, metavar="N", help="run exactly this many pairs, after warming up")
+    parser.add_argument(
+        "--precision", type=_percent, default=3.0, metavar="PERCENT", help="stop when the interval is this narrow (3)"
+    )
+    parser.add_argument(
+        "--budget", type=_seconds, metavar="SECONDS", help="or when this much time is spent (60 in turns)"
+    )
+    parser.add_argument(
+        "--turns",
+        action=argparse.BooleanOptionalAction,
+        help="let both run at once and take turns, or run one after the other (turns, where they are safe and fair)",
+    )
+    parser.add_argument("--end-early", action="store_true", help="kill each job once --steps or --duration is recorded")
 
 
 def _recording(parser: argparse.ArgumentParser) -> None:

@@ -10,12 +10,12 @@ from tracediff.bisect.environments import Environments
 from tracediff.bisect.hunt import folder_of, hunt
 from tracediff.bisect.releases import Releases
 from tracediff.bisect.subject import Subject
-from tracediff.capture.contest import Plan
 from tracediff.capture.interleave import StoppedError
 from tracediff.capture.signals import leave_like
 from tracediff.cli.capture import options_of
 from tracediff.cli.console import progress, say
 from tracediff.cli.outputs import Outputs
+from tracediff.cli.run import plan_of
 from tracediff.frameworks import rules
 from tracediff.model.errors import TracediffError
 from tracediff.model.units import byte_size
@@ -34,16 +34,17 @@ def main(arguments: argparse.Namespace) -> int:
             return 0
     if not (words and arguments.good and arguments.bad):
         raise TracediffError(f"Give --good, --bad and a command, as in `{_EXAMPLE}`.")
-    outputs = Outputs(arguments, arguments.rules)
+    outputs, plan = Outputs(arguments, arguments.rules), plan_of(arguments)
     rules.load(arguments.rules)  # A mistake in them must show before the long work.
     with progress("Listing the versions"):
         subject = _subject(arguments, words)
     if unknown := set(arguments.skip) - {version.label for version in subject.line[1:-1]}:
-        raise TracediffError(f"--skip takes a version between the ends, as the search shows it, and not {min(unknown)}.")
+        raise TracediffError(
+            f"--skip takes a version between the ends, as the search shows it, and not {min(unknown)}."
+        )
     say(subject.plan)
     if arguments.dry_run:
         return 0
-    plan = Plan(rounds=arguments.rounds, per=arguments.per, rules=arguments.rules)
     settings = Settings(options_of(arguments), plan, say, progress, arguments.keep_private, arguments.skip)
     folder = folder_of(subject, words, settings)
     if arguments.fresh:

@@ -1,17 +1,19 @@
 """The two commands of `tracediff run`, each under the releases that `--with` gives it."""
 
 import dataclasses
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from tracediff.capture.command import Command, parse
+from tracediff.capture.interleave import Job
 from tracediff.cli.console import say
 from tracediff.model.errors import TracediffError
 from tracediff.model.redact import redact_text
-from tracediff.model.results import RunSummary
+from tracediff.model.results import Comparison, RunSummary
 from tracediff.overlays.environment import Environment, interpreter_of, read_import_log
 from tracediff.overlays.requirements import parse_requirements, split_requirements
 from tracediff.overlays.store import Store
@@ -58,3 +60,17 @@ def contenders(baseline: str, candidate: str | None, releases: Sequence[str]) ->
             environment = Store(own, say).providing(requirements)
         found.append(Contender(command, [canonicalize_name(one.name) for one in requirements], environment))
     return found
+
+
+def measure_checked(
+    sides: Sequence[Contender], jobs: Sequence[Job], measure: Callable[[Sequence[Job]], Comparison]
+) -> Comparison:
+    """Measure the sides' jobs, and make sure that each imported the releases that it was given."""
+    if not any(side.environment for side in sides):
+        return measure(jobs)
+    with tempfile.TemporaryDirectory(prefix="tracediff-") as folder:
+        logs = [Path(folder, job.name) for job in jobs]
+        logging = zip(jobs, sides, logs, strict=True)
+        result = measure([dataclasses.replace(job, command=side.command(log)) for job, side, log in logging])
+        baseline, candidate = map(Contender.checked, sides, (result.baseline, result.candidate), logs)
+    return dataclasses.replace(result, baseline=baseline, candidate=candidate)

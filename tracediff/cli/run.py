@@ -4,13 +4,13 @@ import argparse
 import contextlib
 from collections.abc import Sequence
 
-from tracediff.capture.command import parse
 from tracediff.capture.contest import Contest, Plan
 from tracediff.capture.interleave import Job, RunFailedError, Series, StoppedError
 from tracediff.capture.signals import leave_like
 from tracediff.cli.capture import options_of
 from tracediff.cli.compare import gate
 from tracediff.cli.console import say
+from tracediff.cli.contenders import contenders, measure_checked
 from tracediff.cli.experiments import verify
 from tracediff.cli.narration import narrated
 from tracediff.cli.outputs import Outputs
@@ -21,13 +21,14 @@ from tracediff.model.results import Comparison
 
 def main(arguments: argparse.Namespace) -> int:
     """Measure one command against the other, compare them, and test the advice if asked."""
-    jobs = [Job(name, parse(getattr(arguments, name)), options_of(arguments)) for name in ("baseline", "candidate")]
-    outputs, plan = Outputs(arguments, arguments.rules), _plan(arguments)
+    outputs, plan, options = Outputs(arguments, arguments.rules), plan_of(arguments), options_of(arguments)
     rules.load(arguments.rules)  # A mistake in them must show before the long work.
+    sides = contenders(arguments.baseline, arguments.candidate, arguments.releases)
+    jobs = [Job(name, side.command(), options) for name, side in zip(("baseline", "candidate"), sides, strict=True)]
     series = Series(arguments.captures, arguments.keep_private)
     result = None
     try:
-        result = _measure(jobs, series, plan)
+        result = measure_checked(sides, jobs, lambda pair: _measure(pair, series, plan))
         if arguments.verify:
             result = verify(result, series, jobs[1], plan)
     except StoppedError as stop:
@@ -44,7 +45,8 @@ def main(arguments: argparse.Namespace) -> int:
     return gate(result, arguments.fail_above)
 
 
-def _plan(arguments: argparse.Namespace) -> Plan:
+def plan_of(arguments: argparse.Namespace) -> Plan:
+    """How the flags ask for a pair of commands to be measured."""
     if arguments.end_early and arguments.duration is None and arguments.steps[1] is None:
         raise TracediffError("--end-early needs --duration SECONDS or --steps A:B, to say where the jobs end.")
     if arguments.end_early and arguments.turns is False:

@@ -76,7 +76,9 @@ class Inventory:
             if ours or package.editable or not package.modules:
                 used = True
             elif files:
-                return f"The job imports {files[0]}, and not {package.name} {package.version}. Move that out of its way."
+                return (
+                    f"The job imports {files[0]}, and not {package.name} {package.version}. Move that out of its way."
+                )
         return None if used else f"The job never imports {' or '.join(names)}."
 
     def applies(self, requirement: Requirement, extra: str = "") -> bool:

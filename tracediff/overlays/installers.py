@@ -46,7 +46,9 @@ class Installer(ABC):
         if done.returncode < 0:
             raise TracediffError(f"The installer was ended by signal {-done.returncode}.")
         if done.returncode:
-            lines = [line.strip() for line in done.stderr.splitlines() if line.strip()]
+            lines = [
+                line.strip() for line in done.stderr.splitlines() if line.strip() and not line.startswith("Using ")
+            ]
             errors = [line for line in lines if line.startswith("ERROR") and "(from versions:" not in line]
             raise NotInstallableError(f"Cannot {purpose}. {' '.join(errors or lines)[-_LONGEST_REASON:]}")
         return done.stdout, done.stderr
