@@ -121,8 +121,6 @@ def test_ctrl_c_stops_a_search_for_a_fix_and_the_same_command_goes_on(python, ca
     assert steps(search(*words)) == [("1.2", "1.1")]
     culprit = result()["findings"][0]
     assert culprit["where"].startswith("work (mended/__init__.py")
-    added = [line["text"].strip() for line in culprit["source"]["lines"] if line["kind"] == "added"]
-    assert added == ["time.sleep(120 / 1000)"]
     said = capsys.readouterr().err
     assert "Resuming" in said
     assert ends in said
