@@ -15,6 +15,7 @@ from tracediff.compare.once import one_time_costs
 from tracediff.compare.operator_noise import with_noise_marked
 from tracediff.compare.packages import package_changes
 from tracediff.compare.phases import Phases, match_phases
+from tracediff.compare.sources import Sources
 from tracediff.compare.summary import affects_operators, differences, kernel_changes, operator_changes, summarise
 from tracediff.compare.work import Basis, choose_basis
 from tracediff.findings.alone import Alone, against_nothing, find_alone
@@ -88,6 +89,7 @@ def overview(side: Side, *, per: Unit | None = None) -> Overview:
         differences=(),
         operators=operators,
         phases=phases.describe(_in_gap(paths), alone=True),
+        sources=Sources(alignment),
     )
     return Overview(
         unit=basis.unit,
@@ -119,6 +121,7 @@ def _case(phases: Phases, basis: Basis, alignment: Alignment, *, exchanged: bool
         differences=differences(before.run, after.run),
         operators=operator_changes(before, after),
         phases=tuple(map(_exchanged, described)) if exchanged else described,
+        sources=Sources(alignment),
         modules=module_changes(alignment),
     )
 

@@ -65,7 +65,7 @@ def test_one_added_cost_gives_one_finding(stack, kind, layer, function):
     assert (finding.id, finding.layer, finding.paid) == (kind, layer, "per_step")
     assert finding.where.startswith(f"{function} (")
     assert finding.seconds == pytest.approx(400e-6)
-    assert finding.evidence and finding.advice
+    assert "400 µs" in finding.evidence or "500 µs" in finding.evidence
 
 
 def test_diffuse_overhead_says_when_it_stops_mattering():
@@ -147,7 +147,7 @@ def test_printing_tensors_is_logging_which_no_trainer_setting_governs():
     printing = (*OPERATORS, Operator("aten::select", "[[10]]", "float", 240, 2_000_000, 2_000_000))
     stack = (*FIT, "train.py:Net.training_step", "@torch/_tensor.py:Tensor.__repr__", "@torch/_tensor_str.py:_str")
     (finding,) = found(with_cost(*stack, microseconds=900, operators=printing))
-    assert (finding.id, finding.advice[:21]) == ("logger", "Print every 50th step")
+    assert (finding.id, finding.advice[:16]) == ("logger", "Print less often")
 
 
 @pytest.mark.parametrize(("steady_us", "costs_us"), [(200, [600]), (2000, [2200, 440])])
@@ -213,7 +213,7 @@ def test_garbage_that_compiling_leaves_is_the_compilers():
 
 def test_lost_batching():
     (finding,) = [each for each in found(scripted(PLAIN, steps=1600, rows=4)) if each.id == "batching"]
-    assert "batch_size=32" in finding.advice
+    assert "batches of 32" in finding.advice
 
 
 def test_the_loaders_cost_for_each_call_is_part_of_lost_batching():

@@ -36,6 +36,7 @@ def test_the_pipeline_regression_comes_with_its_version_and_both_remedies():
     result = compared("pipeline_4_10_3", "pipeline_4_11_3")
     assert {"key": "version.transformers", "baseline": "4.10.3", "candidate": "4.11.3"} in result.differences()
     batching, workers = result.findings()
-    assert "`batch_size=48`" in batching["advice"]
+    # A pipeline of this release raises TypeError on `batch_size=`.
+    assert "batches of 48" in batching["advice"] and "batch_size" not in batching["advice"]
     assert "`num_workers=0`" in workers["advice"]
     assert "80 processes" in workers["evidence"]

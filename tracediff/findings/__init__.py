@@ -1,6 +1,7 @@
 """Naming the causes of a gap. A finder is a function from the evidence to claims, and `settle` decides among them."""
 
 from tracediff.findings import (
+    changes,
     data,
     device_sync,
     hooks,
@@ -14,6 +15,7 @@ from tracediff.findings import (
     straggler,
 )
 from tracediff.findings.case import Case, Claim
+from tracediff.findings.explain import explained
 from tracediff.findings.garbage import with_collections
 from tracediff.findings.modules import name_modules
 from tracediff.findings.settings import blame_settings
@@ -37,6 +39,7 @@ FINDERS: dict[Finder, Grounds] = {
     model.changed_modes: Grounds.SETTING,
     model.batching: Grounds.SETTING,
     schedule.accumulation: Grounds.SETTING,
+    changes.in_libraries: Grounds.SOURCE,
     hooks.hooks: Grounds.LAYER,
     reporting.logger: Grounds.LAYER,
     reporting.progress_bar: Grounds.LAYER,
@@ -59,6 +62,6 @@ def claims(case: Case) -> list[Claim]:
 
 def find(case: Case) -> tuple[Finding, ...]:
     """The findings, costliest over the candidate's run first."""
-    found = [with_stacks(case, claim) for claim in claims(case)]
+    found = [with_stacks(case, claim) for claim in explained(case, claims(case))]
     found.sort(key=lambda one: (-one.seconds * (1 if one.paid == "once" else case.candidate.units), one.id, one.title))
     return tuple(found)

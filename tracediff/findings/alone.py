@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from tracediff.compare.align import Alignment
 from tracediff.findings import data, device_sync, garbage, hooks, memory, model, overhead, reporting
+from tracediff.findings.advice import advise
 from tracediff.findings.case import Case, Claim, Group
+from tracediff.findings.explain import explained
 from tracediff.findings.settle import Finder, Grounds, settle
 from tracediff.findings.stacks import with_stacks
-from tracediff.frameworks.advice import Advice
 from tracediff.model.results import Finding
 from tracediff.model.run import Device, Run
 from tracediff.profile.form import Profile, Stage
@@ -67,7 +68,9 @@ def find_alone(case: Alone) -> tuple[Finding, ...]:
     # With no loop, getting data or saving a file may be all that the job is for.
     if not case.candidate.totals.steps:
         finders = {overhead.recompilation: Grounds.COUNT} if case.candidate.run.source == "capture" else {}
-    found = [with_stacks(case, claim) for claim in garbage.with_collections(case, settle(case, finders))]
+    found = [
+        with_stacks(case, claim) for claim in explained(case, garbage.with_collections(case, settle(case, finders)))
+    ]
     found.sort(key=lambda one: (-one.seconds * (1 if one.paid == "once" else case.candidate.units), one.id, one.title))
     return tuple(found)
 
@@ -82,7 +85,7 @@ def _anomaly_mode(case: Case) -> Iterator[Claim]:
                 None,
                 title="Anomaly detection is on",
                 evidence=f"Its stack traces alone take {case.times(group)}.",
-                advice=case.advice(Advice("anomaly_mode", "Turn it off: `set_detect_anomaly(False)`.")).text,
+                advice=advise(case, "anomaly_mode").text,
             )
 
 

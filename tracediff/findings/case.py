@@ -10,8 +10,9 @@ import networkx as nx
 import numpy as np
 
 from tracediff.compare.align import Alignment
+from tracediff.compare.edits import NEW
+from tracediff.compare.sources import Sources
 from tracediff.compare.work import Basis
-from tracediff.frameworks.advice import Advice, advice_for, filled
 from tracediff.model.frames import Frame
 from tracediff.model.parts import ModuleChange
 from tracediff.model.results import CallPath, Difference, Finding, OperatorChange, Paid, Phase
@@ -28,8 +29,6 @@ _LEAST_SHARE = 0.02
 _LEAST_SHARE_OF_GAP = 0.03
 _LEAST_SHARE_OF_GAP_IF_OLD = 0.1
 """A large new cost evicts caches, and so slows code that has not changed."""
-_NEW = 0.2
-"""Time counts as new if the baseline has less than this share of it."""
 _HICCUP_SECONDS = 0.25
 """One sample up to this long may be the machine pausing the job."""
 MOSTLY = 0.6
@@ -60,7 +59,7 @@ class Group:
     @property
     def is_new(self) -> bool:
         """Whether the baseline has hardly any of it."""
-        return self.baseline < _NEW * self.candidate
+        return self.baseline < NEW * self.candidate
 
 
 class Claim(NamedTuple):
@@ -84,6 +83,7 @@ class Case:
     differences: Sequence[Difference]
     operators: Sequence[OperatorChange]
     phases: Sequence[Phase]
+    sources: Sources
     modules: Sequence[ModuleChange] = ()
     taken: frozenset[int] = frozenset()
     """The rows that claims on better grounds have already explained."""
@@ -152,9 +152,18 @@ class Case:
         """The value of `key` that grew most."""
         return next(iter(self.split(group, key)), None)
 
+    def is_place(self, node: str) -> bool:
+        """Whether a finding may be placed at this function. Plumbing only passes a call on, and names nothing."""
+        frame = self.frames[node]
+        has_a_name = not frame.name.endswith(">") or frame.name == "<module>"
+        is_code = frame.origin in ("script", "library")
+        return frame.origin == "operator" or (is_code and has_a_name and not self.candidate.rules.is_plumbing(frame))
+
     def entry(self, path: CallPath) -> str | None:
-        """The function at which the path's layer begins."""
-        return path.nodes[path.anchor] if path.nodes else None
+        """The function at which the path's layer begins, or if that is plumbing, the one that it passes the call to."""
+        inside, frames = path.nodes[path.anchor :], self.frames
+        first = next((node for node in inside if not self.candidate.rules.is_plumbing(frames[node])), None)
+        return first or next(filter(self.is_place, reversed(path.nodes)), inside[0] if inside else None)
 
     def innermost(self, path: CallPath, *origins: str) -> str | None:
         """The innermost function of the path's layer with the first of these origins that it has; else its last."""
@@ -166,7 +175,7 @@ class Case:
 
     def package(self, group: Group) -> str:
         """The library through which most of the growth enters its layer."""
-        return self.leader(group, lambda path: self.frames[node].package if (node := self.entry(path)) else "") or ""
+        return self.leader(group, lambda path: self.frames[path.nodes[path.anchor]].package if path.nodes else "") or ""
 
     def grew(self, group: Group) -> bool:
         """Whether the growth matters, and is beyond doubt."""
@@ -245,14 +254,6 @@ class Case:
         ):  # Waiting for a core looks the same.
             return ""
         return f" At least {share:.0%} of it is waiting, as for a disk, a server or a lock."
-
-    def advice(self, default: Advice, package: str = "", changed: str = "", **values: Setting) -> Advice:
-        """A framework's own advice for this finding if it has any, or else `default`, with its blanks filled in."""
-        settings = self.candidate.run.settings
-        found = advice_for(default.finding, settings, package, changed) or default
-        override = {key: values["wanted"] if value == "{wanted}" else value for key, value in found.override.items()}
-        text, evidence = (filled(text, settings | values) for text in (found.text, found.evidence))
-        return Advice(found.finding, text, evidence=evidence and f" {evidence}", override=override)
 
     def claim(self, kind: str, group: Group, node: str | None, **fields: Any) -> Claim:
         """A claim to the group. `fields` are the finding's, and replace what is worked out here.

@@ -1,12 +1,11 @@
 """Getting batches: starting workers, and the dataset behind a wait."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
+from tracediff.findings import culprit
+from tracediff.findings.advice import advise
 from tracediff.findings.case import Case, Claim, Group, spell
-from tracediff.frameworks.advice import Advice
 from tracediff.model.results import CallPath
-from tracediff.model.run import Setting
 from tracediff.model.units import duration
 from tracediff.profile.form import Actor, Stage
 
@@ -14,8 +13,6 @@ _MOST_AFTERMATH = 3
 """Waiting after the first batch, beyond this many times the cost of starting, is not the restart's doing."""
 _LEAST_COUNTED_SHARE = 0.1
 """Of the baseline's time, or of one run's own, for growth that only the count of process starts vouches for."""
-_NOTABLE_PART = 0.2
-"""Of the growth. A function with less is not what makes batches slow."""
 _WORKERS_PART = 0.3
 """Of the added wait. Workers overlap with the loop and with each other, so they explain it only roughly."""
 
@@ -34,8 +31,8 @@ def worker_startup(case: Case) -> Iterator[Claim]:
         frames = case.frames
         node = case.leader(group, lambda path: next((up for up in reversed(path.nodes) if frames[up].package), None))
     evidence = f"Starting and stopping workers takes {case.times(group)}."
-    advice = "Pass `DataLoader(persistent_workers=True)`, so that workers start once."
-    override: dict[str, Setting] = {}
+    found = advise(case, "worker_startup", group)
+    advice, override = found.text, found.override
     saving = None
     if workers:
         each = duration(group.candidate * case.candidate.units / max(1, workers.launches))
@@ -44,12 +41,7 @@ def worker_startup(case: Case) -> Iterator[Claim]:
             f" {workers.starts} processes were started by {workers.start_method} in {workers.launches} rounds of about "
             f"{each} each{case.against(str(before.starts if before else 'none'))}."
         )
-        usual = Advice("worker_startup", advice, override={"dataloader.persistent_workers": True})
-        if case.setting("dataloader.persistent_workers"):
-            text = "Build the DataLoader once: a new one starts new workers, persistent or not."
-            usual = Advice("worker_startup", text, override={"dataloader.num_workers": 0})
-        found = case.advice(usual)
-        advice, override, saving = found.text, found.override, group.candidate
+        saving = group.candidate
         if workers.start_method != "fork":
             advice += f" With {workers.start_method}, each worker imports the script again; "
             advice += '`multiprocessing_context="fork"` does not.'
@@ -73,7 +65,7 @@ def worker_startup(case: Case) -> Iterator[Claim]:
         node,
         title="DataLoader workers start again for each pass over the data",
         evidence=evidence,
-        advice=advice,
+        advice=advice.strip(),
         paid="per_epoch",
         layer="data.worker_startup",
         seconds=seconds,
@@ -90,23 +82,16 @@ def slow_dataset(case: Case) -> Iterator[Claim]:
     waiting = case.layers("data.wait")
     evidence = f"Getting batches takes {case.times(group)}."
     title, behind = "Producing batches", tuple[CallPath, ...]()
-    node = case.leader(group, lambda path: dataset_function(case, path))
+    node, advice = culprit.locate(case, culprit.paths_of(case, group)), ""
+    made_here = any(dataset_function(case, case.paths[row]) for row in group.rows)
     # With workers, the loop's own thread only asks for batches and unpacks them.
-    if waiting.delta <= group.delta / 2 and (node or not case.candidate.run.workers):
-        own = case.split(group, lambda path: dataset_function(case, path)).get(node or "")
-        if own and own.delta > _NOTABLE_PART * group.delta:
-            evidence += f" They are made on the loop's own thread, above all in {case.name(node)}.{case.blocked(group)}"
-            advice = f"Make {case.name(node)} cheaper or cache it, or overlap it with `DataLoader(num_workers=2)`."
-        else:
-            node = case.leader(group, case.entry)
-            evidence += " That is the loader's own work of fetching items one by one and joining them."
-            advice = "Use larger batches, or slice whole batches from tensors, as with a dataset's `__getitems__`."
+    if waiting.delta <= group.delta / 2 and (made_here or not case.candidate.run.workers):
+        evidence += f" They are made on the loop's own thread, in {case.name(node)}.{case.blocked(group)}"
+        advice = advise(case, "slow_dataset", group).text
     elif _workers_explain(case, waiting):
         node, seconds = _busiest_in_workers(case)
         evidence += f" The loop waits for its workers, which spend {case.per_unit(seconds)} more in {case.name(node)}."
-        behind = tuple(case.behind(Actor.WORKERS).values())
-        count = case.setting("dataloader.num_workers")
-        advice = f"Make {case.name(node)} cheaper or cache its result, or raise `num_workers` from {count}."
+        behind, advice = tuple(case.behind(Actor.WORKERS).values()), advise(case, "slow_dataset", group).text
     else:
         node, title = case.leader(group, case.entry), "Waiting for batches"
         if case.candidate.run.workers:
@@ -114,7 +99,6 @@ def slow_dataset(case: Case) -> Iterator[Claim]:
             advice = "Try other values of `num_workers`, 0 among them, and return fewer and larger tensors in a batch."
         else:
             evidence += " What the loader did meanwhile was not recorded."
-            advice = "Give the loader more workers, or time the dataset by itself."
     changed = case.changed("dataloader.num_workers", "dataloader.class", "dataloader.prefetch", "dataloader.pin")
     if changed := [row for row in changed if None not in (row.baseline, row.candidate)]:
         evidence += f" {spell(changed)}."
@@ -136,9 +120,6 @@ def _workers_explain(case: Case, waiting: Group) -> bool:
 
 
 def _busiest_in_workers(case: Case) -> tuple[str | None, float]:
-    by_function: defaultdict[str, float] = defaultdict(float)
-    for path in case.behind(Actor.WORKERS).values():
-        own = [node for node in path.nodes if case.frames[node].origin == "script"]
-        if path.nodes:
-            by_function[(own or path.nodes)[-1]] += path.candidate - path.baseline
-    return max(by_function.items(), key=lambda item: item[1], default=(None, 0.0))
+    paths = case.behind(Actor.WORKERS)
+    node = culprit.locate(case, paths)
+    return node, culprit.total(culprit.through(paths, node)).delta if node else 0.0

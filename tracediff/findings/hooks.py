@@ -2,33 +2,24 @@
 
 from collections.abc import Iterator
 
+from tracediff.findings import culprit
+from tracediff.findings.advice import advise
 from tracediff.findings.case import Case, Claim
 
-_KINDS = {
-    "hooks.callback": ("callback", "Do its work every Nth step or once an epoch, or remove the callback."),
-    "hooks.module": (
-        "module hook",
-        "Remove the hook with its handle's `remove()`, or register it for a few steps only.",
-    ),
-    "hooks.tensor": (
-        "tensor hook",
-        "Remove the hook with its handle's `remove()`, or register it for a few steps only.",
-    ),
-}
+_KINDS = {"hooks.callback": "callback", "hooks.module": "module hook", "hooks.tensor": "tensor hook"}
 
 
 def hooks(case: Case) -> Iterator[Claim]:
     """What each hook does, apart from the cost of calling it."""
-    for layer, (kind, advice) in _KINDS.items():
-        for node, group in case.split(case.layers(layer), case.entry).items():
+    for layer, kind in _KINDS.items():
+        for hook, group in case.split(case.layers(layer), case.entry).items():
             if case.grew(group):
-                inner = case.leader(group, lambda path: case.innermost(path, "script"))
-                inside = f" The largest part is in {case.name(inner)}." if inner != node else ""
+                node = culprit.locate(case, culprit.paths_of(case, group))
                 yield case.claim(
                     "hook",
                     group,
                     node,
-                    title=f"The {kind} {case.name(node)}",
-                    evidence=f"It takes {case.times(group)}, not counting dispatch.{inside}{case.blocked(group)}",
-                    advice=advice,
+                    title=f"The {kind} {case.name(hook)}",
+                    evidence=f"It takes {case.times(group)}, not counting dispatch.{case.blocked(group)}",
+                    advice=advise(case, "hook", group).text,
                 )

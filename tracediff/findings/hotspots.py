@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+from tracediff.findings import culprit
+from tracediff.findings.calls import counted, only_in_the_candidate
 from tracediff.findings.case import Case, Claim, Group
+from tracediff.findings.changes import blamed
 from tracediff.frameworks.rules import FAMILIES
 from tracediff.model.results import CallPath
 
@@ -25,7 +28,10 @@ def elsewhere(case: Case) -> Iterator[Claim]:
     for family in FAMILIES:
         # Code that only moved between functions of a layer has not become slower.
         if family not in ("unattributed", "gc") and case.grew(group := case.layers(family)):
-            yield from _hotspots(case, group, _NOTABLE * group.delta)
+            edited = list(blamed(case, group, "script"))
+            yield from edited
+            rest = case.group(sorted(set(group.rows).difference(*(claim.rows for claim in edited))))
+            yield from _hotspots(case, rest, _NOTABLE * group.delta)
 
 
 def without_stacks(case: Case) -> Iterator[Claim]:
@@ -62,33 +68,34 @@ def without_stacks(case: Case) -> Iterator[Claim]:
 def _hotspots(case: Case, group: Group, least: float) -> Iterator[Claim]:
     if group.delta <= 0:
         return
-    found = [item for item in case.split(group, lambda path: _culprit(case, path)).items() if item[1].delta >= least]
-    for node, own in found[:_MOST]:
-        if not case.grew(own):
-            continue
-        caller = case.leader(own, lambda path, node=node: _caller(case, path, node))  # type: ignore[misc]
-        inner = case.leader(own, lambda path: path.nodes[-1])
-        evidence = f"It takes {case.times(own)}."
-        evidence += f" It is called from {case.name(caller)}." if caller else ""
-        evidence += f" The largest part is in {case.name(inner)}." if inner != node else ""
-        cut = any(notice.id == "partial_table" for notice in case.baseline.run.notices)
-        new = case.alignment.status[node] == "inserted"
-        if new and cut:
+    found = [item for item in case.split(group, lambda path: _spender(case, path)).items() if item[1].delta >= least]
+    places: dict[str, list[int]] = {}
+    for spender, own in found[:_MOST]:
+        if case.grew(own):
+            places.setdefault(_called_more_often(case, own) or spender, []).extend(own.rows)
+    cut = any(notice.id == "partial_table" for notice in case.baseline.run.notices)
+    for node, rows in places.items():
+        own = case.group(rows)
+        if cut and case.alignment.status[node] == "inserted":
             continue  # The baseline's table may merely leave it out.
-        yield case.claim(
-            "hotspot",
-            own,
-            node,
-            title=f"{case.name(node)} {'runs only in the candidate' if new else 'takes longer'}",
-            evidence=evidence + case.blocked(own),
-            advice="Call it less often, or move it out of the loop, and measure again."
-            if new
-            else "Compare what it does, and how often it is called, in the two runs.",
-        )
+        what = "takes longer"
+        if only_in_the_candidate(case, node, own):
+            what = "runs only in the candidate"
+        elif (counts := counted(case, node, own)) and counts.explain(case, own):
+            what = "is called more often"
+        evidence = f"It takes {case.times(own)}.{case.blocked(own)}"
+        yield case.claim("hotspot", own, node, title=f"{case.name(node)} {what}", evidence=evidence, advice="")
 
 
-def _culprit(case: Case, path: CallPath) -> str | None:
-    """The function to name: the innermost of the layer's own code, or the new helper that it is a part of."""
+def _called_more_often(case: Case, group: Group) -> str | None:
+    """The search's answer, where counts of calls put it above the function that spends the time."""
+    node = culprit.locate(case, culprit.paths_of(case, group))
+    counts = counted(case, node, group) if node else None
+    return node if counts and counts.explain(case, group) else None
+
+
+def _spender(case: Case, path: CallPath) -> str | None:
+    """The innermost of the layer's own code, or the new helper that it is a part of."""
     frames, nodes = case.frames, path.nodes[path.anchor :]
     if not nodes:
         return None
@@ -96,10 +103,13 @@ def _culprit(case: Case, path: CallPath) -> str | None:
     own = [
         depth
         for depth, node in enumerate(nodes)
-        if not frames[node].name.startswith("<") or frames[node].name == "<module>"
+        if case.is_place(node)
         if frames[node].origin in ("script", "operator") or (home and frames[node].package == home)
     ]
-    depth = own[-1] if own else len(nodes) - 1
+    named = (
+        depth for depth in reversed(range(len(nodes))) if not case.candidate.rules.is_plumbing(frames[nodes[depth]])
+    )
+    depth = own[-1] if own else next(named, len(nodes) - 1)
     while depth > 0 and _is_only_a_helper(case, nodes[depth - 1], nodes[depth]):
         depth -= 1
     return nodes[depth]
@@ -107,13 +117,12 @@ def _culprit(case: Case, path: CallPath) -> str | None:
 
 def _is_only_a_helper(case: Case, caller: str, callee: str) -> bool:
     """Whether `caller` is new, and spends most of its time on itself and `callee`, and a fair part on itself."""
-    if case.alignment.status[caller] != "inserted" or case.frames[caller].name == "<module>":
+    if (
+        case.alignment.status[caller] != "inserted"
+        or not case.is_place(caller)
+        or case.frames[caller].name == "<module>"
+    ):
         return False
     data = case.graph.nodes[caller]
     whole, own, call = data["inclusive"][1], data["own"][1], case.graph.edges[caller, callee]["inclusive"][1]
     return bool(own + call > _NEARLY_ALL * whole and own > (1 - _NEARLY_ALL) * whole)
-
-
-def _caller(case: Case, path: CallPath, node: str) -> str | None:
-    callers = reversed(path.nodes[: path.nodes.index(node)])
-    return next((caller for caller in callers if case.frames[caller].origin != "stdlib"), None)

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tracediff.compare.ledger import PADDED_LAYERS, same_model_work
+from tracediff.findings.advice import advise
 from tracediff.findings.case import MOSTLY, Case, Claim, Group
 from tracediff.findings.data import dataset_function
 from tracediff.findings.modes import suspects
 from tracediff.findings.modules import changed_modules, untimed_changes
 from tracediff.findings.suspect import shares
-from tracediff.frameworks.advice import Advice
 from tracediff.model.run import Setting
 from tracediff.model.units import duration
 from tracediff.profile.classify import within
@@ -104,8 +104,7 @@ def batching(case: Case) -> Iterator[Claim]:
         if case.grew(group):
             size = round(before)
             around = f" The code around each call adds {duration(per_call.delta)}." if per_call.delta > 0 else ""
-            usual = Advice("batching", "Use batches of {wanted}, as the baseline does: `batch_size={wanted}`.")
-            advice = case.advice(usual, wanted=size)
+            advice = advise(case, "batching", wanted=size)
             yield case.claim(
                 "batching",
                 group,

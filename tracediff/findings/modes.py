@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from tracediff.compare.summary import cores_in_use
+from tracediff.findings.advice import advise
 from tracediff.findings.case import Case, spell
 from tracediff.findings.inputs import longer_inputs
 from tracediff.findings.number_types import number_types
 from tracediff.findings.suspect import Suspect
-from tracediff.frameworks.advice import Advice
 from tracediff.profile.facts import counters
 from tracediff.stats.drift import waiting_share
 from tracediff.stats.thresholds import BUSY_SHARE
@@ -32,7 +32,7 @@ def suspects(case: Case) -> Iterator[Suspect]:
             "anomaly_mode",
             "Anomaly detection is on",
             "Autograd records a stack trace for every operator, and checks every gradient for NaN.",
-            case.advice(Advice("anomaly_mode", "Turn it off: `set_detect_anomaly(False)`.")).text,
+            advise(case, "anomaly_mode").text,
             {"torch.anomaly_mode": False},
         )
     yield from _threads(case)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from tracediff.findings.advice import advise
 from tracediff.findings.case import Case, Claim
-from tracediff.frameworks.advice import Advice
 from tracediff.model.units import duration
 from tracediff.profile.facts import counters
 from tracediff.profile.form import Stage
@@ -23,22 +23,19 @@ def fixed_overhead(case: Case) -> Iterator[Claim]:
     name = layer.partition(".")[2] if layer else "the framework"
     shown = name.capitalize() if name == "lightning" else name
     evidence = f"Its loop, wrappers and hook dispatch take {case.times(group)}, in many small calls."
-    advice = "Call it less often, on more work at a time."
-    if case.candidate.totals.steps:
+    if case.candidate.totals.steps and group.is_new:
         per_step = group.delta * case.candidate.per_step
         evidence += (
             f" That does not depend on the model, and falls under {_NEGLIGIBLE:.0%} once a step takes over "
             f"{duration(per_step / _NEGLIGIBLE)}."
         )
-        advice = "Use larger batches, or measure with the real model."
-    advice = case.advice(Advice("fixed_overhead", advice), case.package(group)).text
     yield case.claim(
         "fixed_overhead",
         group,
         case.leader(group, case.entry),
         title=f"{'Fixed' if group.is_new else 'More'} overhead of {shown}",
         evidence=evidence,
-        advice=advice,
+        advice=advise(case, "fixed_overhead", group).text,
     )
 
 
@@ -48,8 +45,7 @@ def recompilation(case: Case) -> Iterator[Claim]:
     if case.grew(group):
         compilers = set(case.split(group, case.entry))
         litter = (row for row in case.layers("gc").rows if compilers.intersection(paths[row].nodes))
-        usual = Advice("recompile", "Give the compiled code inputs of the same shapes and types at every call.")
-        advice = case.advice(usual, case.package(group))
+        advice = advise(case, "recompile", group)
         group = case.group((*group.rows, *litter))
         yield case.claim(
             "recompile",

@@ -17,11 +17,13 @@ class Grounds(enum.IntEnum):
     """A count or a clock shows the cause, whose cost may lie in many layers."""
     SETTING = 1
     """A setting changed, and the time grew where it acts."""
-    LAYER = 2
+    SOURCE = 2
+    """A function changed, and the time grew at or behind the lines that did."""
+    LAYER = 3
     """The layer, or one function of it, says what the time is."""
-    DIFFUSE = 3
+    DIFFUSE = 4
     """Much small work, once its large pieces have been named."""
-    REST = 4
+    REST = 5
 
 
 def settle(case: Case, finders: Mapping[Finder, Grounds]) -> Iterator[Claim]:

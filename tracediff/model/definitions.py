@@ -4,7 +4,7 @@ import ast
 import functools
 import hashlib
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -53,9 +53,26 @@ class Definition:
         return self.qualified_name.rpartition("<locals>.")[2]
 
     @property
-    def first_line(self) -> int:
-        """That of its first decorator, as in a frame."""
-        return 1 if isinstance(self.node, ast.Module) else _first_line(self.node)
+    def function(self) -> str:
+        """Its name without its class."""
+        return self.qualified_name.rpartition(".")[2]
+
+    @property
+    def lines(self) -> range:
+        """From its first decorator on."""
+        if isinstance(self.node, ast.Module):
+            return range(1, max((own.end_lineno or 0 for own in self.node.body), default=0) + 1)
+        return range(_first_line(self.node), (self.node.end_lineno or 0) + 1)
+
+    @property
+    def body(self) -> list[str]:
+        """Equal for functions that differ only in their heads."""
+        return [own.form for own in self.statements[1:]]
+
+    def likeness(self, other: "Definition") -> float:
+        """The share of their statements that both have."""
+        mine, theirs = (Counter(own.form for own in one.statements) for one in (self, other))
+        return 2 * (mine & theirs).total() / (mine.total() + theirs.total() or 1)
 
     @functools.cached_property
     def statements(self) -> tuple[Statement, ...]:
