@@ -96,6 +96,19 @@ def test_two_loops_in_one_mode_are_told_apart_by_their_functions():
     assert "800 passes of 1.00 ms each, against 100 of" in finding.evidence
 
 
+def test_validation_in_smaller_batches_is_not_more_validation():
+    def job(passes, milliseconds):
+        job = Job()
+        for _ in range(3):
+            job.train(100, epoch=True).infer(passes, milliseconds, evaluating=True)
+        return job.run()
+
+    smaller, more = (compared(job(10, 4), other).findings[0] for other in (job(160, 1), job(40, 4)))
+    assert (smaller.title, more.title) == ("More, smaller passes in validation", "More passes in validation")
+    assert "smaller batches" in smaller.advice
+    assert "less often" in more.advice
+
+
 def test_a_program_with_no_model():
     def job(milliseconds):
         job = Job().do(IMPORT, 2000).do((MAIN, "clean.py:load"), 100)

@@ -100,6 +100,8 @@ def test_as_many_steps_of_more_rows_follow_the_stopwatch_and_give_the_other_read
     result = compared(baseline, candidate)
     assert (result.unit, result.verdict) == ("step", "slower")
     assert "Per sample the loop takes 1.00 ms and 500 µs" in result.work.message
+    assert [(one.title, one.seconds) for one in result.findings] == [("Larger batches", pytest.approx(1e-3))]
+    assert compared(baseline, scripted(slowed(20), rows=2)).findings[0].title != "Larger batches"
     asked = compared(baseline, candidate, per="sample")
     assert (asked.unit, asked.verdict, asked.gap.delta) == ("sample", "faster", pytest.approx(-500e-6))
 

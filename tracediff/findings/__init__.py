@@ -38,6 +38,7 @@ FINDERS: dict[Finder, Grounds] = {
     memory.memory: Grounds.COUNT,
     model.changed_modes: Grounds.SETTING,
     model.batching: Grounds.SETTING,
+    schedule.larger_batches: Grounds.SETTING,
     schedule.accumulation: Grounds.SETTING,
     changes.in_libraries: Grounds.SOURCE,
     hooks.hooks: Grounds.LAYER,

@@ -1,4 +1,4 @@
-"""Work that the candidate does more often for each batch: updating the weights, and validating."""
+"""Work that the candidate does more of: passes, rows in a step, updates of the weights, and validation."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,17 +9,20 @@ from tracediff.model.results import CallPath
 from tracediff.model.units import duration
 from tracediff.profile.classify import within
 from tracediff.profile.facts import Counters, counters
-from tracediff.profile.form import Profile
+from tracediff.profile.form import Mode, Profile
+from tracediff.stats.thresholds import ONCE_RATIO
 
 _EVALUATES = re.compile(r"evaluat|validat|(?:^|[._])(?:eval|val|valid|test)(?:$|_)", re.IGNORECASE)
 _MORE_OFTEN = 1.5
 """Times. Counts differ by less when one run merely ends in the middle of an epoch."""
+_SMALLER_CALLS = 0.5
+"""Of a call's time in the baseline. A machine seldom moves it this far, so each call does less."""
 _LEAST_EVALUATIONS = 0.02
 """For each step. A few passes are a check, and no validation."""
 
 
 def more_passes(case: Case) -> Iterator[Claim]:
-    """A phase that calls the model more often, each call costing about what it did."""
+    """A phase that calls the model more often, where the count explains most of its growth."""
     for phase in case.phases:
         if phase.counts == "visits" or not phase.in_gap or not phase.candidate_count:
             continue
@@ -38,15 +41,36 @@ def more_passes(case: Case) -> Iterator[Claim]:
         evidence += f"{counts[0]:,} of {duration(phase.baseline / counts[0])}." if counts[0] else "none."
         named = phase.name.partition(" (")[2].removesuffix(")")
         nodes = (node for row in group.rows for node in case.paths[row].nodes if case.frames[node].name == named)
+        more, advice = "More", "Check that both runs are meant to do as much of it."
+        if counts[0] and phase.candidate / counts[1] < _SMALLER_CALLS * phase.baseline / counts[0]:
+            more, advice = "More, smaller", "If these are the same items in smaller batches, use the baseline's size."
+        elif phase.name.startswith("validation"):
+            advice = "Validate less often, or on fewer batches."
+        title = f"{more} {phase.counts} in {phase.name}"
+        yield case.claim("more_work", group, next(nodes, None), title=title, evidence=evidence, advice=advice)
+
+
+def larger_batches(case: Case) -> Iterator[Claim]:
+    """More rows in each step, where the work on them grew no more than they did."""
+    sides = (case.baseline, case.candidate)
+    before, after = (side.totals.rows / side.units for side in sides)
+    sizes = [side.totals.usual_rows for side in sides]
+    if not before or after < _MORE_OFTEN * before or sizes[1] < _MORE_OFTEN * sizes[0]:
+        return
+    tokens = [counters(side.run).tokens / side.units for side in sides]
+    if tokens[1] < _MORE_OFTEN * tokens[0]:
+        return  # The same tokens, in more rows.
+    rows = (*model_time(case).rows, *case.layers("data", "preprocess").rows)
+    group = case.group(row for row in rows if case.labels[row].mode == Mode.STEPS)
+    if case.grew(group) and group.candidate < ONCE_RATIO * group.baseline * after / before:
         yield case.claim(
             "more_work",
             group,
-            next(nodes, None),
-            title=f"More {phase.counts} in {phase.name}",
-            evidence=evidence,
-            advice="Validate less often, or on fewer batches."
-            if phase.name.startswith("validation")
-            else "Check that both runs are meant to do as much of it.",
+            None,
+            title="Larger batches",
+            evidence=f"A step has {sizes[1]:,.0f} samples, against {sizes[0]:,.0f}. Getting them and running the "
+            f"model takes {case.times(group)}.",
+            advice="If the larger batches are meant, compare with `--per sample`.",
         )
 
 
