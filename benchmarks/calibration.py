@@ -1,98 +1,130 @@
-"""False alarms and power of the verdicts, on real runs of calibration_job.py.
+"""False alarms and power of the default `tracediff run`, on real runs of calibration_job.py. It needs Linux.
 
-usage: python benchmarks/calibration.py FOLDER [--trials N] [--python PYTHON]
+usage: python benchmarks/calibration.py FOLDER [--python PYTHON] [--machine quiet|neighbour] [--seconds N]
 
-A trial records the job twice a round, with the order and default rounds of `tracediff run`. Every second trial also
-records it with 10% and with 40% planted in `data.collate`, each next to the runs that it is compared with. Trials that
-are already in FOLDER are not recorded again, so a change to the statistics can be scored on the same captures.
+Each job is measured against itself ten times, and against itself with 6% planted three times. That is done on one
+core, first by itself, and then beside a neighbour that takes half of that core for moments. Trials that are already in
+FOLDER are not made again, so the work can be done in parts.
 """
 
 import argparse
+import contextlib
+import json
+import math
+import os
+import shlex
 import shutil
 import statistics
+import subprocess
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from tracediff.capture.command import Command
-from tracediff.capture.interleave import DEFAULT_ROUNDS, Job, Series, turns
-from tracediff.engine import compare
-from tracediff.model.results import Comparison
-from tracediff.profile.sides import Side, load_side, side_of
-from tracediff_collectors.options import Options
+import tracediff
 
 SCRIPT = Path(__file__).with_name("calibration_job.py")
-SHARES = {"planted-10": 0.1, "first": 0.0, "second": 0.0, "planted-40": 0.4}
-PAIRS = {"itself": ("first", "second"), "+10%": ("first", "planted-10"), "+40%": ("second", "planted-40")}
-PLANTED_LAYER = "data.collate"
+JOBS, MACHINES = ("torch", "plain"), ("quiet", "neighbour")
+PLANTED = 0.06
+SHARES = (0, PLANTED, 0, 0, 0, PLANTED, 0, 0, 0, PLANTED, 0, 0, 0)
+NEIGHBOUR = """
+import os, random, time
+parent = os.getppid()
+while os.getppid() == parent:
+    time.sleep(random.uniform(0.2, 2))
+    end = time.monotonic() + random.uniform(0.1, 1)
+    while time.monotonic() < end:
+        sorted(random.random() for _ in range(20_000))
+"""
 
 
-def record(folder: Path, python: str, planted: bool) -> None:
-    """One trial, whole or not at all."""
-    scratch = folder.with_name("unfinished")
+@contextlib.contextmanager
+def neighbour() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def record(folder: Path, python: str, job: str, share: float) -> None:
+    """One trial, whole or not at all. The two commands differ in their spelling, so that each has its own warm-up."""
+    scratch = folder.with_name(f"unfinished-{folder.name}")
     shutil.rmtree(scratch, ignore_errors=True)
-    series = Series(scratch)
-    jobs = [
-        Job(name, Command((python, str(SCRIPT), str(share)), {}), Options(""))
-        for name, share in SHARES.items()
-        if planted or not share
-    ]
-    series.record(jobs[0], 0)  # All the jobs read the same files.
-    for number, job in turns(jobs, DEFAULT_ROUNDS):
-        series.record(job, number)
+    scratch.mkdir(parents=True)
+    commands = (shlex.join((python, str(SCRIPT), job, text)) for text in ("0", f"{share:.2f}"))
+    run = (sys.executable, "-m", "tracediff", "run", "--captures", "captures", "--json", "result.json", *commands)
+    if (done := subprocess.run(run, cwd=scratch, capture_output=True, text=True)).returncode:
+        sys.exit(done.stderr)
     scratch.rename(folder)
 
 
-def comparisons(trials: list[dict[str, Side]]) -> Iterator[tuple[str, str, Comparison]]:
-    """Each way to compare each pair. No run is used twice in one row of the table."""
-    for pair, (first, second) in PAIRS.items():
-        sides = [(trial[first], trial[second]) for trial in trials if second in trial]
-        for baseline, candidate in sides:
-            yield "run", pair, compare(baseline, candidate)
-        befores, afters = ([side_of("", [run]) for both in sides for run in both[index].repeats] for index in (0, 1))
-        for baseline, candidate in zip(befores, afters, strict=True):
-            yield "one capture, back to back", pair, compare(baseline, candidate)
-        half = len(afters) // 2
-        for baseline, candidate in zip(befores, afters[half:] + afters[:half], strict=True):
-            yield "one capture, minutes apart", pair, compare(baseline, candidate)
+def unchanged_parts(captures: Path) -> Iterator[tuple[str, bool]]:
+    """For each function and module that has an interval and does not hold the planted cost, whether that holds zero."""
+    result = tracediff.compare(captures / "baseline", captures / "candidate").to_dict()
+    functions = [node for node in result["graph"]["nodes"] if node["name"] not in ("<module>", "train", "tally", "audit")]
+    for kind, rows in (("functions", functions), ("modules", result["modules"])):
+        yield from ((kind, row["low"] <= 0 <= row["high"]) for row in rows if row["low"] is not None)
 
 
-def report(trials: list[dict[str, Side]]) -> None:
-    """Print the table."""
-    rows = defaultdict(list)
-    for method, pair, result in comparisons(trials):
-        rows[method, pair].append(result)
-    print("| Method | Pair | Tries | `slower` | `faster` | Planted layer grew | A finding | Median `detectable` |")
-    print("|---|---|---|---|---|---|---|---|")
-    for (method, pair), results in sorted(rows.items(), key=lambda item: item[0][0] != "run"):
-        verdicts = [result.verdict for result in results]
-        grew = sum(row.id == PLANTED_LAYER and (row.low or 0) > 0 for result in results for row in result.layers)
-        found = sum(any(finding.paid != "once" for finding in result.findings) for result in results)
-        detectable = statistics.median(result.precision.detectable or 0 for result in results)
-        counts = (len(results), verdicts.count("slower"), verdicts.count("faster"), grew, found)
-        print(f"| {method} | {pair} | {' | '.join(map(str, counts))} | {detectable:.0%} |")
-    times = [run.totals.step_seconds for trial in trials for name in PAIRS["itself"] for run in trial[name].repeats]
-    print(
-        f"\n{len(times)} identical runs took {min(times) * 1e3:.2f} to {max(times) * 1e3:.2f} ms a step, with a "
-        f"standard deviation of {statistics.stdev(times) / statistics.mean(times):.0%} of the mean."
-    )
+def report(trials: dict[Path, tuple[str, str, float]]) -> None:
+    rows, held = defaultdict(list), defaultdict(list)
+    for folder, (job, machine, share) in trials.items():
+        rows[share, job, machine].append(json.loads((folder / "result.json").read_text()))
+        for kind, holds in unchanged_parts(folder / "captures"):
+            held[kind].append(holds)
+    print("| Planted | Job | Machine | Tries | `slower` | `faster` | Held the truth | Error | Interval | Pairs |")
+    print("|---" * 10 + "|")
+    for (share, job, machine), results in sorted(rows.items()):
+        gaps = [{k: v / one["baseline"]["seconds_per_unit"] for k, v in one["gap"].items()} for one in results]
+        cells = (
+            *(f"{share:.0%}", job, machine, len(results)),
+            *(sum(one["verdict"] == verdict for one in results) for verdict in ("slower", "faster")),
+            sum(gap["low"] <= share <= gap["high"] for gap in gaps),
+            f"{math.sqrt(statistics.mean((gap['delta'] - share) ** 2 for gap in gaps)):.1%}",
+            f"±{statistics.median((gap['high'] - gap['low']) / 2 for gap in gaps):.1%}",
+            f"{statistics.median(one['baseline']['repeats'] for one in results):g}",
+        )
+        print("|", " | ".join(map(str, cells)), "|")
+    results = [one for own in rows.values() for one in own]
+    whole = sum(any(notice["id"] == "whole_runs" for notice in one["warnings"]) for one in results)
+    print(f"\n{whole} of {len(results)} trials fell back to whole runs.")
+    for kind, holds in held.items():
+        print(f"{sum(holds)} of {len(holds)} intervals of unchanged {kind} held zero.")
+    for share in (0, PLANTED):
+        found = [
+            tracediff.compare(folder / "captures/baseline", folder / "captures/candidate").findings()
+            for folder, trial in trials.items()
+            if trial[2] == share
+        ]
+        named = sum("audit" in str(own[0]["where"]) for own in found if own)
+        print(f"With {share:.0%} planted, {sum(map(bool, found))} of {len(found)} had a finding; {named} led with it.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--trials", type=int, default=20)
-    parser.add_argument("--python", default=sys.executable, help="the job's interpreter, which needs torch")
-    parser.add_argument("--record-only", action="store_true")
-    arguments = parser.parse_args()
-    folders = [arguments.folder / f"trial-{number:02}" for number in range(arguments.trials)]
-    for number, folder in enumerate(folders):
-        if not folder.exists():
+    parser.add_argument("--python", default=sys.executable, help="the torch job's interpreter")
+    parser.add_argument("--machine", choices=MACHINES, help="record only this half")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="begin no trial after this long")
+    arguments, began = parser.parse_args(), time.monotonic()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    trials = {
+        arguments.folder / f"{machine}-{job}-{number:02}": (job, machine, share)
+        for number, share in enumerate(SHARES)
+        for job in JOBS
+        for machine in MACHINES
+    }
+    for folder, (job, machine, share) in trials.items():
+        if not folder.exists() and arguments.machine in (None, machine):
+            if time.monotonic() - began >= arguments.seconds:
+                break
             print(f"Recording {folder}", file=sys.stderr)
-            record(folder, arguments.python, planted=number % 2 == 0)
-    if not arguments.record_only:
-        report([{side.name: load_side(side) for side in folder.iterdir()} for folder in folders])
+            with neighbour() if machine == "neighbour" else contextlib.nullcontext():
+                record(folder, arguments.python if job == "torch" else sys.executable, job, share)
+    if not arguments.machine:
+        report({folder: trial for folder, trial in trials.items() if folder.exists()})
 
 
 if __name__ == "__main__":

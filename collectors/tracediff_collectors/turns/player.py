@@ -8,6 +8,7 @@ launcher stops the job's processes. If the launcher dies, the socket closes, and
 from __future__ import annotations
 
 import _socket
+import ctypes  # noqa: F401  `ask_main_thread` needs it. Imported beside a busy job, it would stretch the first turn.
 import io
 import os
 import sys

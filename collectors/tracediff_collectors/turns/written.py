@@ -37,6 +37,8 @@ def list_writes(listing: str, spool: str) -> None:
                 if isinstance(args[position], int) or args[position] in ("", ":memory:"):
                     continue
                 path = os.path.abspath(os.fsencode(args[position]))
+                if event == "open" and os.path.isdir(path):  # This is how `tempfile` makes a file of its own in it.
+                    continue
                 if path not in seen and not path.startswith(ours) and b"__pycache__" not in path:
                     seen.add(path)
                     with open(listing, "ab", buffering=0) as file:
