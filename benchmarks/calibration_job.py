@@ -11,7 +11,7 @@ import os
 import sys
 import time
 
-BATCH, STEPS, LINES = 32, int(os.environ.get("STEPS", 400)), int(os.environ.get("LINES_OF_TEXT", 500))
+BATCH, STEPS, LINES = 32, 350, 450
 SHARE = float(sys.argv[2])
 audited = began = 0.0
 

@@ -20,8 +20,8 @@ from tracediff.model.errors import TracediffError
 from tracediff.model.redact import redact_text
 from tracediff.model.results import Comparison, Unit
 from tracediff.model.run import Notice
-from tracediff.profile.form import Stage
-from tracediff.profile.sides import Side, load_side
+from tracediff.profile.form import Profile, Stage
+from tracediff.profile.sides import Side, load_side, side_of
 from tracediff.profile.turns import SAMPLED_TURNS, STALLED_PER_MILLE, TIMED_TURNS
 
 DEFAULT_BUDGET_SECONDS = 60.0
@@ -120,6 +120,7 @@ class Contest:
         self._played: list[list[Played]] = []
         self._sampled_pairs = 0
         self._ratio: Ratio | None = None
+        self._read: dict[Path, Profile] = {}
 
     def measure(self, plan: Plan) -> Ratio:
         """Add pairs of runs until `plan` is met. A second call goes on from the pairs of the first."""
@@ -188,7 +189,8 @@ class Contest:
     def _give_up_turns(self, reason: str) -> None:
         for job in self._jobs:
             self._series.forget(job)
-        self._in_turns, self.pairs, self._why_not = False, 0, reason
+        self._read.clear()
+        self._in_turns, self.pairs, self._why_not, self._ratio = False, 0, reason, None
         if self._plan.take_turns:
             raise TracediffError(f"The commands cannot take turns, since {reason}. Leave out --turns.")
         self._progress(Progress(f"The commands will run one after the other, since {reason}.", lasting=True))
@@ -214,8 +216,7 @@ class Contest:
         self.pairs += 1
         self._played.append(pair)
         for job, played in zip(self._jobs, pair, strict=True):
-            alone = self._surveys[job.name]
-            stalled = min(alone.share(alone.stalled_ns), obstacles.MOST_STALLED)
+            stalled = obstacles.stalled_share(self._surveys[job.name])
             counters = {TIMED_TURNS: round(played.turns), STALLED_PER_MILLE: round(1000 * stalled)}
             self._series.keep(job, played.runs, f"{self.pairs:03}", self._series.tag(self.pairs) | counters)
         return True
@@ -291,10 +292,16 @@ class Contest:
         )
 
     def _sides(self) -> list[Side]:
-        series, rules = self._series, self._plan.rules
-        return [
-            load_side(series.folder / job.name, rules=rules, keep_private=series.keep_private) for job in self._jobs
-        ]
+        """As `load_side` would give them. Each capture is read only once."""
+        series, sides = self._series, []
+        for job in self._jobs:
+            folder = series.folder / job.name
+            paths = sorted(folder.glob("*.json"))
+            for path in set(paths) - self._read.keys():
+                self._read[path] = load_side(path, rules=self._plan.rules, keep_private=series.keep_private).mean
+            name = str(folder) if series.keep_private else redact_text(str(folder))
+            sides.append(side_of(name, [self._read[path] for path in paths]))
+        return sides
 
     def _estimate(self) -> Ratio:
         baseline, candidate = self._sides()

@@ -39,7 +39,7 @@ def list_writes(listing: str, spool: str) -> None:
                 path = os.path.abspath(os.fsencode(args[position]))
                 if event == "open" and os.path.isdir(path):  # This is how `tempfile` makes a file of its own in it.
                     continue
-                if path not in seen and not path.startswith(ours) and b"__pycache__" not in path:
+                if path not in seen and not path.startswith(ours):
                     seen.add(path)
                     with open(listing, "ab", buffering=0) as file:
                         file.write(path + b"\0")

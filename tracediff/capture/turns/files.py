@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 
-_NO_ONES = re.compile(r"/(proc|sys)/|/dev/(?!shm/)|/dev/shm/(torch_|sem\.|psm_|pym-|nccl-|__KMP)|.*/__pycache__/")
+_NO_ONES = re.compile(r"/(proc|sys)/|/dev/(?!shm/)|/dev/shm/(torch_|sem\.|psm_|pym-|nccl-|__KMP)|.*\.pyc(\.\d+)?$")
 _RANDOM_NAME = re.compile(r"(tmp|pymp-)[a-z0-9_]{8}")
 _NUMBER = re.compile(r"\d+")
 _MOST_ENTRIES = 20_000

@@ -132,8 +132,9 @@ class LiveJob:
         return processes.threads_of(self._process.pid) if self._process and self.status is None else []
 
     def keeps_the_turn(self) -> bool:
-        """Whether it is doing something that is not timed."""
-        return bool(self.board[slots.HOLDER]) and processes.exists(self.board[slots.HOLDER])
+        """Whether it is doing something that is not timed, or has yet to start Python."""
+        holder = self.board[slots.HOLDER]
+        return not self.board[slots.THREAD] or (bool(holder) and processes.exists(holder))
 
     def count_work(self) -> int:
         """Add the time since the last call to `work_ns`, unless it was not timed. Returns what was added."""

@@ -8,7 +8,7 @@ from tracediff.capture.turns.survey import Survey
 from tracediff.model.run import SET_DURATION
 from tracediff.model.units import byte_size, duration
 
-MOST_STALLED = 0.05
+_MOST_STALLED = 0.05
 """Of a job's work. Up to this, what its waits could gain from the pauses is added to the interval."""
 _LEAST_STALLED_NS = 30_000_000
 """Less was seen in only one or two looks."""
@@ -21,7 +21,11 @@ _LEAST_WORK_NS = 300_000_000
 _SLEEP_KEPT, _SLEEP_SLACK = 0.75, 0.03
 """A job's sleeps were measured by looking now and then. It must keep this share of them, less this share of its work."""
 _SAME_STEPS = 0.1
-_MOST_MISCOUNTED = 0.1
+
+
+def stalled_share(survey: Survey) -> float:
+    """The most of its work that a job could be spared by its pauses."""
+    return survey.share(survey.stalled_ns) if survey.stalled_ns > _LEAST_STALLED_NS else 0.0
 
 
 def dangers(surveys: Mapping[str, Survey]) -> Iterator[str]:
@@ -53,7 +57,7 @@ def doubts(surveys: Mapping[str, Survey]) -> Iterator[str]:
             yield f"the {name} has several ranks on devices, which cannot all be drained at one moment"
         if SET_DURATION in notices:
             yield f"the {name} has no steps and is recorded for a set time"
-        if survey.stalled_ns > _LEAST_STALLED_NS and (share := survey.share(survey.stalled_ns)) > MOST_STALLED:
+        if (share := stalled_share(survey)) > _MOST_STALLED:
             yield (
                 f"the {name} spends {share:.0%} of its time waiting for a disk, a network or a sleeping helper, which "
                 "would go on during its pauses"

@@ -100,6 +100,8 @@ def _note_waiting(live: LiveJob, threads: list[Thread], found: Survey) -> None:
     if leader.is_sleeping():
         found.sleeping_ns += added_ns
         return
+    if any(thread.hidden and thread.state == "R" for thread in threads):
+        return  # The collectors' thread has the GIL.
     others = [thread for thread in threads if not thread.hidden]
     if not any(thread.state == "R" for thread in others):
         before = [processes.scheduler_times(thread.tid) for thread in others]
