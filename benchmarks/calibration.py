@@ -63,7 +63,9 @@ def record(folder: Path, python: str, job: str, share: float) -> None:
 def unchanged_parts(captures: Path) -> Iterator[tuple[str, bool]]:
     """For each function and module that has an interval and does not hold the planted cost, whether that holds zero."""
     result = tracediff.compare(captures / "baseline", captures / "candidate").to_dict()
-    functions = [node for node in result["graph"]["nodes"] if node["name"] not in ("<module>", "train", "tally", "audit")]
+    functions = [
+        node for node in result["graph"]["nodes"] if node["name"] not in ("<module>", "train", "tally", "audit")
+    ]
     for kind, rows in (("functions", functions), ("modules", result["modules"])):
         yield from ((kind, row["low"] <= 0 <= row["high"]) for row in rows if row["low"] is not None)
 

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from tracediff import findings
+from tracediff.compare import intervals
 from tracediff.compare.align import Alignment, align
 from tracediff.compare.caveats import caveats
 from tracediff.compare.cut_short import reconsider
@@ -51,7 +52,7 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         precision=estimator.precision(),
         layers=layers,
         findings=findings.find(case),
-        graph=describe(case.graph, alignment),
+        graph=intervals.for_functions(describe(case.graph, alignment), paths, estimator),
         paths=_timed(paths),
         operators=with_noise_marked(case.operators, layers),
         differences=changed,
@@ -59,7 +60,7 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         phases=tuple(case.phases),
         kernels=kernel_changes(before, after),
         packages=package_changes(paths, case.frames, before.run, after.run),
-        modules=tuple(case.modules),
+        modules=intervals.for_modules(case.modules, estimator),
         savings=savings(case, _case(phases, basis, alignment, exchanged=True))
         if any(_fell(layer, after.total) for layer in layers)
         else (),

@@ -40,6 +40,12 @@ def test_headline(candidate_us, verdict, headline):
     assert wording.headline(comparison([path(["f"], 0, "user", 1000, candidate_us)], verdict=verdict)) == headline
 
 
+@pytest.mark.parametrize(("candidate_us", "amount"), [(2000, "2.0\N{MULTIPLICATION SIGN} the"), (500, "50% less")])
+def test_a_doubling_that_may_be_the_machine_is_not_called_no_difference(candidate_us, amount):
+    result = comparison([path(["f"], 0, "user", 1000, candidate_us)], verdict="no_difference", layers=())
+    assert wording.headline(result) == f"The candidate took {amount} time per step, which may be the machine"
+
+
 def test_a_verdict_with_no_interval_is_hedged():
     assert wording.headline(comparison(gap=Gap(600 * US, None, None))).startswith("The candidate looks slower")
 
@@ -47,13 +53,13 @@ def test_a_verdict_with_no_interval_is_hedged():
 @pytest.mark.parametrize("render", TEXT_OUTPUTS)
 def test_a_layer_that_grew_inside_a_noisy_total_is_in_the_headline(render):
     text = render(comparison(verdict="no_difference", findings=()))
-    assert "The total is within the noise, but hooks.callback grew by 450 µs per step" in text
+    assert "which may be the machine, but hooks.callback grew by 450 µs per step" in " ".join(text.split())
     assert "Nothing in the candidate" not in text
 
 
 def test_a_layer_that_barely_left_its_interval_needs_a_finding_to_reach_the_headline():
     result = comparison([path(["f"], 0, "hooks.callback", 1000, 1035)], verdict="no_difference")
-    assert "hooks.callback grew" in wording.headline(result)
+    assert wording.headline(result).startswith("The total is within the noise, but hooks.callback grew")
     assert wording.headline(replace(result, findings=())) == "No measurable difference in time per step"
 
 

@@ -105,14 +105,17 @@ def test_repeats_show_that_identical_operators_became_slower(rng):
 WILD = [1, 1.5, 0.7, 1.3, 0.8, 1.3, 1, 1.4, 1.3, 0.7, 0.8, 1]
 
 
-def test_plainly_added_work_settles_rounds_that_vary_widely(rng):
-    baselines, candidates = rounds(rng, WILD, {"user": 0.4})
-    result = compared(baselines, candidates)
-    assert (result.verdict, compared(candidates, baselines).verdict) == ("slower", "faster")
-    assert 0.1 * STEP_SECONDS < result.gap.low < 0.4 * STEP_SECONDS * np.mean(WILD) < result.gap.high
-    # Without a control, the same runs leave it open.
-    others = [dataclasses.replace(one, operators=simulation.OTHER_OPERATORS) for one in candidates]
-    assert compared(baselines, others).verdict == "no_difference"
+@pytest.mark.parametrize("operators", [simulation.OPERATORS, simulation.OTHER_OPERATORS, ()])
+def test_swapping_one_capture_a_side_mirrors_the_verdict_and_the_interval(rng, operators):
+    opposite, seen = {"slower": "faster", "faster": "slower", "no_difference": "no_difference"}, set()
+    for slowness, share in [(0.6, 0.2), (1, 0.3), (1, 0.45), (1.4, 0), (1.2, 1), (2.6, 0)]:
+        runs = [run(rng, operators=operators and simulation.OPERATORS)]
+        runs.append(run(rng, slowness=slowness, added={"user": share}, operators=operators))
+        there, back = compared(runs[:1], runs[1:]), compared(runs[1:], runs[:1])
+        assert back.verdict == opposite[there.verdict]
+        assert (-back.gap.high, -back.gap.low) == pytest.approx((there.gap.low, there.gap.high))
+        seen.add(there.verdict)
+    assert {"slower", "no_difference"} <= seen
 
 
 def test_faster_operators_are_not_taken_for_added_work(rng):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tracediff.capture.interleave import DEFAULT_ROUNDS, Job, RunFailedError, Series, in_order
 from tracediff.capture.turns import obstacles, pausing
+from tracediff.capture.turns.files import Footprint
 from tracediff.capture.turns.referee import Entry, Played, StuckError, play
 from tracediff.capture.turns.survey import Survey, survey
 from tracediff.engine import compare, timed
@@ -21,7 +22,7 @@ from tracediff.model.redact import redact_text
 from tracediff.model.results import Comparison, Unit
 from tracediff.model.run import Notice
 from tracediff.profile.form import Profile, Stage
-from tracediff.profile.sides import Side, load_side, side_of
+from tracediff.profile.sides import Side, load_side, read_runs, side_of
 from tracediff.profile.turns import SAMPLED_TURNS, STALLED_PER_MILLE, TIMED_TURNS
 
 DEFAULT_BUDGET_SECONDS = 60.0
@@ -32,9 +33,12 @@ _SURE_RATIO = 1.5
 """Runs that were made one after the other and differ by less may well take the same time."""
 _SAMPLES_FOR_A_GAP, _MOST_SAMPLED_PAIRS = 8, 3
 """A function that holds a gap of `g` stands out from the sampling with about this number over `g` squared samples."""
+_COUNTING_SLOWDOWN = 2
+"""About what counting every call does to a job in plain Python."""
 _MOST_IDLE = 0.05
 _OWN_CLOCKS = ("py-spy", "pyinstrument", "none")
 """With these samplers, a run in turns would give no stacks, or would count its pauses."""
+_LONG_JOB = "The {} is a long job. If it has steps, `--duration 10 --end-early` measures a part and kills it there."
 
 Surveys = dict[str, Survey]
 """What jobs did by themselves. Contests that share one run each job by itself only once."""
@@ -75,6 +79,11 @@ class Plan:
     rules: Sequence[Path] = ()
     end_early: bool = False
     """Whether a job is killed once the steps or the duration that its options ask for have been recorded."""
+
+    @property
+    def seconds(self) -> float:
+        """The budget for timing. Looking for the cause may take as long again."""
+        return self.budget_seconds or DEFAULT_BUDGET_SECONDS
 
 
 @dataclass(frozen=True)
@@ -144,14 +153,16 @@ class Contest:
 
     def explain(self) -> Comparison:
         """The whole comparison, after `measure`. This may run the jobs again, to see where their time goes."""
-        sides = self._sides()
-        while self._in_turns and self._wants_stacks(sides) and self._add_sampled_pair():
-            sides = self._sides()
-        return self.as_measured(sides)
+        if self._has_a_gap() and not any(job.options.sampler in _OWN_CLOCKS for job in self._jobs):
+            start = time.monotonic()
+            while self._in_turns and self._wants_stacks(time.monotonic() - start) and self._add_sampled_pair():
+                pass
+            self._count_calls()
+        return self.as_measured()
 
-    def as_measured(self, sides: Sequence[Side] = ()) -> Comparison:
+    def as_measured(self) -> Comparison:
         """The comparison from the runs that there are."""
-        result = compare(*(sides or self._sides()), per=self._plan.per)
+        result = compare(*self._sides(), per=self._plan.per)
         if not self._why_not:
             return result
         reason = self._why_not if self._series.keep_private else redact_text(self._why_not)
@@ -168,11 +179,10 @@ class Contest:
                 self._give_up_turns("this system cannot pause a job safely, as Linux can")
             return
         for job in self._jobs:
-            key = repr((job.command, job.options, job.folder, plan.end_early))
-            if key not in self._known:
-                self._progress(Progress(f"Warming up: {job.name}"))
-                self._known[key] = survey(job, self._series, plan.end_early)
-            self._surveys[job.name] = self._known[key]
+            self._survey(job)
+        if not any(obstacles.dangers(self._surveys)):
+            for job in self._jobs:
+                self._survey(job, again=obstacles.may_have_been_cold(self._surveys[job.name]))
         reason = next(obstacles.dangers(self._surveys), None)
         if not (reason or plan.take_turns):
             reason = next(obstacles.doubts(self._surveys), None)
@@ -185,6 +195,19 @@ class Contest:
         for job, side in zip(self._jobs, self._sides(), strict=True):
             if side.mean.seconds_at(Stage.IDLE) > _MOST_IDLE * side.mean.working_seconds and self._in_turns:
                 self._give_up_turns(f"the {job.name} waits for requests, and only its stacks tell that from work")
+
+    def _survey(self, job: Job, again: bool = False) -> None:
+        plan = self._plan
+        key = repr((job.command, job.options, job.folder, plan.end_early))
+        if (earlier := self._known.get(key)) is None or again:
+            self._progress(Progress(f"Warming up: {job.name}"))
+            self._known[key] = found = survey(job, self._series, plan.end_early)
+            if earlier:
+                found.was_warm = True
+                found.footprint = Footprint(found.footprint.paths | earlier.footprint.paths)
+            elif found.seconds > plan.seconds and not plan.end_early:
+                self._progress(Progress(_LONG_JOB.format(job.name), lasting=True))
+        self._surveys[job.name] = self._known[key]
 
     def _give_up_turns(self, reason: str) -> None:
         for job in self._jobs:
@@ -276,20 +299,42 @@ class Contest:
         if not self._in_turns and plan.budget_seconds is None:
             return self.pairs >= DEFAULT_ROUNDS
         narrow = is_narrow(ratio.value, ratio.low, ratio.high, plan.precision)
-        return narrow or seconds_after_another > (plan.budget_seconds or DEFAULT_BUDGET_SECONDS)
+        return narrow or seconds_after_another > plan.seconds
 
-    def _wants_stacks(self, sides: Sequence[Side]) -> bool:
-        """Whether there is a gap that the samples so far are too few, or too much at the machine's mercy, to divide."""
-        ratio = self._ratio
-        if ratio is None or any(job.options.sampler in _OWN_CLOCKS for job in self._jobs):
+    def _has_a_gap(self) -> bool:
+        """Whether there is something to explain, or may well be."""
+        if (ratio := self._ratio) is None:
             return False
-        gap = abs(math.log(ratio.value))
-        if (ratio.low or 0) <= 1 <= (ratio.high or math.inf) and gap < self._plan.precision:
+        shown = not (ratio.low or 0) <= 1 <= (ratio.high or math.inf)
+        return shown or abs(math.log(ratio.value)) >= self._plan.precision
+
+    def _wants_stacks(self, spent_seconds: float) -> bool:
+        """Whether the samples so far are too few to divide the gap, or too much at the machine's mercy."""
+        if not (pairs := self._sampled_pairs) or self._ratio is None:
+            return True
+        if pairs >= _MOST_SAMPLED_PAIRS or spent_seconds * (pairs + 1) / pairs > self._plan.seconds:
             return False
-        samples = min(max(side.mean.pooled.steady_ticks, side.mean.pooled.working_ticks) for side in sides)
-        return not self._sampled_pairs or (
-            self._sampled_pairs < _MOST_SAMPLED_PAIRS and samples * gap**2 < _SAMPLES_FOR_A_GAP
-        )
+        samples = min(max(side.mean.pooled.steady_ticks, side.mean.pooled.working_ticks) for side in self._sides())
+        return samples * math.log(self._ratio.value) ** 2 < _SAMPLES_FOR_A_GAP
+
+    def _count_calls(self) -> None:
+        """Jobs with no steps have no operator window to count calls in. Each runs once more, if that is quick."""
+        sides = [side.mean for side in self._sides()]
+        seconds = _COUNTING_SLOWDOWN * sum(side.totals.wall_seconds for side in sides)
+        if any(side.totals.steps or not job.options.operators for side, job in zip(sides, self._jobs, strict=True)):
+            return
+        for job in self._jobs if seconds < self._plan.seconds else ():
+            self._progress(Progress(f"Counting calls: {job.name}", self._ratio))
+            counting = dataclasses.replace(job, options=job.options.with_clocks_alone()._replace(count_calls=True))
+            try:
+                calls = self._series.run(counting)[0].calls
+            except RunFailedError:
+                return
+            # The last in order of name is one that has stacks.
+            path = max((self._series.folder / job.name).glob("*.json"))
+            first, *others = read_runs(path, self._series.keep_private)
+            self._series.keep(job, (dataclasses.replace(first, calls=calls), *others), path.stem, {})
+            del self._read[path]
 
     def _sides(self) -> list[Side]:
         """As `load_side` would give them. Each capture is read only once."""

@@ -78,6 +78,12 @@ class Series:
 
     def record(self, job: Job, round_number: int) -> None:
         """Run the job once. Round 0 only warms the caches, and its capture is dropped."""
+        runs = self.run(job)
+        if round_number:
+            self.keep(job, runs, f"{round_number:03}", self.tag(round_number))
+
+    def run(self, job: Job) -> tuple[Run, ...]:
+        """Run the job once, and keep nothing."""
         log, scratch = self.unfinished(job)
         with self._writing(), log.open("wb") as output:
             outcome = capture(
@@ -91,9 +97,7 @@ class Series:
             )
         if outcome.stop_signal:
             raise StoppedError(outcome.stop_signal)
-        runs = self.checked(job, outcome)
-        if round_number:
-            self.keep(job, runs, f"{round_number:03}", self.tag(round_number))
+        return self.checked(job, outcome)
 
     def checked(self, job: Job, outcome: Outcome) -> tuple[Run, ...]:
         """The ranks of a run that went well, whose unfinished files are then removed."""

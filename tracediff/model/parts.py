@@ -47,6 +47,9 @@ class ModuleChange:
     delta: float | None
     """Forward and backward together, with the modules inside it."""
     differs: tuple[Trait, ...] = ()
+    low: float | None = None
+    high: float | None = None
+    """The 95% interval of `delta`. None for a module with under 2% of the time."""
 
 
 @dataclass(frozen=True, slots=True)

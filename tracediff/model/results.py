@@ -176,6 +176,9 @@ class Node:
     """The layer that most of its time belongs to."""
     file: str
     line: int
+    low: float | None = None
+    high: float | None = None
+    """The 95% interval of the change in its inclusive time. None for a function with under 2% of the time."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,6 +43,8 @@ _CAVEAT_RANKS = {
     "padding_estimate": 1,
 }
 _NOTABLE_SHARE = 0.02
+_LARGE_GAP = 0.1
+"""Of the faster run. A reader with a stopwatch would see it, so it is never called no difference."""
 
 
 @dataclass(frozen=True)
@@ -135,20 +137,25 @@ def headline(result: Result) -> str:
         return "Which run is faster is unknown: both were recorded for a set time"
     if _ended_early(result):
         return "Which run is faster is unknown: one did not finish"
-    if result.verdict == "no_difference":
-        if grown := _grown_layer(result):
-            growth = f"{printable(grown.id, 24)} grew by {duration(grown.delta)} {per(result.unit)}"
-            return f"The total is within the noise, but {growth}"
-        return f"No measurable difference in {'working time' if result.unit == 'run' else f'time {per(result.unit)}'}"
-    verdict = f"The candidate {'looks' if result.gap.low is None else 'is'} {result.verdict}"
     baseline = result.baseline.seconds_per_unit
-    if baseline <= 0:
-        return verdict
-    share = result.gap.delta / baseline
-    if result.verdict == "faster":
-        return f"{verdict}: {percent(-share)} less time {per(result.unit)}"
-    amount = f"{1 + share:,.1f}\N{MULTIPLICATION SIGN} the time" if share >= 0.995 else f"{percent(share)} more time"
-    return f"{verdict}: {amount} {per(result.unit)}"
+    if result.verdict != "no_difference":
+        verdict = f"The candidate {'looks' if result.gap.low is None else 'is'} {result.verdict}"
+        return f"{verdict}: {_amount(result)}" if baseline > 0 else verdict
+    less = min(baseline, result.candidate.seconds_per_unit)
+    large = less > 0 and abs(result.gap.delta) >= _LARGE_GAP * less
+    open_gap = f"The candidate took {_amount(result)}, which may be the machine" if large else ""
+    if grown := _grown_layer(result):
+        growth = f"{printable(grown.id, 24)} grew by {duration(grown.delta)} {per(result.unit)}"
+        return f"{open_gap or 'The total is within the noise'}, but {growth}"
+    time = "working time" if result.unit == "run" else f"time {per(result.unit)}"
+    return open_gap or f"No measurable difference in {time}"
+
+
+def _amount(result: Comparison) -> str:
+    share = result.gap.delta / result.baseline.seconds_per_unit
+    if share >= 0.995:
+        return f"{1 + share:,.1f}\N{MULTIPLICATION SIGN} the time {per(result.unit)}"
+    return f"{percent(abs(share))} {'more' if share > 0 else 'less'} time {per(result.unit)}"
 
 
 def _lasted_a_set_time(result: Comparison) -> bool:

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,12 +47,18 @@ class Drift:
     observed: float = 1.0
     """How the control's time changed, before `ratio` was limited to what a machine could explain."""
 
+    def inverse(self) -> "Drift":
+        """The baseline's over the candidate's."""
+        return replace(self, ratio=1 / self.ratio, observed=1 / self.observed)
+
 
 def estimate_drift(baseline: Profile, candidate: Profile, matched: Container[int], same_work: bool | None) -> Drift:
     """The control group is the steps' library compute, given `same_work`: operators, shapes, types and versions.
 
     The profiles have the same labels, and `matched` holds the frames that both of them ran.
     """
+    if candidate.total < baseline.total:  # One pair gets one estimate, whichever run is named first.
+        return estimate_drift(candidate, baseline, matched, same_work).inverse()
     steady = steady_seconds(baseline, candidate, device_rows(baseline)) / max(baseline.total, candidate.total)
     if steady > _MOSTLY_DEVICE:
         return Drift(variance=(PRIOR_DEVIATION * (1 - steady)) ** 2)
@@ -82,7 +88,7 @@ def estimate_drift(baseline: Profile, candidate: Profile, matched: Container[int
     return Drift(ratio, sampling + outside**2 * unshared, counting + unshared, measured=True, observed=observed)
 
 
-def control_rows(profile: Profile) -> Mask:
+def _control_rows(profile: Profile) -> Mask:
     """The steps' compute. The operators of other phases were not recorded, so those may have changed unseen."""
     chosen = [within(label.layer, "compute", "padding") and label.mode == Mode.STEPS for label in profile.labels]
     return np.asarray(np.logical_and(chosen, profile.stage == Stage.STEADY), dtype=bool)
@@ -107,7 +113,7 @@ def _shared_work(baseline: Profile, candidate: Profile, matched: Container[int])
     """Both sides' time in each function that both have: in library compute, and in all else."""
     groups: list[defaultdict[int, list[float]]] = [defaultdict(lambda: [0.0, 0.0]) for _ in range(2)]
     rows = zip(
-        baseline.labels, control_rows(baseline), baseline.ledger.tolist(), candidate.ledger.tolist(), strict=True
+        baseline.labels, _control_rows(baseline), baseline.ledger.tolist(), candidate.ledger.tolist(), strict=True
     )
     for label, computes, before, after in rows:
         if (before or after) and label.stack and (leaf := label.stack[-1]) in matched:

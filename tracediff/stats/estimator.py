@@ -43,14 +43,15 @@ class Estimator:
         yield Notice(
             "no_interval",
             "There are neither several steps nor repeats to judge noise by, so there is no interval, and the verdict "
-            f"only says whether the gap reaches {VERDICT_WITHOUT_INTERVAL:.0%}. `tracediff run` repeats both commands.",
+            f"only says whether the gap reaches {VERDICT_WITHOUT_INTERVAL:.0%}. `tracediff run` settles it.",
         )
 
     def verdict(self) -> Verdict:
         """What the interval of the total says."""
         gap = self.gap()
         if gap.low is None or gap.high is None:
-            if abs(gap.delta) < VERDICT_WITHOUT_INTERVAL * self.baseline.mean.total or not gap.delta:
+            less = min(self.baseline.mean.total, self.candidate.mean.total)
+            if abs(gap.delta) < VERDICT_WITHOUT_INTERVAL * less or not gap.delta:
                 return "no_difference"
             return "slower" if gap.delta > 0 else "faster"
         return "slower" if gap.low > 0 else "faster" if gap.high < 0 else "no_difference"
@@ -60,12 +61,6 @@ class Estimator:
         baseline, candidate, scaled = self.baseline.mean, self.candidate.mean, after / ratio
         sampling = baseline.tick * (before + baseline.tick) + candidate.tick / ratio * scaled
         return scaled - before > math.sqrt(PLAIN_Z**2 * sampling + before * scaled * drift_margin**2)
-
-    @property
-    def _overlapped(self) -> bool:
-        """Whether work could have moved to where it competes with the loop, or hides behind it."""
-        runs = (self.baseline.mean.run, self.candidate.mean.run)
-        return any(run.workers or run.device or run.world_size > 1 for run in runs)
 
 
 def level(profile: Profile, rows: Mask | None) -> float:

@@ -4,18 +4,15 @@ import functools
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from tracediff.model.results import Gap, Precision
 from tracediff.model.run import Notice
 from tracediff.profile.facts import counters
 from tracediff.profile.form import Mask, Profile
 from tracediff.profile.sides import Side
 from tracediff.stats import spread
-from tracediff.stats.drift import control_rows
 from tracediff.stats.estimator import Estimator, level
 from tracediff.stats.spread import Spread
-from tracediff.stats.thresholds import PICKED_CONFIDENCE, POWER, RESIDUAL_DEVIATION
+from tracediff.stats.thresholds import PICKED_CONFIDENCE, POWER
 
 
 def are_repeated(baseline: Side, candidate: Side) -> bool:
@@ -96,37 +93,8 @@ class PairedRounds(IndependentRuns):
 
     paired = True
 
-    def gap(self, rows: Mask | None = None) -> Gap:
-        gap = super().gap(rows)
-        if rows is not None or gap.low is None or gap.high is None:
-            return gap
-        if not (least := self._least_change_beside_the_control(1 if gap.delta > 0 else -1)):
-            return gap
-        if gap.delta > 0:
-            return Gap(gap.delta, max(gap.low, min(least, gap.delta)), gap.high)
-        return Gap(gap.delta, gap.low, min(gap.high, max(least, gap.delta)))
-
     def _method(self) -> str:
         return f"Spread between whole runs, paired within {len(self.baseline.repeats)} interleaved rounds."
-
-    def _least_change_beside_the_control(self, sign: int) -> float:
-        """The work that repeats show was added (`sign` 1) or removed (-1), or 0 if that is not plain.
-
-        It bounds the gap however widely whole runs vary, since added work does not make identical operators faster.
-        """
-        baseline, candidate = self.baseline.mean, self.candidate.mean
-        if not self.drift.measured or self._overlapped or not math.isclose(baseline.per_step, candidate.per_step):
-            return 0.0
-        controls = self._levels(control_rows(baseline))
-        if not all(map(all, controls)):
-            return 0.0
-        first, second = (np.divide(*both).tolist() for both in zip(self._levels(None), controls, strict=True))
-        # Each run's compute gives the spread, but may itself have changed in part, which the pooled control allows for.
-        ratios = (sum(second) / sum(first), candidate.total / self.drift.ratio / baseline.total)
-        change = min(sign * math.log(ratio) for ratio in ratios)
-        least = change - spread.of_log_ratio(first, second, paired=True).margin(PICKED_CONFIDENCE)
-        speed = min(1.0, self.drift.ratio)
-        return speed * baseline.total * math.expm1(sign * least) if least > RESIDUAL_DEVIATION else 0.0
 
 
 def _round(profile: Profile) -> int:

@@ -35,12 +35,11 @@ class SingleRuns(Estimator):
     def gap(self, rows: Mask | None = None) -> Gap:
         """See `Estimator`, as for the methods below."""
         delta = super().gap(rows).delta
-        (low, high), (raw_low, raw_high) = self._if_drift(rows), self._if_no_drift(rows)
-        if self.drift.measured and not self._overlapped:
-            # Adding plain work does not make identical operators faster, nor does removing it make them slower.
-            raw_low = delta if low > (high - low) / 2 and self.drift.ratio < 1 else raw_low
-            raw_high = delta if -high > (high - low) / 2 and self.drift.ratio > 1 else raw_high
-        return Gap(delta, min(low, raw_low), max(high, raw_high))
+        if self.candidate.mean.total < self.baseline.mean.total:
+            # The faster run's machine is the reference, so that swapping the runs mirrors every interval.
+            low, high = SingleRuns(self.candidate, self.baseline, self.drift.inverse())._either_way(rows)
+            return Gap(delta, -high, -low)
+        return Gap(delta, *self._either_way(rows))
 
     def precision(self) -> Precision:
         before, after = self.baseline.mean.total, self.candidate.mean.total
@@ -60,8 +59,15 @@ class SingleRuns(Estimator):
                 "machine or a side effect of the program, and the intervals allow for both.",
             )
         if self.verdict() == "no_difference" and self.gap().delta:
-            message = "One run a side cannot tell a gap of this size from noise. `tracediff run` interleaves repeats."
-            yield Notice("undecided", message)
+            yield Notice(
+                "undecided",
+                "Each side ran once, and a machine can change speed by this much between two runs. `tracediff run` "
+                "settles it, by having the two commands take turns.",
+            )
+
+    def _either_way(self, rows: Mask | None) -> tuple[float, float]:
+        (low, high), (raw_low, raw_high) = self._if_drift(rows), self._if_no_drift(rows)
+        return min(low, raw_low), max(high, raw_high)
 
     def _if_drift(self, rows: Mask | None) -> tuple[float, float]:
         """The interval, had the candidate run on the machine as the baseline found it."""

@@ -193,10 +193,11 @@ class LiveJob:
 
     def end_if_recorded(self, may_end: Callable[[], bool]) -> None:
         """Kill it once nothing more is being recorded. A gentler signal would have it save a half-trained model."""
-        if self.board[slots.RECORDED] and not self.cut and self._recording and self.status is None:
-            if not unfinished_loops(self._recording.folder) and may_end():
-                self.cut = True
-                self.send(signal.SIGKILL)
+        if not (self.board[slots.RECORDED] and self._recording) or self.cut or self.status is not None:
+            return
+        if not unfinished_loops(self._recording.folder) and may_end():
+            self.cut = True
+            self.send(signal.SIGKILL)
 
     def runs(self) -> tuple[Run, ...]:
         """What was recorded, once it has ended. Raises `RunFailedError` if it failed."""

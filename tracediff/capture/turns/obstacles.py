@@ -10,6 +10,8 @@ from tracediff.model.units import byte_size, duration
 
 _MOST_STALLED = 0.05
 """Of a job's work. Up to this, what its waits could gain from the pauses is added to the interval."""
+_NOTABLY_STALLED = 0.01
+"""Added to the interval, this much takes a third of the usual precision."""
 _LEAST_STALLED_NS = 30_000_000
 """Less was seen in only one or two looks."""
 _MOST_MEMORY = 0.8
@@ -19,13 +21,18 @@ _LEAST_TURNS = 3
 _LEAST_WORK_NS = 300_000_000
 """A shorter job has few turns whatever it does."""
 _SLEEP_KEPT, _SLEEP_SLACK = 0.75, 0.03
-"""A job's sleeps were measured by looking now and then. It must keep this share of them, less this share of its work."""
+"""Sleeps were measured by looking now and then. A job must keep this share of them, less this share of its work."""
 _SAME_STEPS = 0.1
 
 
 def stalled_share(survey: Survey) -> float:
     """The most of its work that a job could be spared by its pauses."""
     return survey.share(survey.stalled_ns) if survey.stalled_ns > _LEAST_STALLED_NS else 0.0
+
+
+def may_have_been_cold(survey: Survey) -> bool:
+    """Whether it waited so long that a second run should say if it always does, or only read its files from disk."""
+    return not survey.was_warm and stalled_share(survey) > _NOTABLY_STALLED
 
 
 def dangers(surveys: Mapping[str, Survey]) -> Iterator[str]:

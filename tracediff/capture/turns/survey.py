@@ -45,6 +45,8 @@ class Survey:
     ports: set[int] = field(default_factory=set)
     uses_a_device: bool = False
     footprint: files.Footprint = field(default_factory=files.Footprint)
+    was_warm: bool = False
+    """Whether the job had run just before."""
 
     def share(self, ns: int) -> float:
         """Of its work."""
