@@ -14,6 +14,7 @@ import pytest
 import scripted
 import tracediff
 from tracediff import readers
+from tracediff.capture.turns import pausing
 
 HERE = Path(__file__).parent
 STEP_SECONDS = 0.014
@@ -138,3 +139,13 @@ def test_a_hook_on_autograds_own_thread_is_named(captured):
     first = costly(captured, "small", "small backward-hook")[0]
     assert (first["id"], first["where"].split()[0]) == ("hook", "audit")
     assert tracediff.load(captured("small")[0]).to_dict()["bound"] == "host"
+
+
+@pytest.mark.skipif(not pausing.works(), reason="this system cannot pause a job")
+def test_a_device_does_no_work_for_free_while_its_job_is_paused(tmp_path):
+    commands = [f"{sys.executable} {HERE / 'job.py'}"] * 2
+    run = [sys.executable, "-m", "tracediff", "run", "--turns", "--rounds", "1", "--precision", "50", "--json", "-"]
+    done = subprocess.run([*run, *commands], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert min(result[side]["seconds_per_unit"] for side in ("baseline", "candidate")) > 0.95 * STEP_SECONDS

@@ -103,3 +103,10 @@ def test_a_comparison_of_the_nsight_pair_carries_its_figures():
     result = tracediff.compare(FOLDER / "nsys/before.sqlite", FOLDER / "nsys/after.sqlite").to_dict()
     figures = [(side["kernel_count"], side["kernel_seconds"], side["ranks"]) for side in map(result.get, SIDES)]
     assert figures == [(4010, pytest.approx(0.5352, abs=5e-5), 2), (3587, pytest.approx(0.4888, abs=5e-5), 2)]
+
+
+def test_swapping_two_traces_mirrors_the_verdict():
+    control, test = (tracediff.load(kineto(f"hta_diff_{name}")) for name in ("control", "test"))
+    there, back = tracediff.compare(control, test), tracediff.compare(test, control)
+    assert {there.verdict, back.verdict} in ({"slower", "faster"}, {"no_difference"})
+    assert back.interval == pytest.approx((-there.interval[1], -there.interval[0]))
