@@ -25,7 +25,7 @@ class CallCounter:
 
     def start(self) -> None:
         """Begin on the calling thread."""
-        kind = _Monitor if sys.version_info >= (3, 12) else _Profiler
+        kind: type[_Monitor | _Profiler] = _Monitor if sys.version_info >= (3, 12) else _Profiler
         if self._source is None and kind.is_free():
             self._source = self._notes.attempt("Counting calls", kind)
 
@@ -47,7 +47,7 @@ class _Profiler:
     def __init__(self) -> None:
         import _lsprof
 
-        class Restorable(_lsprof.Profiler):  # type: ignore[misc]
+        class Restorable(_lsprof.Profiler):
             interrupted = False
 
             def __call__(self, *event: object) -> None:
@@ -62,7 +62,8 @@ class _Profiler:
         return sys.getprofile() is None
 
     def stop(self) -> list[tuple[CodeType, int]]:
-        if sys.getprofile() is not self._profiler:
+        replaced = sys.getprofile() is not self._profiler
+        if replaced:
             # The job has put its own in place. When ours is freed, some versions of Python would take that off.
             _replaced.append(self._profiler)
             return []

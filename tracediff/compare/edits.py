@@ -57,8 +57,8 @@ class Pairing:
         self.old, self.new = before.statements if before else (), after.statements
         self.twins: dict[Statement, Statement] = {}
         """For each of the candidate's statements that the baseline has too."""
-        forms = ([own.form for own in side] for side in (self.old, self.new))
-        for old, new, size in SequenceMatcher(None, *forms, autojunk=False).get_matching_blocks():
+        old_forms, new_forms = ([own.form for own in side] for side in (self.old, self.new))
+        for old, new, size in SequenceMatcher(None, old_forms, new_forms, autojunk=False).get_matching_blocks():
             self.twins.update(zip(self.new[new : new + size], self.old[old : old + size], strict=True))
         kept = set(self.twins.values())
         self.removed = [own for own in self.old if own not in kept]
@@ -139,6 +139,11 @@ def names_read(definition: Definition, line: int) -> frozenset[str]:
     return frozenset(name for own in (statement, *guards) for name in _slice(definition.statements, own)[0])
 
 
+def set_by(statement: Statement, name: str) -> bool:
+    """Whether it assigns to the name. Importing or defining it is not counted."""
+    return name in _names(statement, ast.Store)
+
+
 def _by_statement(statements: Iterable[Statement], lines: Mapping[int, float]) -> defaultdict[Statement, float]:
     found: defaultdict[Statement, float] = defaultdict(float)
     for line, seconds in lines.items():
@@ -179,12 +184,12 @@ def _slice(statements: Iterable[Statement], statement: Statement) -> tuple[froze
         feeding |= found
         conditions = {outer for own in found - {statement} for outer in own.ancestors()} - feeding
         names.update(name for own in found for name in _names(own, ast.Load))
-        found = conditions | {own for own in before if own not in feeding and names & _set_by(own)}
+        found = conditions | {own for own in before if own not in feeding and names & _affected_by(own)}
     return frozenset(names), feeding - {statement}
 
 
 @functools.lru_cache(maxsize=4096)
-def _set_by(statement: Statement) -> frozenset[str]:
+def _affected_by(statement: Statement) -> frozenset[str]:
     """A call that stands by itself is there for its effect on what it is given."""
     node = statement.node
     if not statement.branch:

@@ -37,7 +37,9 @@ def listing(
     kept: set[int] = set()
     rest = [place for place, line in enumerate(lines) if line.kind != "same" and not line.text.lstrip().startswith("#")]
     for group in (costly, leading, rest):
-        for place in sorted(group, key=lambda place: min((abs(place - own) for own in costly), default=place)):
+        for place in sorted(
+            group, key=lambda place: min((abs(place - own) for own in costly or leading), default=place)
+        ):
             near = kept | set(range(max(0, place - _CONTEXT), min(len(lines), place + _CONTEXT + 1)))
             kept = near if len(near) <= _MOST_LINES else kept
     shown = []

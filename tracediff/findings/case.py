@@ -200,6 +200,9 @@ class Case:
         if self.group(row for row in group.rows if labels[row].stage != Stage.STEADY).delta > MOSTLY * group.delta:
             # Outside the loop, one long call is paid once, and anything else is the cost of some other loop.
             again = self.basis.unit == "run" and self._longest(group) <= MOSTLY * group.candidate
+            within_the_loop = self.group(row for row in group.rows if labels[row].stage == Stage.STEADY)
+            if not again and within_the_loop.is_new and within_the_loop.delta > NEW * group.delta:
+                return "per_epoch"  # The last of several, as a score after each epoch, falls after the loop.
             return "per_step" if again else "once"
         each_epoch = {one.name for one in self.phases if 1 < (one.candidate_count or 0) <= totals.epochs + 1}
         between = (row for row in group.rows if labels[row].phase in each_epoch or labels[row].mode == Mode.VALIDATION)

@@ -5,11 +5,13 @@ something differs. `changed` goes by the source and by counts of calls. `locate`
 """
 
 import dataclasses
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 
 from tracediff.compare.edits import NEW, Bearing, Edit, Pairing
+from tracediff.compare.leads import Lead, leads
 from tracediff.compare.sources import Paths
 from tracediff.findings.calls import counted
 from tracediff.findings.case import MOSTLY, Case, Group
@@ -40,6 +42,8 @@ class Culprit:
     edit: Edit
     lost: str | None = None
     """The function that the baseline goes through instead, and that the candidate's source lacks."""
+    lead: Lead | None = None
+    """The code that changed, where this function did not."""
 
     @property
     def time(self) -> Group:
@@ -81,7 +85,7 @@ def holders(case: Case, paths: Paths, share: float = MOSTLY) -> list[str]:
 
 
 def locate(case: Case, paths: Paths) -> str | None:
-    """Within a layer: the job's own innermost function, or else that of the library through which the layer begins."""
+    """Within a layer: the innermost function that may differ, or else of the job's own, or of the layer's library."""
     inside = {row: dataclasses.replace(path, nodes=path.nodes[path.anchor :]) for row, path in paths.items()}
     named = [node for node in holders(case, inside) if case.is_place(node)]
     layer = _leader(paths, lambda path: path.layer) or ""
@@ -89,7 +93,10 @@ def locate(case: Case, paths: Paths) -> str | None:
         return _leader(paths, case.entry)
     frames, neutral = case.frames, case.candidate.rules.neutral
     home = next((frames[node].package for node in named if frames[node].package not in ("", *neutral)), None)
-    own = [node for node in named if frames[node].origin in ("script", "operator")]
+    # A function of another release may have changed, unless its source shows that it has not.
+    sources = case.sources
+    own = [node for node in named if sources.has_other_version(node) and sources.change(node) != "same"]
+    own = own or [node for node in named if frames[node].origin in ("script", "operator")]
     own = own or [node for node in named if frames[node].package == home] or named[:1]
     more = (
         node
@@ -110,7 +117,7 @@ def caller(case: Case, paths: Paths, node: str, test: Callable[[str], bool] | No
     return _leader(through(paths, node), above)
 
 
-def changed(case: Case, paths: Paths, grew: Callable[[Group], bool], origins: Iterable[str]) -> Culprit | None:
+def changed(case: Case, paths: Paths, grew: Callable[[Group], bool], origins: Container[str]) -> Culprit | None:
     """The culprit with the most growth among functions of these origins, if their source shows one."""
     if not case.sources.differ:
         return None
@@ -118,15 +125,37 @@ def changed(case: Case, paths: Paths, grew: Callable[[Group], bool], origins: It
     found = [one for node in wanted if (one := _suspect(case, paths, node, grew))]
     left = [one for one in found if not _passes_the_blame(case, one, found, grew)]
     if not left:
-        return None
+        return _by_a_lead(case, paths, grew, origins)
     best = max(reversed(left), key=lambda one: one.time.delta)
     upper = [one for one in found[: found.index(best)] if _shared(one, best) > MOSTLY * best.time.delta]
     feeders = (one for one in reversed(upper) if _hands_other_inputs(case, one, best))
     if best.edit.bearing == Bearing.INPUTS and (feeder := next(feeders, None)):
         keywords = feeder.edit.keywords & best.edit.reads
         best = dataclasses.replace(feeder, edit=dataclasses.replace(feeder.edit, keywords=keywords))
-    # Many functions of a release have some edit ahead of their costly line. That alone explains no small part.
-    return best if best.edit.bearing > Bearing.INPUTS or best.time.delta > total(paths).delta / 2 else None
+    if best.edit.bearing > Bearing.INPUTS:
+        return best
+    # Many functions of a release have some edit ahead of their costly line. That explains no small part of the growth,
+    # and none that lies in a deeper function whose source cannot be compared.
+    deeper = itertools.takewhile(lambda node: node != best.node, reversed(holders(case, best.paths)))
+    hidden = (node for node in deeper if case.is_place(node) and case.sources.has_other_version(node))
+    if best.time.delta < total(paths).delta / 2 or any(case.sources.change(node) == "unknown" for node in hidden):
+        return None
+    return best
+
+
+def _by_a_lead(case: Case, paths: Paths, grew: Callable[[Group], bool], origins: Container[str]) -> Culprit | None:
+    for node in reversed(holders(case, paths)):
+        if case.frames[node].origin not in origins or not case.is_place(node) or case.sources.has_same_file(node):
+            continue
+        own, text = through(paths, node), case.sources.versions(node).after
+        lines = case.sources.lines(node, own, 1)
+        if text and lines and grew(total(own)) and not _only_calls_the_jobs_work(case, own, node):
+            # A helper that is itself on these stacks has been judged by its own lines.
+            sampled = {case.frames[one].name for one in holders(case, own, _NOTABLE)}
+            found = leads(case.sources, text, max(lines, key=lines.__getitem__))
+            if lead := next((one for one in found if one.after.definition.name not in sampled - {"<module>"}), None):
+                return Culprit(node, own, Edit(Bearing.INPUTS, behind=lead.statements), lead=lead)
+    return None
 
 
 def _suspect(case: Case, paths: Paths, node: str, grew: Callable[[Group], bool]) -> Culprit | None:
@@ -145,7 +174,7 @@ def _suspect(case: Case, paths: Paths, node: str, grew: Callable[[Group], bool])
         if counts and counts.explain(case, total(own)) and recursive.delta < time.delta / 2:
             return None  # Whatever changed in it, the cause is with whoever calls it so often.
     if versions.after and (versions.before or change != "changed"):
-        pairing = Pairing(versions.before and versions.before.definition, versions.after.definition)
+        pairing = Pairing(versions.before.definition if versions.before else None, versions.after.definition)
         edit = pairing.edit(case.sources.lines(node, own, 0), case.sources.lines(node, own, 1))
     else:
         edit = Edit(Bearing.UNKNOWN if change == "changed" else Bearing.WRITTEN)

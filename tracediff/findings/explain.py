@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 
 from tracediff.compare.edits import Bearing
+from tracediff.compare.leads import Lead
 from tracediff.compare.listing import listing
 from tracediff.compare.sources import Paths
 from tracediff.findings import culprit as search
@@ -56,6 +57,8 @@ def headline(case: Case, culprit: Culprit) -> str:
         now = f"{package.name} {package.candidate_version}"
     if culprit.lost:
         return f"{name} does the work of {case.name(culprit.lost)}, which {now or 'the candidate'} lacks"
+    if culprit.lead:
+        return f"{_lead_name(culprit.lead)} changed{between}, and {name} takes longer"
     if case.sources.change(culprit.node) == "changed":
         return f"{name} changed{between}"
     return f"{name} runs only {f'with {now}' if now else 'in the candidate'}"
@@ -73,6 +76,10 @@ def with_culprit(case: Case, claim: Claim, culprit: Culprit) -> Claim:
         if 0 < len(edit.keywords) <= _MOST_KEYWORDS:
             how = f"Its costly line passes another {' and '.join(f'`{name}`' for name in sorted(edit.keywords))}."
     source = _diff(case, claim, culprit.lost or node, culprit.paths, edit.behind)
+    if lead := culprit.lead:
+        how = f"Its costly line depends on `{lead.name}`, which changed, so this is a likely cause."
+        lines = listing(lead.before, lead.after, ({}, {}), lead.statements)
+        source = SourceDiff(lead.after.definition.name, lead.after.file, "changed", lines)
     sentences = (often, how, _inside(case, node, own), _callers(case, node, own), _without_text(source))
     package = change_of(case, culprit.lost or node, culprit.paths)
     advice = upgrade_advice(
@@ -112,7 +119,8 @@ def _with_place(case: Case, claim: Claim, node: str, paths: Paths) -> Claim:
             f"It runs through {other.name}, which went from {other.baseline_version} to {other.candidate_version}."
         )
         advice = upgrade_advice(case, other, certain=False, has_diff=False)
-        finding = dataclasses.replace(finding, advice=f"{finding.advice} {advice}".strip())
+        usual = "" if advice and case.sources.has_other_version(node) and not finding.override else finding.advice
+        finding = dataclasses.replace(finding, advice=f"{usual} {advice}".strip())
     evidence = " ".join(filter(None, (finding.evidence, *sentences)))
     return claim._replace(finding=dataclasses.replace(finding, evidence=evidence, package=package))
 
@@ -126,6 +134,10 @@ def _paths(case: Case, claim: Claim) -> Paths:
         return {row: case.paths[row] for row in claim.rows}
     before, after = ((side.by_label() / case.candidate.units).tolist() for side in (case.baseline, case.candidate))
     return {row: dataclasses.replace(case.paths[row], baseline=before[row], candidate=after[row]) for row in claim.rows}
+
+
+def _lead_name(lead: Lead) -> str:
+    return f"`{lead.name if lead.after.definition.name == '<module>' else lead.after.definition.name}`"
 
 
 def _name(case: Case, node: str) -> str:

@@ -1,6 +1,6 @@
 """Costly functions that no rule knows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tracediff.findings import culprit
 from tracediff.findings.calls import counted, only_in_the_candidate
@@ -19,19 +19,18 @@ _CONCENTRATED = 0.4
 
 def in_frameworks(case: Case) -> Iterator[Claim]:
     """One function that stands out from a framework's overhead."""
-    group = case.layers("framework", "hooks.dispatch", "data.transfer")
-    yield from _hotspots(case, group, _CONCENTRATED * group.delta)
+    yield from _hotspots(case, [case.layers("framework", "hooks.dispatch", "data.transfer")], _CONCENTRATED)
 
 
 def elsewhere(case: Case) -> Iterator[Claim]:
     """Whatever is still unexplained."""
-    for family in FAMILIES:
-        # Code that only moved between functions of a layer has not become slower.
-        if family not in ("unattributed", "gc") and case.grew(group := case.layers(family)):
-            edited = list(blamed(case, group, "script"))
-            yield from edited
-            rest = case.group(sorted(set(group.rows).difference(*(claim.rows for claim in edited))))
-            yield from _hotspots(case, rest, _NOTABLE * group.delta)
+    # Code that only moved between functions of a layer has not become slower.
+    groups = [case.layers(family) for family in FAMILIES if family not in ("unattributed", "gc")]
+    grown = [group for group in groups if case.grew(group)]
+    edited = list(blamed(case, case.group(row for group in grown for row in group.rows), "script"))
+    yield from edited
+    taken = {row for claim in edited for row in claim.rows}
+    yield from _hotspots(case, [case.group(row for row in own.rows if row not in taken) for own in grown], _NOTABLE)
 
 
 def without_stacks(case: Case) -> Iterator[Claim]:
@@ -65,14 +64,13 @@ def without_stacks(case: Case) -> Iterator[Claim]:
         )
 
 
-def _hotspots(case: Case, group: Group, least: float) -> Iterator[Claim]:
-    if group.delta <= 0:
-        return
-    found = [item for item in case.split(group, lambda path: _spender(case, path)).items() if item[1].delta >= least]
+def _hotspots(case: Case, groups: Iterable[Group], share: float) -> Iterator[Claim]:
+    """For each function with this share of a group's growth, one claim, whichever groups its time is in."""
     places: dict[str, list[int]] = {}
-    for spender, own in found[:_MOST]:
-        if case.grew(own):
-            places.setdefault(_called_more_often(case, own) or spender, []).extend(own.rows)
+    for group in groups:
+        for spender, own in list(case.split(group, lambda path: _spender(case, path)).items())[:_MOST]:
+            if own.delta >= share * group.delta > 0 and case.grew(own):
+                places.setdefault(_called_more_often(case, own) or spender, []).extend(own.rows)
     cut = any(notice.id == "partial_table" for notice in case.baseline.run.notices)
     for node, rows in places.items():
         own = case.group(rows)
@@ -82,7 +80,7 @@ def _hotspots(case: Case, group: Group, least: float) -> Iterator[Claim]:
         if only_in_the_candidate(case, node, own):
             what = "runs only in the candidate"
         elif (counts := counted(case, node, own)) and counts.explain(case, own):
-            what = "is called more often"
+            what = "is called more often" if counts.calls.baseline else "adds work to every step"
         evidence = f"It takes {case.times(own)}.{case.blocked(own)}"
         yield case.claim("hotspot", own, node, title=f"{case.name(node)} {what}", evidence=evidence, advice="")
 
@@ -100,6 +98,12 @@ def _spender(case: Case, path: CallPath) -> str | None:
     if not nodes:
         return None
     home = frames[nodes[0]].package
+    # torch's own modules are the same in every model, so what matters is who runs them.
+    if path.layer == "compute.forward" and home in case.candidate.rules.neutral:
+        neutral = case.candidate.rules.neutral
+        user = (node for node in reversed(path.nodes) if case.is_place(node) and frames[node].package not in neutral)
+        if (node := next(user, None)) and frames[node].name != "<module>":
+            return node
     own = [
         depth
         for depth, node in enumerate(nodes)

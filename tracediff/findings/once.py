@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from tracediff.findings.case import Case, Claim, Group
 from tracediff.findings.overhead import compiled_most
 from tracediff.model.results import CallPath
+from tracediff.model.run import Stack
 from tracediff.model.units import duration
 from tracediff.profile.form import Actor, Label, Mode, Stage
 from tracediff.stats.thresholds import ONCE_RATIO, ONCE_SLACK_SECONDS
@@ -58,6 +59,7 @@ def first_steps(case: Case) -> Iterator[Claim]:
     foreign = case.candidate.run.source != "capture"
     stages = (Stage.WARMUP, Stage.AFTER) if foreign else (Stage.WARMUP,)
     group = _in_all(case, lambda label: label.stage in stages and label.mode == Mode.STEPS)
+    group = group if foreign else _without_what_recurs(case, group)
     if not _longer(group.baseline * max(1.0, case.estimator.drift.ratio), group.candidate):
         return
     layer = _largest(case, group, lambda path: path.layer)
@@ -107,6 +109,17 @@ def _in_all(case: Case, test: Callable[[Label], bool]) -> Group:
     return Group(tuple(rows), before, after)
 
 
+def _without_what_recurs(case: Case, group: Group) -> Group:
+    """A stack whose time grew by more in the later steps than in the first ones is a cost of the loop."""
+    growth, labels = (case.candidate.by_label() - case.baseline.by_label()).tolist(), case.labels
+    later: defaultdict[Stack, float] = defaultdict(float)
+    for row, label in enumerate(labels):
+        if label.stage == Stage.STEADY and label.actor == Actor.JOB:
+            later[label.stack] += (case.paths[row].candidate - case.paths[row].baseline) * case.candidate.units
+    kept = {labels[row] for row in group.rows if later[labels[row].stack] <= max(0.0, growth[row])}
+    return _in_all(case, kept.__contains__)
+
+
 def _claim(case: Case, kind: str, in_all: Group, node: str | None, **fields: object) -> Claim:
     counted = case.group(row for row in in_all.rows if case.paths[row].baseline or case.paths[row].candidate)
     seconds = in_all.delta / case.candidate.units
@@ -116,15 +129,15 @@ def _claim(case: Case, kind: str, in_all: Group, node: str | None, **fields: obj
 
 def _slowing_of_shared_imports(case: Case, group: Group) -> float:
     """The same modules of the same versions took this many times as long, so that much is the machine or its disk."""
-    if any(None not in (row.baseline, row.candidate) for row in case.changed("version.")):
-        return 1.0
     before, after = case.baseline.by_label(), case.candidate.by_label()
     by_package: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for row in group.rows:
-        frames = (case.frames[node] for node in reversed(case.paths[row].nodes))
-        if package := next((frame.package for frame in frames if frame.package and frame.name == "<module>"), ""):
-            by_package[package][0] += before[row]
-            by_package[package][1] += after[row]
+        modules = (node for node in reversed(case.paths[row].nodes) if case.frames[node].name == "<module>")
+        node = next(modules, "")
+        if node and case.alignment.status[node] == "matched" and not case.sources.has_other_version(node):
+            by_package[case.frames[node].package][0] += before[row]
+            by_package[case.frames[node].package][1] += after[row]
+    by_package.pop("", None)
     ratios = sorted(times[1] / times[0] for times in by_package.values() if min(times) > _LEAST_CONTROL_SECONDS)
     return max(1.0, ratios[(len(ratios) - 1) // 2]) if ratios else 1.0
 

@@ -118,12 +118,12 @@ def _in_turns(files: Iterable[str], modules: Mapping[str, Module]) -> list[str]:
 def _working_files(run: Run) -> Counter[str]:
     """The time under each file, outside imports."""
     tables = [run.samples, *(thread.samples for thread in run.threads), *([run.workers] if run.workers else [])]
-    by_stack = sum(np.bincount(table.stack, table.weight_ns, len(run.stacks)) for table in tables)  # type: ignore[attr-defined]
+    by_stack = np.sum([np.bincount(table.stack, table.weight_ns, len(run.stacks)) for table in tables], axis=0)
     weights: Counter[str] = Counter()
     for index in np.flatnonzero(by_stack).tolist():
         files = {run.frames[frame].file for frame in run.stacks[index]}
         if "importlib/_bootstrap.py" not in files:
-            weights.update(dict.fromkeys(sorted(files), int(by_stack[index])))  # type: ignore[index]
+            weights.update(dict.fromkeys(sorted(files), int(by_stack[index])))
     return weights
 
 
