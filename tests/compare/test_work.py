@@ -122,6 +122,13 @@ def test_a_run_that_crashed_with_no_steps_is_not_faster():
     assert compared(whole, stopped).verdict == "slower"
 
 
+def test_a_stopwatch_gap_outside_the_sampled_work_is_told():
+    run = Job().train(200).run()
+    for seconds, told in ((1, False), (5, True)):
+        result = compared(run, dataclasses.replace(run, wall_ns=run.wall_ns + seconds * 10**9))
+        assert ("not_sampled" in {notice.id for notice in result.warnings}) is told
+
+
 def test_per_token():
     baseline, candidate = (scripted(PLAIN, counters={"tokens": tokens}) for tokens in (2000, 1000))
     assert compared(baseline, candidate, per="token").gap.delta == pytest.approx(100e-6)

@@ -13,6 +13,8 @@ from tracediff.stats.thresholds import BUSY_SHARE
 
 _NOTABLE_SHARE = 0.1
 """Of a run's time. Less than that, left out or unexplained, misleads nobody."""
+_START_AND_EXIT_SECONDS = 2.0
+"""Starting and exiting Python with torch, and the operator window, vary by less than this from run to run."""
 
 
 def caveats(estimator: Estimator, differences: Sequence[Difference]) -> Iterator[Notice]:
@@ -54,8 +56,17 @@ def _about_time_left_out(baseline: Profile, candidate: Profile) -> Iterator[Noti
     if max(before, after) > notable:
         message = f"Waiting for requests is no cost, and is left out: {duration(before)} and {duration(after)}."
         yield Notice("idle", message)
+    if not baseline.run.source == candidate.run.source == "capture":
+        return
+    before, after = (max(0.0, side.totals.wall_seconds - side.seconds_at(*Stage)) for side in sides)
+    if abs(after - before) > max(2 * notable, _START_AND_EXIT_SECONDS):
+        yield Notice(
+            "not_sampled",
+            f"The commands also took {duration(before)} and {duration(after)} outside the sampled work, which is left "
+            "out: starting and exiting Python, recording operators, and any other program that they ran.",
+        )
     before, after = baseline.uncounted_seconds, candidate.uncounted_seconds
-    if abs(after - before) > 2 * notable and baseline.run.source == candidate.run.source == "capture":
+    if abs(after - before) > 2 * notable:
         yield Notice(
             "one_time_costs",
             f"One-time work took {duration(before)} and {duration(after)}. That is left out of the gap, and "

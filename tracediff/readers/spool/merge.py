@@ -18,6 +18,7 @@ from tracediff.readers.spool.code import with_code
 from tracediff.readers.spool.device import on_device_time
 from tracediff.readers.spool.location import LAUNCH
 from tracediff.readers.spool.memory import memory_of
+from tracediff.readers.spool.neighbours import with_neighbours
 from tracediff.readers.spool.process import Process, read_processes
 from tracediff.readers.spool.stopwatch import with_stopwatch
 from tracediff.readers.spool.threads import Turns, find_turns, taken
@@ -106,6 +107,8 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
     sampled = samplers.samples_of(process, turns, table, origin_ns, loop_ns)
     own_workers = workers.workers_of(process, processes)
     samples = workers.mark_startup(sampled.samples, process, own_workers, table, origin_ns)
+    if sampled.sampler == "timer" and not launch.first_step:
+        samples = with_neighbours(samples, process, processes, table, (origin_ns, end_ns))
     summary = workers.summarise(process, own_workers, table, (origin_ns, end_ns))
     padding = Padding(**state["padding"]) if state.get("padding", {}).get("batches") else None
     ending = _what_cut_it_short(process, launch)
