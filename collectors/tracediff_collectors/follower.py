@@ -43,6 +43,9 @@ class Schedule(Protocol):
     def on_progress(self, leader: Loop) -> tuple[int, int]:
         """The leader has ended a step. Returns how many are recorded, and the step at which to be told again."""
 
+    def deadline_ns(self) -> float:
+        """The first step that ends after this time is the last that is recorded."""
+
 
 class Follower:
     """The `Observer` of every thread's loop."""
@@ -112,7 +115,8 @@ class Follower:
                 self._memory.read_device(self._notes.facts["device"], getattr(self.device, "index", None))
         if recorded >= _EARLY_SNAPSHOTS[-1] and (self._window.done or loop.thread != self._main):
             loop.due_step = due_step
-            loop.due_ns = now + queue.MARK_EVERY_NS if self.device else self._snapshot_ns + _SNAPSHOT_NS
+            due_ns = now + queue.MARK_EVERY_NS if self.device else self._snapshot_ns + _SNAPSHOT_NS
+            loop.due_ns = int(min(due_ns, self._schedule.deadline_ns()))
         if self.after_step:
             self._notes.attempt("Taking turns", self.after_step, loop)
 

@@ -201,7 +201,7 @@ class Recorder:
             if self.notes.facts.pop("sampled_until_ns", 0):
                 self._start_sampling(options.sampler)
         last_step = sys.maxsize if options.last_step is None else options.last_step
-        if leader.steps >= last_step or now >= self._deadline_ns() or self.spool.broken:
+        if leader.steps >= last_step or now >= self.deadline_ns() or self.spool.broken:
             leader.touch()
             if self.sampling.outside and options.duration_seconds is None and options.last_step is None:
                 self.notes.facts["sampler_limit_seconds"] = self.sampling.outside.MOST_SECONDS
@@ -209,7 +209,8 @@ class Recorder:
             return 0, 0
         return recorded, last_step
 
-    def _deadline_ns(self) -> float:
+    def deadline_ns(self) -> float:
+        """See `Schedule`."""
         options, other = self.options, self.sampling.outside
         seconds = options.duration_seconds
         if other and (not self._loop_start_ns or (seconds is None and options.last_step is None)):
@@ -229,12 +230,10 @@ class Recorder:
         if sampler.running:
             sampler.look(watcher.gil_was_free)
             watcher.keen = sampler.looks_alone
-        now, leader = now_ns(), self.follower.leader
+        now = now_ns()
         if now >= self._watched_ns:
             self._watched_ns = now + (_WINDOW_WATCH_NS if self.follower.watch_window() else 5 * _WINDOW_WATCH_NS)
-            if leader and self._loop_start_ns and now >= self._deadline_ns():
-                leader.due_ns = 0
-            elif self.sampling.outside and now >= self._deadline_ns():
+            if not self._loop_start_ns and self.sampling.outside and now >= self.deadline_ns():
                 ask_main_thread(self._stop_outside_sampler)
         if now - self._flushed_ns >= FLUSH_NS:
             self._flushed_ns = now

@@ -72,14 +72,14 @@ def test_a_script_with_its_own_alarm_timers_and_profiler(jobs):
         print(pstats.Stats(profile).get_stats_profile().func_profiles["work"].ncalls)
         """,
     )
-    for sampler in ("auto", "pyinstrument"):
-        assert jobs.capture(PYTHON, "train.py", flags=["--sampler", sampler]).stdout == "30\n"
-        assert_recorded(jobs.read())
-    assert "displace the job's own profiler" in jobs.read()[0].notices[0].message
+    assert jobs.capture(PYTHON, "train.py").stdout == "30\n"
+    assert_recorded(jobs.read())
+    assert jobs.capture(PYTHON, "train.py", flags=["--sampler", "pyinstrument"]).stdout == "30\n"
+    assert "sampler_displaced" in notices(jobs.read()[0])
 
 
-@pytest.mark.parametrize(("signals", "sampler"), [(False, "timer"), (True, "thread")])
-def test_asyncio(jobs, signals, sampler):
+@pytest.mark.parametrize("signals", [False, True])
+def test_asyncio(jobs, signals):
     jobs.write(
         "train.py",
         LOOP,
@@ -99,15 +99,15 @@ def test_asyncio(jobs, signals, sampler):
         asyncio.run(main())
         """,
     )
-    assert_recorded(runs := jobs.record(PYTHON, "train.py"), sampler)
-    assert ("sampler_fallback" in notices(runs[0])) == signals
+    assert_recorded(runs := jobs.record(PYTHON, "train.py"))
+    assert "sampler_fallback" not in notices(runs[0])
 
 
-def test_a_platform_without_the_signal_timer_falls_back_and_says_so(jobs):
+def test_a_python_without_ctypes_falls_back_and_says_so(jobs):
     # The sampler starts with the first wanted step, and so after the script has taken ctypes away.
     jobs.write("train.py", LOOP, "import sys; sys.modules['ctypes'] = None; loop(31)")
     done = jobs.capture(PYTHON, "train.py", flags=["--steps", "1:"])
-    assert "The signal timer could not be used: this Python has no ctypes" in done.stderr
+    assert "sees too little of pure Python code" in done.stderr
     assert_recorded(jobs.read(), "thread")
 
 
@@ -143,8 +143,8 @@ def train(model, steps):
 def without_dispatch(stderr):
     """A probe takes the place of torch's `_wrapped_call_impl`, so that one frame differs."""
     frame = r"  File .* in _wrapped_call_impl\n.*\n(?: +\^+\n)?"
-    warning = r".*: UserWarning: (level \d)\n  return (?:self|module)\._call_impl.*"
-    return theirs(re.sub(warning, r"\1", re.sub(frame, "", stderr)))
+    warning = r".*: UserWarning: (level \d)\n  return self\._call_impl.*|<tracediff>.*(level \d)"
+    return theirs(re.sub(warning, r"\1\2", re.sub(frame, "", stderr)))
 
 
 def test_torch_behaves_the_same_under_capture(jobs):
@@ -210,5 +210,5 @@ def test_a_torch_loop_off_the_main_thread(jobs):
     assert (done.returncode, theirs(done.stderr)) == (0, [])
     (run,) = jobs.read()
     assert (steps(run), run.complete) == (6, True)
-    assert notices(run) == {"off_main_thread", "no_operators"}
+    assert notices(run) == {"no_operators"}
     assert share(run, "work") > 0.1

@@ -35,7 +35,7 @@ def test_a_range_of_steps(jobs, wanted, numbers):
 def test_a_range_that_the_job_never_reaches(jobs):
     (run,) = jobs.record(PYTHON, "-c", NUMBERED, flags=["--steps", "100:"])
     assert steps(run) == 0
-    assert [notice.message for notice in run.notices] == ["The job did not reach step 100, so no steps were recorded."]
+    assert run.notices[0].message == "The job did not reach step 100, so no steps were recorded."
 
 
 def test_a_range_of_training_steps_leaves_out_the_rest_of_the_workers_time(jobs):

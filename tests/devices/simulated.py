@@ -152,7 +152,7 @@ def install(kind="cuda", index=0):
     atexit.register(lambda: print("BREACHES", json.dumps(sorted(set(breaches)))))
     if kind != "cuda":
         if kind == "mps":
-            torch.mps.synchronize = synchronize
+            torch.mps.synchronize, torch.mps.current_allocated_memory = synchronize, lambda: 1024
         return
     stream = Stream()
     vars(torch.cuda).update(

@@ -12,7 +12,7 @@ import numpy as np
 
 from tracediff.model.builder import StackTable
 from tracediff.model.errors import TracediffError
-from tracediff.model.run import SET_DURATION, Notice, Padding, Passes, Run, Steps
+from tracediff.model.run import SET_DURATION, Notice, Padding, Passes, Run, Samples, Steps
 from tracediff.readers.spool import samplers, workers
 from tracediff.readers.spool.code import with_code
 from tracediff.readers.spool.device import on_device_time
@@ -148,7 +148,8 @@ def _within_duration(run: Run, seconds: float) -> Run:
     """With no loop, the time counts from the start, imports aside. Only at its end is it known that no loop came."""
     importing = [any(run.frames[frame].file == "importlib/_bootstrap.py" for frame in stack) for stack in run.stacks]
     worked_ns = np.cumsum(np.where(np.array(importing, dtype=bool)[run.samples.stack], 0, run.samples.weight_ns))
-    over_ns = run.samples.time_ns[worked_ns >= seconds * 1e9]
+    excess_ns = worked_ns - round(seconds * 1e9)
+    over_ns = (run.samples.time_ns - excess_ns)[excess_ns >= 0]
     return _cut_at(run, int(over_ns[0])) if len(over_ns) else run
 
 
@@ -158,15 +159,18 @@ def _cut_at(run: Run, end_ns: int) -> Run:
         "The job has no steps, and was recorded for a set time. This shows how the time divides, and not how much "
         "work was done in it.",
     )
-    threads = []
-    for thread in run.threads:
-        own = taken(thread.samples, thread.samples.time_ns - thread.samples.weight_ns < end_ns)
-        late_ns = (own.time_ns - end_ns).clip(0)
-        own = dataclasses.replace(own, time_ns=own.time_ns - late_ns, weight_ns=own.weight_ns - late_ns)
-        threads.append(dataclasses.replace(thread, samples=own))
-    samples = taken(run.samples, run.samples.time_ns <= end_ns)
+    threads = tuple(dataclasses.replace(thread, samples=_until(thread.samples, end_ns)) for thread in run.threads)
     notices = tuple(dict.fromkeys((*run.notices, notice)))
-    return dataclasses.replace(run, wall_ns=end_ns, samples=samples, threads=tuple(threads), notices=notices)
+    return dataclasses.replace(
+        run, wall_ns=end_ns, samples=_until(run.samples, end_ns), threads=threads, notices=notices
+    )
+
+
+def _until(samples: Samples, end_ns: int) -> Samples:
+    """A sample stands for the time before it, and one that reaches over `end_ns` keeps its earlier part."""
+    kept = taken(samples, samples.time_ns - samples.weight_ns < end_ns)
+    late_ns = (kept.time_ns - end_ns).clip(0)
+    return dataclasses.replace(kept, time_ns=kept.time_ns - late_ns, weight_ns=kept.weight_ns - late_ns)
 
 
 def _counters(process: Process) -> dict[str, int]:
