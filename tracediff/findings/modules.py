@@ -136,6 +136,7 @@ def _by_growth(rows: Iterable[ModuleChange]) -> list[ModuleChange]:
 def _causes(case: Case) -> list[_Cause]:
     """A module whose input alone is larger is put down to the latest change before it."""
     causes: dict[tuple[str, ...], _Cause] = {}
+    kind: tuple[str, ...]
     latest: tuple[str, ...] | None = None
     # Each release of torch builds its operators out of others in its own way.
     other_torch = any(change.key == "version.torch" for change in case.differences)
