@@ -138,7 +138,9 @@ def _exchanged(phase: Phase) -> Phase:
 
 
 def _fell(layer: LayerChange, total: float) -> bool:
-    return -layer.delta > _LEAST_SAVING * total and (layer.high is None or layer.high < 0)
+    # A cost that comes in a few bursts has a wide interval, however plain it is in the samples.
+    halved = layer.candidate < layer.baseline / 2
+    return -layer.delta > _LEAST_SAVING * total and (layer.high is None or layer.high < 0 or halved)
 
 
 def _prepared(baseline: Side, candidate: Side, per: Unit | None) -> tuple[Phases, Basis, Alignment]:

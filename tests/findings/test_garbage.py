@@ -58,6 +58,12 @@ def test_as_many_collections_that_take_longer_blame_no_function():
     assert (finding.id, finding.where, "gc.freeze()" in finding.advice) == ("gc", None, True)
 
 
+def test_one_long_collection_blames_nobody():
+    candidate = scripted(lambda step: {**PLAIN, (MAIN, "train.py:innocent", COLLECTING): 600_000 * (step == 90)})
+    (finding,) = compared(scripted(PLAIN), candidate).findings
+    assert (finding.title, finding.where, finding.advice) == ("One long garbage collection", None, "")
+
+
 def test_freezing_does_not_help_against_objects_that_the_loop_keeps():
     candidate = scripted(lambda step: {**PLAIN, (MAIN, COLLECTING): 5 * step}, counters=counted(55, 1))
     (finding,) = compared(scripted(PLAIN, counters=counted(50, 0)), candidate).findings

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from scripted import FETCH, MAIN, PLAIN, compared, scripted, slowed
+from tracediff.model.code import Code, packed
 
 LOGGING = (MAIN, "@torch/utils/tensorboard/writer.py:SummaryWriter.add_scalar")
 DECODING = (MAIN, *FETCH, "train.py:Images.__getitem__")
@@ -49,3 +50,22 @@ def test_the_savings_are_the_findings_of_the_runs_exchanged(seed):
     assert [(one.id, one.where, one.seconds) for one in savings] == [
         (one.id, one.where, pytest.approx(one.seconds)) for one in findings
     ]
+
+
+def test_a_release_that_made_a_function_faster_is_named_with_its_diff():
+    def release(version, line, microseconds):
+        code = Code({"kit/rank.py": packed(f"def rank(x): return {line}\n".encode())})
+        costs = {**PLAIN, (MAIN, "@kit/rank.py:rank"): microseconds}
+        return scripted(costs, settings={"version.kit": version}, code=code)
+
+    (saving,) = compared(release("1.0", "slow(x)", 900), release("1.1", "fast(x)", 100)).savings
+    assert (saving.title, "kit went from 1.0 to 1.1" in saving.evidence) == ("Less time in `rank`, which changed", True)
+    assert [(line.kind, line.text[-7:]) for line in saving.source.lines] == [
+        ("removed", "slow(x)"),
+        ("added", "fast(x)"),
+    ]
+
+
+def test_a_small_side_effect_of_a_large_saving_is_no_finding():
+    before = scripted({**PLAIN, DECODING: 5000, SMOOTHING: 100})
+    assert compared(before, scripted({**PLAIN, SMOOTHING: 400})).findings == ()

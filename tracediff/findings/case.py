@@ -181,7 +181,7 @@ class Case:
         """Whether the growth matters, and is beyond doubt."""
         baseline, candidate = self.baseline, self.candidate
         of_gap = _LEAST_SHARE_OF_GAP if group.is_new else _LEAST_SHARE_OF_GAP_IF_OLD
-        if group.delta < max(_LEAST_SHARE * baseline.total, of_gap * (candidate.total - baseline.total)):
+        if group.delta < max(_LEAST_SHARE * baseline.total, of_gap * abs(candidate.total - baseline.total)):
             return False
         hiccup = min(self._longest(group), _HICCUP_SECONDS) / candidate.units
         steady = 0.0

@@ -19,7 +19,7 @@ def with_collections(case: Case, claims: Iterable[Claim]) -> Iterator[Claim]:
     claims = list(claims)
     taken = frozenset(row for claim in claims for row in claim.rows)
     group = dataclasses.replace(case, taken=taken).layers("gc")
-    if case.grew(group) and not _are_asked_for(case) and not _only_slower(case):
+    if case.grew(group) and not _are_asked_for(case) and not (_is_one_collection(case, group) or _only_slower(case)):
         added: list[set[int]] = [set() for _ in claims]
         for node, own in case.split(group, lambda path: _starter(case, path)).items():
             growth = [_growth_under(case, claim, node) for claim in claims]
@@ -48,6 +48,9 @@ def collections(case: Case, group: Group) -> Claim:
         evidence += f" There were {own.full_collections:,} full collections, far more than Python starts by itself."
         if one_place and node and case.frames[node].origin == "script":
             advice = f"Call `gc.collect()` less often in {case.name(node)}, or not at all."
+    elif _is_one_collection(case, group):
+        title, node = "One long garbage collection", None
+        evidence += " Python goes through all live objects now and then, so it may be chance that one fell here."
     elif _only_slower(case):
         title, node = "Garbage collections take longer", None
         evidence += " Objects are allocated about as often as before, so more of them are alive for it to go through."
@@ -98,6 +101,12 @@ def _are_asked_for(case: Case) -> bool:
 
     after = unexplained(case.candidate)
     return after > MOSTLY * counters(case.candidate.run).full_collections
+
+
+def _is_one_collection(case: Case, group: Group) -> bool:
+    samples = case.candidate.samples
+    longest = samples["longest"][case.mask(group.rows)[samples["label"]]].max(initial=0)
+    return bool(longest > MOSTLY * group.delta * case.candidate.units)
 
 
 def _only_slower(case: Case) -> bool:

@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Iterator
 
 from tracediff.compare.memory import summarise_memory
-from tracediff.findings.case import MOSTLY, Case, Claim
+from tracediff.findings.case import MOSTLY, Case, Claim, Group
 from tracediff.findings.model import model_time
 from tracediff.model.parts import MemorySummary
 from tracediff.model.units import byte_size
 from tracediff.profile.facts import counters
 from tracediff.profile.form import Profile
+from tracediff.stats.drift import system_seconds
 
 _LEAST_BYTES = 150_000_000
 """Two runs of one job differ by up to about half of this, through the allocator and the operator window."""
@@ -50,10 +51,10 @@ def _compared(case: Case, on_device: bool, before: MemorySummary, after: MemoryS
     claim = _claim(case, on_device, added, grows, evidence)
     # Memory that is new to the process is cleared by the kernel, inside whichever operator first touches it.
     model = model_time(case)
-    in_kernel = _system_seconds(case.candidate) - _system_seconds(case.baseline)
-    if on_device or not grows or not case.grew(model) or in_kernel < MOSTLY * model.delta:
+    in_kernel = Group((), system_seconds(case.baseline), system_seconds(case.candidate))
+    if on_device or not grows or not (case.grew(in_kernel) and in_kernel.delta > MOSTLY * model.delta > 0):
         return claim
-    evidence += f" The system takes {case.per_unit(in_kernel)} more to supply fresh memory to the operators."
+    evidence += f" The system takes {case.per_unit(in_kernel.delta)} more to supply fresh memory to the operators."
     finding = dataclasses.replace(
         claim.finding,
         evidence=evidence,
@@ -71,12 +72,6 @@ def _matters(added_bytes: float, usual_bytes: float) -> bool:
 def _rise(profile: Profile, own: MemorySummary) -> str:
     each = byte_size(own.growth_bytes / profile.totals.steps)
     return f"It rises steadily along the loop, by {each} per step and {byte_size(own.growth_bytes)} in all"
-
-
-def _system_seconds(profile: Profile) -> float:
-    """Per unit."""
-    own = counters(profile.run)
-    return own.system_ns / 1e9 / own.span_steps / profile.per_step if own.span_steps else 0.0
 
 
 def _claim(case: Case, on_device: bool, added_bytes: int, grows: bool, evidence: str) -> Claim:

@@ -221,7 +221,7 @@ def _subject(rows: Sequence[ModuleChange]) -> str:
     types = {side.type for row in rows if (side := row.candidate or row.baseline)}
     name, pattern = rows[0].name, _pattern(rows[0].name)
     if len(rows) == 1:
-        return f"`{name}` ({types.pop()})"
+        return f"`{name}`" if name in types else f"`{name}` ({types.pop()})"
     kind = f"{types.pop()} modules" if len(types) == 1 else "modules"
     alike = pattern != "*" and all(_pattern(row.name) == pattern for row in rows)
     return f"{len(rows)} {kind} ({f'`{pattern}`' if alike else f'such as `{name}`'})"

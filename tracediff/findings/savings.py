@@ -1,13 +1,16 @@
 """What the candidate spends less on. The finders are asked with the runs exchanged, and the answers turned round."""
 
 import dataclasses
+import itertools
+from typing import Literal
 
 from tracediff.findings import claims
 from tracediff.findings.case import Case, Claim, spell
+from tracediff.findings.explain import explained
 from tracediff.findings.modes import THREAD_SETTINGS
 from tracediff.findings.modules import undone
 from tracediff.findings.stacks import with_stacks
-from tracediff.model.results import Finding
+from tracediff.model.results import Finding, PackageChange, SourceDiff
 from tracediff.model.units import byte_size, duration
 
 _TITLES = {
@@ -41,11 +44,13 @@ _SETTINGS = {
     "worker_startup": ("dataloader.persistent_workers", "dataloader.num_workers", "dataloader.start_method"),
 }
 """Those that each kind of finding is about."""
+_OPPOSITE: dict[str, Literal["added", "removed"]] = {"added": "removed", "removed": "added"}
 
 
 def savings(case: Case, exchanged: Case) -> tuple[Finding, ...]:
     """`exchanged` has the same rows, and this case's baseline for its candidate."""
-    found = [with_stacks(case, _turned(case, exchanged, one)) for one in claims(exchanged) if one.finding.in_gap]
+    costs = explained(exchanged, claims(exchanged))
+    found = [with_stacks(case, _turned(case, exchanged, one)) for one in costs if one.finding.in_gap]
     found.sort(key=lambda one: (-one.seconds * (1 if one.paid == "once" else case.candidate.units), one.id, one.title))
     return tuple(found)
 
@@ -58,14 +63,21 @@ def _turned(case: Case, exchanged: Case, claim: Claim) -> Claim:
         evidence = [f"It takes {case.per_unit(group.baseline)} in the baseline, and was not seen in the candidate."]
     if cost.paid == "once":  # The ledger may leave such time out.
         evidence = [f"That saves {duration(cost.seconds)} in all."]
-    if changed := case.changed(*cost.settings, *_SETTINGS.get(cost.id, ())):
-        evidence.append(f"{spell(changed)}.")
+    changed = case.changed(*cost.settings, *_SETTINGS.get(cost.id, ()))
+    source = cost.source and _turned_diff(cost.source)
+    package = cost.package and _turned_package(cost.package)
     if cost.settings:
         title = spell(changed)
+    elif changed:
+        evidence.append(f"{spell(changed)}.")
+    elif source and source.status == "changed":
+        title = f"Less time in `{source.function}`, which changed"
+    if package and (old := package.baseline_version) and package.candidate_version not in (None, old):
+        evidence.append(f"{package.name} went from {old} to {package.candidate_version}.")
     module = next((row for row in case.modules if row.baseline and row.baseline.name == cost.module), None)
     if cost.module and not cost.settings and (change := undone(exchanged, cost.module)):
         title, evidence = change, [f"The model takes {case.times(group)}."]
-    elif module:
+    elif module and module.depth:
         evidence.append(f"In the model, `{module.name}` saves most.")
     if cost.bytes:
         evidence.append(f"Its peak is {byte_size(cost.bytes)} lower.")
@@ -91,5 +103,30 @@ def _turned(case: Case, exchanged: Case, claim: Claim) -> Claim:
         behind=tuple(dataclasses.replace(own, baseline=own.candidate, candidate=own.baseline) for own in cost.behind),
         module=module.name if module else None,
         settings=cost.settings,
+        source=source,
+        package=package,
     )
     return Claim(saving, claim.rows)
+
+
+def _turned_diff(diff: SourceDiff) -> SourceDiff:
+    lines = []
+    for is_edit, stretch in itertools.groupby(diff.lines, key=lambda line: line.kind in _OPPOSITE):
+        turned = [
+            dataclasses.replace(
+                line,
+                kind=_OPPOSITE[line.kind] if is_edit else line.kind,
+                baseline_line=line.candidate_line,
+                candidate_line=line.baseline_line,
+                baseline=line.candidate,
+                candidate=line.baseline,
+            )
+            for line in stretch
+        ]
+        lines += sorted(turned, key=lambda line: line.kind == "added")
+    status = _OPPOSITE.get(diff.status) or diff.status
+    return dataclasses.replace(diff, status=status, lines=tuple(lines))
+
+
+def _turned_package(own: PackageChange) -> PackageChange:
+    return PackageChange(own.name, own.candidate_version, own.baseline_version, own.candidate, own.baseline, -own.delta)

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from tracediff.findings.case import MOSTLY, Case, Claim, Group, spell
 from tracediff.frameworks.advice import filled
 from tracediff.frameworks.settings import Reach, reaches
-from tracediff.model.code import unpacked
-from tracediff.model.definitions import definitions
 from tracediff.model.results import CallPath, Difference
 from tracediff.profile.classify import within
 
@@ -58,7 +56,7 @@ def _blamed(case: Case, changes: Sequence[Difference], acting: Sequence[Reach], 
     inside = {node for reach in acting for node in _governed(case, reach, group)}
     place = node or case.leader(group, lambda path: next((one for one in path.nodes if one in inside), None))
     if first.id in ("more_work", "threads") or first.paid == "once":
-        evidence.append(first.evidence)
+        evidence.append(f"{first.title}. {first.evidence}" if first.module else first.evidence)
         if (rest := sum(claim.finding.seconds for claim in claims[1:])) > 0:
             evidence.append(f"The other code that it governs adds {case.per_unit(rest)}.")
     else:
@@ -125,11 +123,8 @@ def _reader(case: Case, reach: Reach, group: Group) -> str | None:
 
 def _source(case: Case, node: str) -> str:
     """Empty if the capture does not hold it."""
-    frame, code = case.frames[node], case.candidate.run.code
-    text = (code and unpacked(code.texts.get(frame.file, b""))) or ""
-    around = (one.node for one in definitions(text) or () if one.name.rpartition(".")[2] == frame.function)
-    functions = (one for one in around if not isinstance(one, ast.Module))
-    return "\n".join(ast.unparse(one) for one in functions if one.lineno <= frame.line <= (one.end_lineno or 0))
+    text = case.sources.versions(node).after
+    return ast.unparse(text.definition.node) if text else ""
 
 
 def _operators_grew(case: Case, reach: Reach, group: Group) -> bool:

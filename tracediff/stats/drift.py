@@ -66,6 +66,8 @@ def estimate_drift(baseline: Profile, candidate: Profile, matched: Container[int
     # The job's own threads slow identical work too.
     if same_work is False or abs(counters(candidate.run).background - counters(baseline.run).background) > BUSY_SHARE:
         return Drift(crowding)
+    if _system_time_moved(baseline, candidate):
+        return Drift(crowding)
     control, rest = _shared_work(baseline, candidate, matched)
     before, after = _agreeing(control, baseline.tick, candidate.tick)
     if after <= 0 or before < _LEAST_CONTROL * baseline.total:
@@ -130,6 +132,19 @@ def waiting_share(profile: Profile) -> float:
     """The share of the loop's time that it was ready to run and had no core; 0 when too little was measured."""
     own = counters(profile.run)
     return own.share(own.waiting_for_core_ns) if own.span_ns > _LEAST_SPAN_NS else 0.0
+
+
+def system_seconds(profile: Profile) -> float:
+    """The operating system's CPU time on the job's behalf, per unit."""
+    own = counters(profile.run)
+    return own.system_ns / 1e9 / own.span_steps / profile.per_step if own.span_steps else 0.0
+
+
+def _system_time_moved(baseline: Profile, candidate: Profile) -> bool:
+    """Whether the system's part in the control changed, as when the same operators keep needing fresh memory."""
+    before, after = (system_seconds(side) / side.total for side in (baseline, candidate))
+    outside = [side.total - float(side.ledger[_control_rows(side)].sum()) for side in (baseline, candidate)]
+    return abs(after - before) - abs(outside[1] - outside[0]) / max(baseline.total, candidate.total) > BUSY_SHARE
 
 
 def _kept_waiting(profile: Profile) -> float:
