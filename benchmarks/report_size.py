@@ -58,7 +58,7 @@ def write_report(folder: Path, steps: int, stacks: int) -> tuple[Path, float]:
 
 
 def open_once(browser: Browser, report: Path) -> tuple[float, float]:
-    """Seconds until the verdict is painted, and until the waterfall, graphs and tables are drawn and respond."""
+    """Seconds until the verdict is painted, and until the page responds."""
     with browser.new_context(offline=True, viewport={"width": 1366, "height": 800}) as context:
         page = context.new_page()
         page.goto(report.as_uri())

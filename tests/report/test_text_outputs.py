@@ -190,7 +190,9 @@ def test_json_is_strict_ascii_and_loses_no_name():
 
 def structure(body):
     """The elements that GitHub would make, other than text and code, and the text that it would search for links."""
-    tokens = [inner for token in GITHUB.parse(body) for inner in token.children or [token]]
+    tokens = [
+        inner for token in GITHUB.parse(body) for inner in (token.children if token.type == "inline" else [token])
+    ]
     elements = [token.type for token in tokens if token.type not in ("text", "code_inline")]
     return elements, " ".join(token.content for token in tokens if token.type == "text")
 

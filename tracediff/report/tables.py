@@ -75,8 +75,8 @@ _MODULES: list[_Column[ModuleChange]] = [
     _Column("Self change", "change", modules.own_change, None),
     _Column("Total change", "change", lambda module: module.delta, None),
     _Column("Baseline total", "time", lambda module: modules.inclusive(module.baseline), None),
-    _Column("Candidate forward", "time", lambda module: module.candidate and module.candidate.forward, "Forward"),
-    _Column("Candidate backward", "time", lambda module: module.candidate and module.candidate.backward, "Backward"),
+    _Column("Candidate forward", "time", lambda row: row.candidate.forward if row.candidate else None, "Forward"),
+    _Column("Candidate backward", "time", lambda row: row.candidate.backward if row.candidate else None, "Backward"),
     _Column("Status", "text", lambda module: module.status, None),
 ]
 _KERNELS: list[_Column[KernelChange]] = [

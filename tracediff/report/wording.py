@@ -186,6 +186,8 @@ def working_time(result: Result) -> str:
     recorded = all(run.source != "capture" and not run.import_seconds for run in runs)
     seconds = [run.wall_seconds if recorded else run.working_seconds for run in runs]
     times = " → ".join(map(duration, seconds))
+    if result.unit == "run" and times == " → ".join(duration(run.seconds_per_unit) for run in runs) and len(runs) > 1:
+        return "" if recorded else "That is working time, without imports, start and exit."
     if len(runs) > 1 and seconds[0]:
         times += f" ({seconds[1] / seconds[0]:,.2f}\N{MULTIPLICATION SIGN})"
     if recorded:
@@ -222,7 +224,7 @@ def phases(result: Result) -> list[list[str]]:
         both = [(phase.baseline, phase.baseline_count), (phase.candidate, phase.candidate_count)][alone:]
         row = [phase.name, " → ".join(duration(seconds) for seconds, _ in both), "", ""]
         known = [count for _, count in both if count is not None]
-        if known and (phase.counts != "visits" or (len(known) == len(both) and max(known) > 1)):
+        if max(known, default=0) > 1 and (phase.counts != "visits" or len(known) == len(both)):
             counts = dict.fromkeys("?" if count is None else f"{count:,}" for _, count in both)
             row[2] = f"{' → '.join(counts)} {phase.counts}"
             row[3] = " → ".join(duration(seconds / count) if count else "?" for seconds, count in both)

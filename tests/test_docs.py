@@ -1,0 +1,114 @@
+"""The manual's commands, run as they are written on stand-ins whose work is to sleep, and its links."""
+
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import yaml
+
+import tracediff
+from bisection.wheels import Release, sleeping
+from tracediff import findings
+from tracediff.findings.settle import Grounds
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "benchmarks/README.md", ROOT / "fixtures/README.md"]
+JOB = """
+import {0}, tracediff_collectors
+for _ in range(6):
+    tracediff_collectors.step()
+    {0}.work()
+"""
+FAST, SLOW = sleeping(5), sleeping(50)
+# The one change to the commands: on a noisy machine they would measure for a minute.
+BRIEFLY = """tracediff() {
+  verb=$1; shift
+  case $verb in run|bisect) set -- --budget 1 "$@";; esac
+  command tracediff "$verb" "$@"
+}
+"""
+
+
+def blocks(page, heading, language):
+    section = (ROOT / page).read_text().split(f"{heading}\n")[1].split("\n## ")[0]
+    return re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL)
+
+
+def shell(script, folder, status=0, **variables):
+    path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "UV_"))}
+    environment = inherited | {"PATH": path, "TRACEDIFF_CACHE": str(folder / "cache")} | variables
+    done = subprocess.run(["sh", "-ec", BRIEFLY + script], cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done.stdout
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def test_after_an_upgrade(tmp_path):
+    for version, source in {"3.1.0": FAST, "3.2.0": FAST, "3.3.2": SLOW}.items():
+        with zipfile.ZipFile(tmp_path / f"datasets-{version}-py3-none-any.whl", "w") as wheel:
+            for name, text in Release("datasets", version, source).files.items():
+                wheel.writestr(name, text)
+    write(tmp_path, {"job.py": JOB.format("datasets")})
+    index = {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
+    search, check = blocks("docs/guide.md", "## After an upgrade", "sh")
+    shell(search, tmp_path, **index)
+    body = (tmp_path / "issue.md").read_text()
+    assert "3.2.0 → 3.3.2" in body and re.search(r"^\+ +time.sleep\(50 ", body, re.MULTILINE)
+    assert "Show the calls" in (tmp_path / "report.html").read_text()
+    assert "The candidate is slower" in shell(check, tmp_path, **index)
+
+
+def test_under_a_framework(tmp_path):
+    write(tmp_path, {"loop.py": FAST, "wrapper.py": SLOW})
+    write(tmp_path, {"plain.py": JOB.format("loop"), "trainer.py": JOB.format("wrapper")})
+    compared, verified, shown = (shell(one, tmp_path) for one in blocks("docs/guide.md", "## Under a framework", "sh"))
+    assert all("slower" in text and "wrapper.py" in text for text in (compared, verified))
+    assert shown.startswith("This run takes")
+
+
+def test_in_ci_the_workflow_fails_and_still_writes_its_summary(tmp_path):
+    write(tmp_path, {"base/src/package.py": FAST, "head/src/package.py": SLOW, "head/bench.py": JOB.format("package")})
+    (workflow,) = blocks("docs/guide.md", "## In CI", "yaml")
+    steps = yaml.safe_load(workflow)["jobs"]["compare"]["steps"]
+    _, gate, summary = (step["run"] for step in steps if "run" in step)
+    shell(gate, tmp_path, status=1)
+    shell(summary, tmp_path, GITHUB_STEP_SUMMARY="summary")
+    assert "time.sleep(50 " in (tmp_path / "summary").read_text()
+    assert (tmp_path / steps[-1]["with"]["path"]).exists()
+
+
+def test_the_contributors_examples_work(tmp_path, monkeypatch):
+    stacks = "main (job.py:1);draw (site-packages/mytrainer/progress.py:2) {}\n"
+    (rules,) = blocks("docs/contributing.md", "## Add a framework", "toml")
+    write(tmp_path, {"rules.toml": rules, "a.txt": stacks.format(100), "b.txt": stacks.format(900)})
+    assert tracediff.load(tmp_path / "a.txt", rules=tmp_path / "rules.toml").layers()[0]["id"] == "logging.progress_bar"
+
+    (finder,) = blocks("docs/contributing.md", "## Add a finding", "python")
+    exec(finder, defined := {})
+    monkeypatch.setattr(findings, "FINDERS", {defined["compiling"]: Grounds.COUNT})
+    write(tmp_path, {"rules.toml": rules.replace("logging.progress_bar", "compile")})
+    runs = (tracediff.load(tmp_path / name, rules=tmp_path / "rules.toml") for name in ("a.txt", "b.txt"))
+    assert [one["id"] for one in tracediff.compare(*runs).findings()] == ["recompile"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    broken = []
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", page.read_text()):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor and target.exists() else []
+        anchors = {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+        if not target.exists() or (anchor and anchor not in anchors):
+            broken.append(link)
+    assert broken == []
