@@ -54,7 +54,7 @@ def write(folder, files):
 
 
 def test_after_an_upgrade(tmp_path):
-    for version, source in {"3.1.0": FAST, "3.2.0": FAST, "3.3.2": SLOW}.items():
+    for version, source in {"3.1.0": FAST, "3.2.0": FAST, "3.3.0": SLOW, "3.3.1": FAST}.items():
         with zipfile.ZipFile(tmp_path / f"datasets-{version}-py3-none-any.whl", "w") as wheel:
             for name, text in Release("datasets", version, source).files.items():
                 wheel.writestr(name, text)
@@ -63,9 +63,9 @@ def test_after_an_upgrade(tmp_path):
     search, check = blocks("docs/guide.md", "## After an upgrade", "sh")
     shell(search, tmp_path, **index)
     body = (tmp_path / "issue.md").read_text()
-    assert "3.2.0 → 3.3.2" in body and re.search(r"^\+ +time.sleep\(50 ", body, re.MULTILINE)
+    assert "3.2.0 → 3.3.0" in body and re.search(r"^\+ +time.sleep\(50 ", body, re.MULTILINE)
     assert "Show the calls" in (tmp_path / "report.html").read_text()
-    assert "The candidate is slower" in shell(check, tmp_path, **index)
+    assert "3.2.0 → 3.3.1" in shell(check, tmp_path, **index)
 
 
 def test_under_a_framework(tmp_path):

@@ -247,7 +247,7 @@ def test_svg_keeps_names_inert():
 
 def test_notebook_keeps_names_inert():
     tags = set(re.findall(r"<(\w+)", notebook.render(with_everything(HOSTILE))))
-    assert tags == {"div", "img", "p", "b", "br", "code"}
+    assert tags == {"div", "img", "p", "b", "br", "code", "pre"}
     assert 'onerror="' not in notebook.render(with_everything(HOSTILE))
 
 
