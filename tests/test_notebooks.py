@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import nbformat
@@ -10,11 +11,14 @@ SHOWN = {
     "lightning_overhead": ["framework.", "hooks.dispatch"],
     "padding_and_batching": ["padding", "per sample"],
     "dataloader_workers": ["data.worker_startup", "persistent_workers"],
+    "release_regression": ["`Dataset.filter` changed between datasets 3.2.0 and 3.3.0", "batch_size"],
 }
 
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_notebook_runs_offline_and_tells_its_story(path, tmp_path, monkeypatch):
+def test_notebook_tells_its_story(path, tmp_path, monkeypatch):
+    if path.stem == "release_regression" and not os.environ.get("TRACEDIFF_TEST_DOWNLOADS"):
+        pytest.skip("it installs datasets and pyarrow; set TRACEDIFF_TEST_DOWNLOADS=1")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     notebook = nbformat.read(path, as_version=4)

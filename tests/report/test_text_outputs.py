@@ -11,10 +11,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from report.handmade import HOSTILE, US, comparison, crowded, finding, overview, path, with_everything
-from tracediff.model.results import Difference, Gap, Precision
+from report.handmade import (
+    HOSTILE,
+    US,
+    comparison,
+    crowded,
+    finding,
+    module_tree,
+    overview,
+    path,
+    source_diff,
+    with_everything,
+)
+from tracediff.model.results import Difference, Gap, Graph, Precision
 from tracediff.model.run import Notice
-from tracediff.report import html, markdown, notebook, svg, terminal, waterfall, wording
+from tracediff.report import html, markdown, modules, notebook, svg, tables, terminal, waterfall, wording
 from tracediff.report import json as json_report
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -160,6 +171,23 @@ def test_a_layer_with_no_stacks_has_its_bar_and_no_link():
     result = comparison()
     page = html.render(replace(result, paths=tuple(one for one in result.paths if one.layer != "user")))
     assert re.search(r'<div class="name">\s*<b title="user">', page)
+
+
+def test_a_minor_findings_source_is_folded_away():
+    minor = finding(seconds=20 * US, source=source_diff("minor"))
+    result = comparison(findings=(finding(source=source_diff("major")), minor))
+    assert "def major" in plain_terminal(result) and "def minor" not in plain_terminal(result)
+    shown, _, folded = markdown.render(result).partition("<details>")
+    assert "def major" in shown and "def minor" in folded
+
+
+def test_a_module_or_a_function_within_its_noise_ranks_last():
+    net, head, attention = module_tree()
+    result = comparison(modules=(net, replace(head, delta=900 * US, low=-1.0, high=1.0), attention))
+    assert [row.label for row in modules.glance(result)] == ["net", "attention"]
+    nodes = tuple(replace(one, low=-1.0, high=1.0) if one.id == "audit" else one for one in result.graph.nodes)
+    rows = tables.tables(replace(result, graph=Graph(nodes, ())), 99)["functions"]["rows"]
+    assert [(cells[0], noise) for cells, noise in (rows[0], rows[-1])] == [("update_progress", False), ("audit", True)]
 
 
 def test_json_of_a_comparison():

@@ -1,5 +1,6 @@
 """Findings and savings, numbered as every output lists them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracediff.model.results import Comparison, Finding, Unit
@@ -7,6 +8,8 @@ from tracediff.model.units import byte_size, duration
 from tracediff.report import wording
 from tracediff.report.wording import Result
 
+_LEADING_SHARE = 0.25
+"""Of the first finding. One with less would push the answer off the screen and add little to it."""
 _CARDS = {
     "padding": ("padding",),
     "worker_startup": ("workers",),
@@ -28,6 +31,8 @@ class Entry:
     finding: Finding
     unit: Unit
     saves: bool = False
+    leads: bool = False
+    """Whether it is a large part of the answer, and so is shown with its source and unfolded."""
 
     @property
     def per(self) -> str:
@@ -62,9 +67,18 @@ def groups(result: Result) -> dict[str, list[Entry]]:
         if found or (not numbered and isinstance(result, Comparison)):
             first = 1 + sum(map(len, numbered.values()))
             numbered[heading] = [
-                Entry(number, one, result.unit, heading == "Savings") for number, one in enumerate(found, first)
+                Entry(number, one, result.unit, heading == "Savings", first == 1 and _leads(one, found))
+                for number, one in enumerate(found, first)
             ]
     return numbered
+
+
+def _leads(finding: Finding, found: Sequence[Finding]) -> bool:
+    first = found[0]
+    comparable = finding.in_gap and (finding.paid == "once") == (first.paid == "once")
+    return finding is first or (
+        comparable and finding in found[:3] and finding.seconds >= _LEADING_SHARE * first.seconds
+    )
 
 
 def entries(result: Result) -> list[Entry]:

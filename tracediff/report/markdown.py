@@ -104,7 +104,7 @@ class _Body:
                 [
                     "&emsp;" * row.module.depth + self._code(row.label),
                     *(duration(seconds) for seconds in row.seconds[not compared :]),
-                    *[duration(row.module.delta or 0, signed=True)] * compared,
+                    *[row.change("≈ ")] * compared,
                     self._prose(modules.described(row.module, compared)),
                 ]
                 for row in modules.glance(self._result, self._items)
@@ -122,7 +122,10 @@ class _Body:
             for entry in group[: self._items]:
                 yield "\n".join(self._finding(entry))
                 if entry.finding.source and entry.finding.source.lines and entry.number <= _SOURCES:
-                    yield from self._source(entry.finding.source)
+                    diff = self._source(entry.finding.source)
+                    yield from (
+                        diff if entry.leads else ("<details>\n<summary>Its source</summary>", *diff, "</details>")
+                    )
             yield from self._rest(group, heading.lower())
         if changed := wording.changed_settings(result)[:_CHANGED_SETTINGS]:
             listed = (f"{self._code(one.key)} {' → '.join(self._values(one))}" for one in changed)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tracediff.model.parts import ModuleChange, ModuleTime
 from tracediff.model.results import Overview
+from tracediff.model.units import duration
 from tracediff.report import wording
 from tracediff.report.entries import entries
 from tracediff.report.text import setting
@@ -22,6 +23,10 @@ class Row:
     """Its name within that one."""
     named: bool
     """Whether a finding is about it."""
+
+    def change(self, noise: str) -> str:
+        """Its change, after `noise` if that may be chance."""
+        return noise * wording.within_noise(self.module) + duration(self.module.delta or 0, signed=True)
 
     @property
     def seconds(self) -> tuple[float, float]:
@@ -58,13 +63,14 @@ def matter(result: Result) -> bool:
 
 
 def glance(result: Result, limit: int = 12) -> list[Row]:
-    """About `limit` rows in the model's order: those that findings name or that changed most, and what holds them."""
+    """About `limit` rows in the model's order: those that are named or plainly changed, and what holds them."""
     modules, alone = result.modules, isinstance(result, Overview)
     named = {entry.finding.module for entry in entries(result)}
     chains: list[list[int]] = []
     for index, module in enumerate(modules):
         chains.append([*(chains[-1][: module.depth] if chains else ()), index])
     weights = [inclusive(module.candidate) if alone else abs(module.delta or 0.0) for module in modules]
+    weights = [weight * (not wording.within_noise(module)) for weight, module in zip(weights, modules, strict=True)]
     least = _LEAST_SHARE * max(weights, default=0.0)
     shown: set[int] = set()
     for index in sorted(range(len(modules)), key=lambda index: (modules[index].name not in named, -weights[index])):

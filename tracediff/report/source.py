@@ -8,6 +8,8 @@ from tracediff.report.text import printable
 
 _SIGNS = {"added": "+", "removed": "-"}
 _LINE_CHARACTERS = 240
+_WITHOUT_A_DIFF = 12
+"""Lines of a function that is new, gone or unchanged. Only those around the costly ones say anything."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ def caption(source: SourceDiff) -> str:
 def lines(source: SourceDiff, limit: int = 80) -> list[Line]:
     """About `limit` lines at most. The costly ones are kept first, then changed ones, then those nearest to either."""
     every = source.lines
+    limit = limit if source.status == "changed" else min(limit, _WITHOUT_A_DIFF)
     costly = [index for index, line in enumerate(every) if line.costly] or [0]
 
     def rank(index: int) -> tuple[bool, int]:
@@ -54,9 +57,9 @@ def lines(source: SourceDiff, limit: int = 80) -> list[Line]:
             shown.append(
                 Line(line.kind, str(number), printable(line.text.expandtabs(4), _LINE_CHARACTERS), _cost(line))
             )
-        elif not shown or shown[-1].kind != "skipped":
+        elif shown and shown[-1].kind != "skipped":
             shown.append(Line("skipped", "", "…"))
-    return shown
+    return shown[:-1] if shown and shown[-1].kind == "skipped" else shown
 
 
 def _cost(line: SourceLine) -> str:

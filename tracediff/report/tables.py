@@ -19,8 +19,8 @@ _CELL_CHARACTERS = 160
 @dataclass(frozen=True)
 class _Column(Generic[Item]):
     label: str
-    kind: Literal["name", "detail", "text", "count", "time", "change"]
-    """A `detail` is drawn under the name before it."""
+    kind: Literal["name", "detail", "text", "count", "time", "change", "bound"]
+    """A `detail` is drawn under the name before it, and a `bound` is an end of the change's interval."""
     value: Callable[[Item], str | float | None]
     alone: str | None = ""
     """Its label for one run by itself: empty for the same, and None to leave the column out."""
@@ -40,8 +40,8 @@ _LAYERS: list[_Column[LayerChange]] = [
     _Column("Layer", "name", lambda layer: layer.id),
     _Column("Meaning", "detail", lambda layer: waterfall.meaning(layer.id)),
     _Column("Change", "change", lambda layer: layer.delta, None),
-    _Column("95% low", "change", lambda layer: layer.low, None),
-    _Column("95% high", "change", lambda layer: layer.high, None),
+    _Column("95% low", "bound", lambda layer: layer.low, None),
+    _Column("95% high", "bound", lambda layer: layer.high, None),
     _Column("Baseline", "time", lambda layer: layer.baseline, None),
     _Column("Candidate", "time", lambda layer: layer.candidate, "Time"),
 ]
@@ -52,6 +52,8 @@ _FUNCTIONS: list[_Column[Node]] = [
     _Column("Baseline self", "time", lambda node: node.baseline_self, None),
     _Column("Candidate self", "time", lambda node: node.candidate_self, "Self"),
     _Column("Total change", "change", lambda node: node.candidate - node.baseline, None),
+    _Column("95% low", "bound", lambda node: node.low, None),
+    _Column("95% high", "bound", lambda node: node.high, None),
     _Column("Candidate total", "time", lambda node: node.candidate, "Total"),
     _Column("Layer", "text", lambda node: node.layer),
     _Column("Status", "text", lambda node: node.status, None),
@@ -74,6 +76,8 @@ _MODULES: list[_Column[ModuleChange]] = [
     _Column("Type", "detail", lambda module: modules.described(module, compared=False)),
     _Column("Self change", "change", modules.own_change, None),
     _Column("Total change", "change", lambda module: module.delta, None),
+    _Column("95% low", "bound", lambda module: module.low, None),
+    _Column("95% high", "bound", lambda module: module.high, None),
     _Column("Baseline total", "time", lambda module: modules.inclusive(module.baseline), None),
     _Column("Candidate forward", "time", lambda row: row.candidate.forward if row.candidate else None, "Forward"),
     _Column("Candidate backward", "time", lambda row: row.candidate.backward if row.candidate else None, "Backward"),
@@ -118,7 +122,7 @@ def tables(result: Result, limit: int) -> dict[str, Any]:
             lambda one: one.delta,
             lambda one: waterfall.tone(result, one) == "noise",
         ),
-        "functions": table(_FUNCTIONS, nodes, lambda one: one.candidate_self - one.baseline_self),
+        "functions": table(_FUNCTIONS, nodes, lambda one: one.candidate_self - one.baseline_self, wording.within_noise),
         "operators": table(
             [*_OPERATORS[:2], *device, *_OPERATORS[2:]],
             result.operators,
@@ -126,7 +130,7 @@ def tables(result: Result, limit: int) -> dict[str, Any]:
             lambda one: one.within_noise,
         ),
         "kernels": table(_KERNELS, result.kernels, lambda one: one.candidate - one.baseline),
-        "modules": table(_MODULES, result.modules, modules.own_change),
+        "modules": table(_MODULES, result.modules, modules.own_change, wording.within_noise),
     }
 
 

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from tracediff.model.results import Comparison, Finding, Overview, SourceDiff
+from tracediff.model.results import Comparison, Overview, SourceDiff
 from tracediff.model.units import duration
 from tracediff.report import bisection, entries, modules, source, waterfall, wording
 from tracediff.report.entries import Entry
@@ -85,7 +85,7 @@ class _Page:
             rows = [[f"Module {wording.per(result.unit)}", *(["change"] * compared), "time"]]
             for row in modules.glance(result, _MODULES):
                 name = printable("  " * row.module.depth + row.label, min(40, self._width - 22))
-                change = [duration(row.module.delta or 0, signed=True)] * compared
+                change = [row.change("~ ")] * compared
                 rows.append([name, *change, " → ".join(map(duration, row.seconds[not compared :]))])
             yield from self._table(rows)
 
@@ -100,7 +100,7 @@ class _Page:
             title = f"{finding.title}: {entry.amount}" + (f" [{status}]" if status else "")
             style = "bold" if finding.status == "untested" else finding.status
             yield from self._wrapped(title, f"{entry.number:>2}. ", style)
-            yield from self._finding_body(finding, in_full=entry.number <= _FINDINGS_IN_FULL)
+            yield from self._finding_body(entry)
 
     def differences(self, result: Comparison) -> Iterator[str]:
         if changed := wording.changed_settings(result):
@@ -125,12 +125,13 @@ class _Page:
         for notice in notices:
             yield from self._wrapped(notice.message, "  - ")
 
-    def _finding_body(self, finding: Finding, *, in_full: bool) -> Iterator[str]:
-        if in_full:
+    def _finding_body(self, entry: Entry) -> Iterator[str]:
+        finding = entry.finding
+        if entry.number <= _FINDINGS_IN_FULL:
             yield from self._wrapped(finding.evidence, "    ")
             place = ", ".join(filter(None, (finding.where, wording.release(finding))))
             yield from self._wrapped(place and f"In {place}", "    ", "noise")
-            if (diff := finding.source) and diff.lines:
+            if (diff := finding.source) and diff.lines and entry.leads:
                 if not place.startswith(f"{diff.function} "):
                     yield from self._wrapped(f"{source.caption(diff)}:", "    ", "noise")
                 yield from self._source(diff)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tracediff.model.results import LayerChange, Overview
 from tracediff.model.units import duration
-from tracediff.report.wording import Result, plainly_moved, sides
+from tracediff.report.wording import Result, plainly_moved, sides, within_noise
 
 Tone = Literal["slower", "faster", "noise", "total", "plain"]
 
@@ -102,7 +102,7 @@ def tone(result: Result, change: LayerChange) -> Tone:
     """Which way a layer moved, if that is known."""
     if isinstance(result, Overview):
         return "plain"
-    if change.low is not None and change.high is not None and change.low <= 0 <= change.high:
+    if within_noise(change):
         return "noise"
     return "slower" if change.delta > 0 else "faster" if change.delta < 0 else "noise"
 

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from tracediff.model.parts import MemorySummary
+from tracediff.model.parts import MemorySummary, ModuleChange
 from tracediff.model.results import (
     Comparison,
     Difference,
     Finding,
     LayerChange,
+    Node,
     Overview,
     PackageChange,
     Phase,
@@ -230,6 +231,11 @@ def phases(result: Result) -> list[list[str]]:
             row[3] = " → ".join(duration(seconds / count) if count else "?" for seconds, count in both)
         rows.append(row)
     return rows
+
+
+def within_noise(change: LayerChange | ModuleChange | Node) -> bool:
+    """Whether it has an interval, and that holds zero."""
+    return change.low is not None and change.high is not None and change.low <= 0 <= change.high
 
 
 def interval(low: float | None, high: float | None) -> str:

@@ -10,7 +10,7 @@ function tableCell(kind, value, detail, noise) {
   if (kind === "name") return element("td", kind, ...breakable(value), element("small", "", ...breakable(detail)));
   if (kind === "text" || value === null) return element("td", kind, value ?? "");
   if (kind === "count") return element("td", kind, value.toLocaleString("en", { maximumSignificantDigits: 3 }));
-  return element("td", kind, (noise && kind === "change" ? "≈ " : "") + duration(value, kind === "change"));
+  return element("td", kind, (noise && kind === "change" ? "≈ " : "") + duration(value, kind !== "time"));
 }
 
 function setUpTable(section, { columns, rows, rest }) {
