@@ -264,3 +264,8 @@ def test_each_finding_carries_its_own_stacks_and_no_others():
         assert sum(path.candidate - path.baseline for path in each.paths) == pytest.approx(each.seconds)
     paths = [path for each in findings for path in each.paths]
     assert len(paths) == len(set(paths))
+
+
+def test_a_cost_of_every_step_that_is_larger_at_first_is_not_also_called_paid_once():
+    candidate = scripted(lambda step: {**PLAIN, (MAIN, "train.py:smooth"): 20_000 if step else 900_000})
+    assert [(each.id, each.paid) for each in found(candidate)] == [("hotspot", "per_step")]

@@ -82,7 +82,9 @@ def _hotspots(case: Case, groups: Iterable[Group], share: float) -> Iterator[Cla
         elif (counts := counted(case, node, own)) and counts.explain(case, own):
             what = "is called more often" if counts.calls.baseline else "adds work to every step"
         evidence = f"It takes {case.times(own)}.{case.blocked(own)}"
-        yield case.claim("hotspot", own, node, title=f"{case.name(node)} {what}", evidence=evidence, advice="")
+        frame = case.frames[node]
+        name = f"The top level of {frame.file}" if frame.name == "<module>" else case.name(node)
+        yield case.claim("hotspot", own, node, title=f"{name} {what}", evidence=evidence, advice="")
 
 
 def _called_more_often(case: Case, group: Group) -> str | None:

@@ -1,0 +1,256 @@
+"""Which function is blamed when a library's source differs, and what is said of it."""
+
+import dataclasses
+import random
+
+import pytest
+from releases import SCRIPT, only_finding, release
+
+from scripted import BACKWARD, MAIN, PLAIN, compared, scripted
+from tracediff.model.results import Calls
+
+RUN = """
+    def run(rows):
+        {}
+        return rank(rows)
+"""
+FAST = """
+    def rank(rows):
+        order = sort(rows)
+        return order
+"""
+SLOW = """
+    def rank(rows):
+        order = sort(rows)
+        for tie in ties(rows):
+            order[tie] = mean(order, tie)
+        return order
+"""
+MEAN = """
+    def mean(order, tie):
+        {}
+        return total(order) / len(order)
+"""
+CALLER = RUN.format("pass")
+IN_MEAN = ("run#rank(", "rank#mean(", "mean#total(")
+
+
+def ranked(before, after, **candidate):
+    """The baseline is too quick to be sampled."""
+    return only_finding(release("1.0", before, {}), release("1.1", after, {IN_MEAN: 2000}, **candidate))
+
+
+def test_a_changed_function_is_named_with_its_diff_its_line_and_its_release():
+    finding = ranked(CALLER + FAST + MEAN.format("pass"), CALLER + SLOW + MEAN.format("pass"))
+    assert (finding.title, finding.where) == ("`rank` changed between kit 1.0 and 1.1", "rank (kit/core.py:9)")
+    assert [(line.kind, line.text, line.costly) for line in finding.source.lines if line.kind != "same"] == [
+        ("added", "    for tie in ties(rows):", False),
+        ("added", "        order[tie] = mean(order, tie)", True),
+    ]
+    assert sum(line.candidate for line in finding.source.lines) == pytest.approx(finding.seconds) == 2000e-6
+    assert (finding.package.name, finding.package.baseline_version) == ("kit", "1.0")
+    assert "under `main` (train.py:2)" in finding.evidence
+    assert finding.advice == "Pin `py-kit==1.0` for now, and report this diff to its maintainers."
+
+
+@pytest.mark.parametrize("edit", ["check(order)", "order = floats(order)"])
+def test_a_leaf_with_an_edit_of_its_own_does_not_take_the_blame_from_the_new_call(edit):
+    finding = ranked(CALLER + FAST + MEAN.format("pass"), CALLER + SLOW + MEAN.format(edit))
+    assert finding.where.startswith("rank ")
+
+
+def test_an_edit_further_up_does_not_take_the_blame_either():
+    finding = ranked(CALLER + FAST + MEAN.format("pass"), RUN.format("rows = list(rows)") + SLOW + MEAN.format("pass"))
+    assert finding.where.startswith("rank ")
+
+
+def test_comments_docstrings_annotations_and_layout_are_no_change():
+    restyled = SLOW.replace("(rows):\n", '(rows: list) -> list:\n        """Ranks."""  # Ties too.\n', 1)
+    finding = ranked(CALLER + SLOW + MEAN.format("pass"), CALLER + restyled + MEAN.format("pass"))
+    assert (finding.source.status, "changed" in finding.title) == ("same", False)
+    assert "kit, which went from 1.0 to 1.1" in finding.evidence
+
+
+def test_a_function_that_moved_to_another_file_is_compared_with_its_old_self():
+    before = {"kit/core.py": CALLER + MEAN.format("pass"), "kit/ranks.py": FAST}
+    finding = ranked(before, CALLER + SLOW + MEAN.format("pass"))
+    assert (finding.where, finding.source.status) == ("rank (kit/core.py:9)", "changed")
+
+
+@pytest.mark.parametrize(("kept", "known"), [(None, True), (["kit/other.py"], False)])
+def test_a_function_runs_only_in_the_candidate_if_the_baselines_source_shows_so(kept, known):
+    baseline = release("1.0", {"kit/core.py": CALLER, "kit/other.py": "x = 1"}, {}, kept=kept)
+    finding = only_finding(baseline, release("1.1", CALLER + FAST, {("run#rank(", "rank#sort("): 2000}))
+    assert (finding.where, "runs only" in finding.title) == ("rank (kit/core.py:7)", known)
+
+
+def test_having_no_samples_in_the_baseline_does_not_show_that_it_never_ran():
+    candidate = scripted({**PLAIN, (MAIN, "train.py:smooth"): 400})
+    assert only_finding(scripted(PLAIN), candidate).title == "`smooth` takes longer"
+
+
+def test_work_that_moved_into_a_new_helper_has_not_grown():
+    before = "def run(rows):\n    return sort(rows)\n"
+    after = "def run(rows):\n    return ordered(rows)\ndef ordered(rows):\n    return sort(rows)\n"
+    baseline = release("1.0", before, {("run#sort(",): 2000})
+    assert compared(baseline, release("1.1", after, {("run#ordered(", "ordered#sort("): 2000})).findings == ()
+
+
+def test_a_changed_argument_outweighs_an_edit_to_the_loop_that_it_governs():
+    source = """
+        def run(rows):
+            return each(rows, size={})
+        def each(rows, size):
+            for part in {}(rows, size):
+                write(part)
+    """
+    stack = ("run#each(", "each#write(")
+    baseline = release("1.0", source.format(1000, "parts"), {stack: 100})
+    finding = only_finding(baseline, release("1.1", source.format(1, "slices"), {stack: 2000}))
+    assert finding.where.startswith("run ") and "passes another `size`" in finding.evidence
+
+
+def test_a_lost_shortcut_is_the_change():
+    source = "def run(rows):\n{}    return convert(rows)\n"
+    baseline = release("1.0", source.format("    if plain(rows):\n        return rows\n"), {})
+    finding = only_finding(baseline, release("1.1", source.format(""), {("run#convert(",): 2000}))
+    assert "run more often" in finding.evidence
+    assert [line.text for line in finding.source.lines if line.kind == "removed"][-1] == "        return rows"
+
+
+def test_a_method_that_is_gone_explains_the_calls_of_the_one_that_stands_in():
+    source = "def run(rows):\n    return many(rows) if has(many) else one(rows)\ndef one(row):\n    return read(row)\n"
+    many = "def many(rows):\n    return one(rows)\n"
+    baseline = release("1.0", source + many, {("run#many(", "many#one(", "one#read("): 200}, {"one": 1})
+    finding = only_finding(baseline, release("1.1", source, {("run#many(", "one#read("): 3000}, {"one": 32}))
+    assert finding.title == "`one` does the work of `many`, which kit 1.1 lacks"
+    assert (finding.source.status, finding.calls) == ("removed", Calls("one", 1, 32, "step"))
+    assert finding.seconds == pytest.approx(2800e-6)
+
+
+@pytest.mark.parametrize(
+    ("calls", "blamed", "words"),
+    [(1, "mean", "as often as before, once per step, so each call is slower"), (20, "run", "as often as before")],
+)
+def test_counts_tell_a_slower_function_from_one_that_is_called_more_often(calls, blamed, words):
+    source = "def run(rows):\n    rows = {}(rows)\n    return mean(rows)\ndef mean(rows):\n    return {}(rows)\n"
+    stack = ("run#mean(", "mean#(rows)")
+    baseline = release("1.0", source.format("whole", "total"), {stack: 100}, {"run": 1, "mean": 1})
+    candidate = release("1.1", source.format("split", "summed"), {stack: 2000}, {"run": 1, "mean": calls})
+    finding = only_finding(baseline, candidate)
+    assert finding.where.startswith(f"{blamed} ") and words in finding.evidence
+
+
+def test_calls_that_come_less_often_than_every_step_are_not_reported():
+    source, stack = CALLER + FAST, ("run#rank(", "rank#sort(")
+    runs = (release("1.0", source, {stack: cost}, {"rank": calls}) for cost, calls in ((100, 0), (2000, 1)))
+    assert only_finding(*runs).calls is None
+
+
+def test_an_attribute_that_is_set_otherwise_is_a_lead():
+    source = """
+        class Table:
+            def __init__(self, rows):
+                self.seen = {}(rows)
+            def run(self, row):
+                return row in self.seen
+    """
+    runs = (
+        release(version, source.format(kind), {("Table.run#in self",): cost})
+        for version, kind, cost in (("1.0", "set", 50), ("1.1", "list", 2000))
+    )
+    finding = only_finding(*runs)
+    assert finding.title == "`Table.__init__` changed between kit 1.0 and 1.1, and `Table.run` takes longer"
+    assert [line.text for line in finding.source.lines if line.kind == "added"] == ["    self.seen = list(rows)"]
+
+
+def test_a_trainer_with_some_edit_is_not_blamed_for_the_models_own_time():
+    source = "def run(loss):\n    loss = loss / {}\n    loss.backward()\n"
+    stack = ("run#backward", *BACKWARD)
+    findings = compared(
+        release("1.0", source.format(1), {stack: 1500}), release("1.1", source.format(2), {stack: 6000})
+    )
+    assert findings.findings and not any("changed" in own.title for own in findings.findings)
+
+
+@pytest.mark.parametrize(("costly", "named"), [("function(*", "rank"), ("copy(", "checked.<locals>.wrapper")])
+def test_a_decorator_is_named_only_for_work_of_its_own(costly, named):
+    source = """
+    def checked(function):
+        def wrapper(*args, **kwargs):
+            {}
+            return function(*args, **kwargs)
+        return wrapper
+    """
+    stack = (f"wrapper#{costly}", *(["rank#sort("] if named == "rank" else []))
+    baseline = release("1.0", source.format("pass") + FAST, {("wrapper#function(*", "rank#sort("): 100})
+    candidate = release("1.1", source.format("args = copy(args)") + FAST, {stack: 2000})
+    assert only_finding(baseline, candidate).title.startswith(f"`{named}`")
+
+
+def test_a_changes_cost_in_other_layers_is_one_finding_without_their_advice():
+    after = "def run(rows):\n    for row in rows:\n        bar(row)\n"
+    costs = {("run#bar(",): 900, ("run#bar(", "@tqdm/std.py:tqdm.__init__"): 1100}
+    finding = only_finding(release("1.0", "def run(rows):\n    pass\n", {}), release("1.1", after, costs))
+    assert (finding.seconds, finding.override, "disable" in finding.advice) == (pytest.approx(2000e-6), {}, False)
+
+
+def test_two_changes_under_one_caller_are_two_findings():
+    source = "def run(rows):\n    rows = {0}(rows)\n    left(rows)\n    right(rows)\n"
+    source += "def left(rows):\n    {0}_left(rows)\ndef right(rows):\n    {0}_right(rows)\n"
+    costs = {("run#left(", "left#_left("): 2000, ("run#right(", "right#_right("): 1500}
+    result = compared(release("1.0", source.format("old"), {}), release("1.1", source.format("new"), costs))
+    assert [finding.source.function for finding in result.findings] == ["left", "right"]
+
+
+def test_the_jobs_own_function_is_known_to_have_changed_though_its_text_was_not_kept():
+    scripts = [f"{SCRIPT}def smooth(rows):\n    return {call}(rows)\n" for call in ("last", "mean")]
+    runs = (
+        release("1.0", CALLER, {("train.py:smooth#return",): cost}, script=script)
+        for script, cost in zip(scripts, (50, 2000), strict=True)
+    )
+    finding = only_finding(*runs)
+    assert (finding.title, finding.where, finding.advice) == ("`smooth` changed", "smooth (train.py:6)", "")
+    assert (finding.source.status, finding.source.lines, "--source" in finding.evidence) == ("changed", (), True)
+
+
+@pytest.mark.parametrize(
+    ("versions", "others", "advice"),
+    [
+        (("1.0", "1.1"), {}, "Pin `py-kit==1.0`"),
+        (("1.10", "1.9"), {}, "Use `py-kit==1.10`"),
+        (("1.0", "1.1"), {"version.numpy": "2.0"}, "Other things differ too"),
+        (("1.0", "1.0"), {}, ""),
+    ],
+)
+def test_a_release_is_pinned_only_when_it_is_known_to_be_the_cause(versions, others, advice):
+    source, stack, usual = CALLER + FAST, ("run#rank(", "rank#sort("), {"version.numpy": "1.26"}
+    baseline = release(versions[0], source, {stack: 100}, **usual)
+    finding = only_finding(baseline, release(versions[1], source, {stack: 2000}, **usual | others))
+    assert finding.advice.startswith(advice) and bool(finding.advice) == bool(advice)
+
+
+def test_damaged_source_is_only_unknown():
+    baseline = release("1.0", CALLER + FAST, {})
+    candidate = release("1.1", CALLER + SLOW + MEAN.format("pass"), {IN_MEAN: 2000})
+    for text in (b"not packed", baseline.code.texts["kit/core.py"][:-9]):
+        damaged = dataclasses.replace(baseline, code=dataclasses.replace(baseline.code, texts={"kit/core.py": text}))
+        finding = only_finding(damaged, candidate)
+        assert (finding.source, finding.seconds) == (None, pytest.approx(2000e-6))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_in_a_chain_with_harmless_edits_all_along_the_new_costly_line_is_found(seed):
+    rng = random.Random(seed)
+    depth = rng.randint(3, 7)
+    guilty = rng.randrange(depth - 1)
+
+    def source(new):
+        edits = [rng.choice(("pass", "log(level)", "rows = same(rows)")) if new else "pass" for _ in range(depth)]
+        calls = [f"step{at + 1}(rows)" if new or at != guilty else "rows" for at in range(depth)]
+        edits[guilty + 2 :] = [edit.replace("rows = same(rows)", "pass") for edit in edits[guilty + 2 :]]
+        return "".join(f"def step{at}(rows):\n    {edits[at]}\n    return {calls[at]}\n" for at in range(depth))
+
+    stack = tuple(f"step{at}#return" for at in range(depth))
+    finding = only_finding(release("1.0", source(False), {}), release("1.1", source(True), {stack: 2000}))
+    assert finding.source.function == f"step{guilty}"
