@@ -1,9 +1,12 @@
 """Finding a job's phases, and matching them across the runs."""
 
+import dataclasses
+
 import pytest
 
 from scripted import FORWARD, IMPORT, MAIN, PLAIN, Job, compared, side
 from tracediff import engine
+from tracediff.model.run import Passes
 
 SCORE = (MAIN, "@torchmetrics/metric.py:wrapped_func", "@torchmetrics/regression.py:Spearman.compute")
 
@@ -57,6 +60,16 @@ def test_a_function_that_only_runs_the_model_forward_takes_none_of_the_steps():
     for _ in range(10):
         job.train(20).do((MAIN, "train.py:estimate", *FORWARD), 30)
     assert table(compared(job.run(), job.run())) == {"training": (0.2, 0.2, 200, 200), "estimate": (0.3, 0.3, 10, 10)}
+
+
+def test_an_older_capture_that_does_not_place_its_validation_has_no_less_of_it():
+    job = Job()
+    for _ in range(3):
+        job.train(100, epoch=True).infer(40, 2, under=("train.py:validate",), evaluating=True)
+    new = job.run(counters={"forwards": 420, "backwards": 300})
+    result = compared(dataclasses.replace(new, passes=Passes()), new)
+    assert (result.verdict, result.findings) == ("no_difference", ())
+    assert table(result) == {"training": (0.3, 0.3, 300, 300), "validate": (0.24, 0.24, 3, 3)}
 
 
 def test_the_parts_of_a_step_are_no_phases():

@@ -129,6 +129,14 @@ def test_a_stopwatch_gap_outside_the_sampled_work_is_told():
         assert ("not_sampled" in {notice.id for notice in result.warnings}) is told
 
 
+def test_a_few_calls_of_a_model_ahead_of_the_real_work_are_not_the_unit():
+    def job(steps, milliseconds):
+        return Job().train(steps).do((MAIN, "train.py:cluster"), milliseconds).run()
+
+    result = compared(job(10, 1000), job(20, 1300))
+    assert (result.unit, result.gap.delta) == ("run", pytest.approx(0.31, abs=0.002))
+
+
 def test_per_token():
     baseline, candidate = (scripted(PLAIN, counters={"tokens": tokens}) for tokens in (2000, 1000))
     assert compared(baseline, candidate, per="token").gap.delta == pytest.approx(100e-6)

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from scripted import MAIN, Job, compared
+from scripted import FETCH, FORWARD, MAIN, Job, compared
 from tracediff.model.run import Thread
 
 BOOT = ("!threading.py:Thread._bootstrap", "!threading.py:Thread.run")
@@ -51,3 +51,13 @@ def test_waiting_for_a_request_is_no_cost_but_a_handlers_own_waiting_is(waiting,
     assert result.verdict == verdict
     assert result.candidate.idle_seconds == pytest.approx(2.0 * (verdict == "no_difference"), abs=0.02)
     assert result.candidate.working_seconds + result.candidate.idle_seconds == pytest.approx(2.5, abs=0.01)
+
+
+@pytest.mark.parametrize(("waiting", "idle_seconds"), [(WAIT, 0.5), ((*FETCH, *WAIT), 0)])
+def test_a_model_on_its_own_thread_is_idle_unless_it_waits_for_its_loader(waiting, idle_seconds):
+    job, main = Job(), Job()
+    main.table = job.table
+    job.train(100, {(*BOOT, *waiting): 5000, (*BOOT, *FORWARD): 1000})
+    main.do((MAIN, "!threading.py:Thread.join"), 600)
+    run = dataclasses.replace(with_thread(job, main), counters={})
+    assert compared(run, run).candidate.idle_seconds == pytest.approx(idle_seconds, abs=0.01)

@@ -1,5 +1,6 @@
 """Dividing both runs into the same phases. A function that makes a phase in either run makes one in both."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ _MODES = {
     Mode.FINISH: "finish",
     Mode.NO_MODEL: "script",
 }
+_PASS_MODES = (Mode.VALIDATION, Mode.INFERENCE)
 _STRAY_PASSES = 2
 _NAMING_SHARE = 0.8
 """A function names a phase if it holds this much of the phase, and the phase this much of it."""
@@ -58,6 +60,8 @@ def seconds_by_phase(profile: Profile) -> defaultdict[str, float]:
 
 def match_phases(alignment: Alignment) -> Phases:
     """Label the time with its phases, and count them."""
+    if any(_lacks_passes(side.mean) for side in (alignment.baseline, alignment.candidate)):
+        alignment = _without_passes(alignment)
     sides = (alignment.baseline.mean, alignment.candidate.mean)
     labels, frames = sides[1].labels, alignment.frames
     outline = outliner(frames, sides[1].rules, any(side.totals.steps for side in sides))
@@ -95,6 +99,28 @@ def match_phases(alignment: Alignment) -> Phases:
         return label._replace(phase=phase_of[label], stage=Stage.STEADY if again else label.stage)
 
     return Phases(alignment.relabelled(change), counts)
+
+
+def _lacks_passes(profile: Profile) -> bool:
+    """Older captures, which hold no code, do not say when a training run made passes that belong to no step."""
+    own = counters(profile.run)
+    placed = profile.by_label(value="passes")[[label.mode in _PASS_MODES for label in profile.labels]].any()
+    return bool(own.forwards) and own.backwards > 1 and not placed and profile.run.code is None
+
+
+def _without_passes(alignment: Alignment) -> Alignment:
+    """Neither run tells its passes from its steps, so that both are divided by their functions alone."""
+
+    def uncounted(profile: Profile) -> Profile:
+        samples = profile.samples.copy()
+        samples["passes"][np.isin([label.mode for label in profile.labels], _PASS_MODES)[samples["label"]]] = 0
+        return dataclasses.replace(profile, samples=samples)
+
+    def change(label: Label) -> Label:
+        mode = {Stage.BEFORE: Mode.SET_UP, Stage.AFTER: Mode.FINISH}.get(label.stage, Mode.STEPS)
+        return label._replace(mode=mode) if label.mode in _PASS_MODES else label
+
+    return alignment.each(uncounted).relabelled(change)
 
 
 def _working(profile: Profile) -> Floats:

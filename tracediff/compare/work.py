@@ -109,9 +109,9 @@ def _unit(phases: Phases, once: OneTimeCosts, same_operators: bool | None) -> tu
         return "sample", "Times are per sample.", None
     if not all(map(_is_whole_job, sides)):  # Its length is then the recording's, and says nothing of the job.
         return ("step", "", None) if same_rows else ("sample", "Times are per sample.", None)
+    if once.outweigh_the_loop:
+        return "run", "Much of the work lies outside the loop, so whole runs are compared.", "step"
     if math.isclose(before.steps, after.steps, rel_tol=_SAME_COUNT):
-        if once.outweigh_the_loop:
-            return "run", "Much of the work lies outside the loop, so whole runs are compared.", "step"
         return "step", "", None if same_rows else "sample"
     if not same_rows:
         if math.isclose(before.rows, after.rows, rel_tol=_SAME_ITEMS):

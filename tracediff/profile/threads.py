@@ -14,7 +14,7 @@ from tracediff.frameworks.rules import Table, listed
 from tracediff.model.builder import StackTable
 from tracediff.model.frames import Frame, marker
 from tracediff.model.run import Column, Run, Samples, Stack, column
-from tracediff.profile.classify import THREAD_MARK
+from tracediff.profile.classify import THREAD_MARK, classify, within
 from tracediff.profile.facts import counters
 
 
@@ -65,11 +65,13 @@ def follow_waits(run: Run, table: Table) -> Run:
 
     built, own = StackTable(run.frames, run.stacks), samples.stack.copy()
     blocked = samples.blocked.copy()
-    trains = counters(run).backwards > 1
+    may_answer = bool(run.threads) and counters(run).backwards <= 1
+    fetching = [within(placed.layer, "data") for placed in classify(run.frames, run.stacks, table)] * may_answer
     for at, sample in enumerate(chosen.tolist()):
         stack, state = run.stacks[own[sample]], states[at].max()
-        # A model that runs on a thread of its own, and is not being trained, is there to answer the others.
-        answers = bool(run.threads) and not trains and run.frames[stack[0]].function == "_bootstrap"
+        # A model that runs on a thread of its own, and is not being trained, is there to answer the others,
+        # unless it waits for a loader of its own.
+        answers = may_answer and run.frames[stack[0]].function == "_bootstrap" and not fetching[own[sample]]
         if state != _State.RUNNING and (serves[own[sample]] or answers):
             own[sample] = built.extended(own[sample], marker("idle"))
         elif state in (_State.RUNNING, _State.STALLED):
