@@ -79,6 +79,7 @@ def test_steps_are_counted_while_and_after_jax_looks_for_nans(record):
         train(step)
 
     assert counted(record(job))[:2] == (20, 160)
+    assert counted(record(lambda: train(jax.jit(functools.partial(update)))))[:2] == (10, 80)
 
 
 def test_operations_outside_jit_are_no_steps(record):
@@ -87,7 +88,7 @@ def test_operations_outside_jit_are_no_steps(record):
 
 @pytest.mark.parametrize("waits", [False, True])
 def test_a_step_lasts_until_its_work_is_done(record, waits):
-    step = jax.jit(lambda rows: jax.lax.fori_loop(0, 12, lambda _, own: jnp.tanh(own @ own), rows))
+    step = jax.jit(lambda rows: jax.lax.fori_loop(0, 4, lambda _, own: jnp.tanh(own @ own), rows))
     start, seconds = step(jnp.ones((700, 700))).block_until_ready(), []
 
     def job():

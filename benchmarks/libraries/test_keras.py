@@ -46,6 +46,15 @@ def test_predict(record):
     assert counted(record(lambda: model.predict(ROWS, 8, verbose=0))) == (13, 100, 0)
 
 
+def test_connecting_layers_is_no_step(record):
+    def job():
+        rows = keras.Input((4,))
+        model = keras.Model(rows, keras.layers.Add()([compiled()(rows), rows]))
+        model.predict(ROWS, 10, verbose=0)
+
+    assert counted(record(job)) == (10, 100, 0)
+
+
 def test_a_model_that_is_called_directly_after_a_fit_that_failed(record):
     model = compiled()
 

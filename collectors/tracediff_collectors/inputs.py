@@ -58,6 +58,13 @@ def measure(value: Any) -> tuple[Sequence[int], int]:
     return (shape, tokens) if type(shape[0]) is type(tokens) is int else ((), 0)  # A tracer's sizes are symbols.
 
 
+def is_placeholder(value: Any, depth: int = 2) -> bool:
+    """Whether `value` begins with one of the stand-ins that Keras calls its layers on, to connect them."""
+    if depth and type(value) in (tuple, list, dict):
+        return is_placeholder(next(iter(value.values() if type(value) is dict else value), None), depth - 1)
+    return type(value).__name__ == "KerasTensor"
+
+
 def count_rows(value: Any) -> int:
     """The length of the first array in `value`; 0 when there is none."""
     shape, _ = measure(value)

@@ -6,7 +6,7 @@ from _thread import _local, get_ident
 from typing import Any, Callable, Protocol
 
 from tracediff_collectors.clock import now_ns
-from tracediff_collectors.inputs import count_rows, measure
+from tracediff_collectors.inputs import count_rows, is_placeholder, measure
 from tracediff_collectors.segments import Segments
 
 _MOST_MODELS = 256
@@ -85,6 +85,8 @@ class Loop(Segments):
             shape, tokens = measure(args)
             if not shape and kwargs:
                 shape, tokens = measure(kwargs)
+            if not shape and is_placeholder(args or kwargs):
+                return
             self._without_tokens = 0 if tokens else address
             if shape and not rows:
                 axis = self._batch_axes.get(address)

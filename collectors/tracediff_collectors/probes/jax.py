@@ -166,9 +166,13 @@ class _Hooks:
     """Stands where JAX keeps the one hook that it calls after a jitted function, which `jax_debug_nans` uses too."""
 
     def __init__(self, state: Any, ours: Callable[..., None]) -> None:
-        self._state, self._ours = state, ours
+        self._state = state
+        self._ours: Callable[..., None] | None = ours
         self._theirs = None
         self.set_global(state.get_global())
+        # Once `jax.debug_nans` has been used on a thread, that thread has a hook of its own, which hides the other.
+        if (local := state.get_local()) is None or callable(local):
+            self.set_local(getattr(local, "theirs", local))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._state, name)
@@ -181,14 +185,21 @@ class _Hooks:
         self._state.set_local(self._both(theirs))
 
     def remove(self) -> None:
+        self._ours = None
         self._state.set_global(self._theirs)
 
     def _both(self, theirs: Any) -> Function:
         def hook(jitted: Any, args: Any, kwargs: Any, output: Any) -> None:
-            self._ours(jitted, args, kwargs, output, sys._getframe().f_back)
-            if theirs:
-                theirs(jitted, args, kwargs, output)
+            if ours := self._ours:
+                ours(jitted, args, kwargs, output, sys._getframe().f_back)
+            try:
+                if theirs:
+                    theirs(jitted, args, kwargs, output)
+            except BaseException as error:
+                faults.step_out(error)
+                raise
 
+        vars(hook)["theirs"] = theirs
         return patching.uncounted(hook)
 
 

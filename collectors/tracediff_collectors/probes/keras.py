@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from tracediff_collectors import faults
 from tracediff_collectors.inputs import count_rows
-from tracediff_collectors.patching import uncounted
 from tracediff_collectors.probes import calls, tensorflow
 
 if TYPE_CHECKING:
@@ -65,22 +64,7 @@ class _Keras:
         def is_traced() -> bool:
             return not sys.modules["jax._src.core"].trace_state_clean() if backend == "jax" else tensorflow.is_traced()
 
-        def make(original: Function) -> Function:
-            counted = uncounted(calls.forward_probe(self._job, is_traced)(original))
-
-            def probe(model: Any, /, *args: Any, **kwargs: Any) -> Any:
-                # A model is called on placeholders to make it a part of another.
-                inputs = keras.tree.flatten(args[:1] or kwargs)
-                try:
-                    placeholders = inputs and isinstance(inputs[0], keras.KerasTensor)
-                    return (original if placeholders else counted)(model, *args, **kwargs)
-                except BaseException as error:
-                    faults.step_out(error)
-                    raise
-
-            return probe
-
-        self._job.patches.wrap(keras.Model, "__call__", make)
+        self._job.patches.wrap(keras.Model, "__call__", calls.forward_probe(self._job, is_traced))
 
     def _loop_probe(self, original: Function) -> Function:
         """While one of its loops runs, the backend's probes pass every call through."""
