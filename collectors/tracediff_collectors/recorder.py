@@ -154,7 +154,7 @@ class Recorder:
         self._counter.stop(0)
         for loop in list(self._loops.values()):
             loop.stop()
-        for part in (self.sampling.stop, self.watcher.stop, self.dispatched.look, self.follower.finish):
+        for part in (self.sampling.stop, self.watcher.stop, self.dispatched.finish, self.follower.finish):
             try:
                 part()
             except Exception as error:

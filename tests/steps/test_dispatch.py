@@ -20,6 +20,8 @@ class Host:
     def __init__(self, monkeypatch):
         self.now_ns = self.free_ns = 10**15
         self.notes, self.awaited = Notes(), {}
+        self.gone = set()
+        """The results that cannot be asked any more, by when their work is done."""
         self.followed = dispatched.Dispatched(self.notes, self.awaited)
         monkeypatch.setattr(dispatched, "now_ns", lambda: self.now_ns)
 
@@ -34,11 +36,12 @@ class Host:
         began_ns = self.now_ns
         self.run_until(began_ns + host_ns)
         done_ns = self.free_ns = max(self.free_ns, self.now_ns) + work_ns
-        self.followed.add(THREAD, began_ns, lambda: self.now_ns >= done_ns)
+        self.followed.add(THREAD, began_ns, lambda: None if done_ns in self.gone else self.now_ns >= done_ns)
         return began_ns, self.now_ns, done_ns
 
     def steps_as_done(self, rows):
         self.run_until(self.free_ns + LOOK_NS)
+        self.followed.finish()
         start_ns, end_ns, _ = column(rows).T
         ones = np.ones_like(start_ns)
         return as_done(Steps(start_ns, end_ns, ones, ones, 0 * ones), column(self.notes.rows["dispatch_marks"]))
@@ -52,6 +55,17 @@ def test_a_step_ends_when_its_work_was_done(monkeypatch, seed):
     assert steps.start_ns[0] == rows[0][0]
     assert np.abs(steps.end_ns - column(rows)[:, 2]).max() <= LOOK_NS
     assert (steps.start_ns[1:] == steps.end_ns[:-1]).all()
+
+
+def test_steps_share_the_wait_when_each_result_is_gone_before_it_is_seen_ready(monkeypatch):
+    host, rows = Host(monkeypatch), []
+    for _ in range(10):
+        host.gone.add(host.free_ns)
+        rows.append(host.step(MS, 40 * MS))
+    host.run_until(host.free_ns - 1)
+    host.gone.add(host.free_ns)
+    steps = host.steps_as_done(rows)
+    assert steps.end_ns - steps.start_ns == pytest.approx([40 * MS] * 10, abs=LOOK_NS)
 
 
 def test_work_that_keeps_up_with_the_host_moves_nothing(monkeypatch):

@@ -35,15 +35,17 @@ class Dispatched:
         self._level_ns = 0
         """The latest time at which the work was level with the host, if that has no mark yet."""
         self._lagging = False
+        self._lost_ns = 0
+        """When the latest call returned, if its result went before it was seen to be ready."""
 
     def add(self, thread: int, began_ns: int, is_done: Callable[[], bool | None]) -> None:
         """A call has returned, in a step or a pass that began at `began_ns`."""
         with self._asking:
             self._take_finished()
             calls = self._calls
-            if not calls:
+            if not calls and not self._lost_ns:
                 self._mark(began_ns, 0)
-            elif calls[-1].returned_ns < began_ns:
+            elif calls and calls[-1].returned_ns < began_ns:
                 calls[-1] = _Call(began_ns, calls[-1].is_done)  # So that its mark falls on the bound between the steps.
             if len(calls) == _MOST_UNDER_WAY:
                 calls.pop()
@@ -61,6 +63,13 @@ class Dispatched:
             finally:
                 self._asking.release()
 
+    def finish(self) -> None:
+        """The recording is ending. Work whose end was not seen took at least until it was last seen under way."""
+        self.look()
+        if returned_ns := self._calls[-1].returned_ns if self._calls else self._lost_ns:
+            self._calls.clear()
+            self._mark(returned_ns, self._busy_ns - returned_ns)
+
     def _take_finished(self) -> None:
         calls = self._calls
         while calls:
@@ -69,6 +78,7 @@ class Dispatched:
                 self._busy_ns = now_ns()
                 return
             returned_ns, _ = calls.popleft()
+            self._lost_ns = 0 if done else returned_ns
             if done:
                 self._mark(returned_ns, self._busy_ns - returned_ns)
 
