@@ -2,7 +2,7 @@
 
 import pytest
 
-from scripted import MAIN, PLAIN, compared, scripted
+from scripted import MAIN, PLAIN, Job, compared, scripted
 
 COLLECTING = "<garbage collection>"
 
@@ -54,17 +54,27 @@ def test_a_comprehension_allocates_for_its_function():
 
 
 def test_as_many_collections_that_take_longer_blame_no_function():
-    (finding,) = found({(MAIN, "train.py:innocent", COLLECTING): 400}, young=55, full=1)
+    (finding,) = found({(MAIN, "train.py:innocent", COLLECTING): 400}, young=55, full=2)
     assert (finding.id, finding.where, "gc.freeze()" in finding.advice) == ("gc", None, True)
 
 
 def test_one_long_collection_blames_nobody():
-    candidate = scripted(lambda step: {**PLAIN, (MAIN, "train.py:innocent", COLLECTING): 600_000 * (step == 90)})
-    (finding,) = compared(scripted(PLAIN), candidate).findings
+    (finding,) = found({(MAIN, "train.py:innocent", COLLECTING): 400}, young=55, full=1)
     assert (finding.title, finding.where, finding.advice) == ("One long garbage collection", None, "")
 
 
+def test_the_loops_counts_say_nothing_of_collections_after_it():
+    def job(milliseconds):
+        scoring = (
+            Job().train(200).do((MAIN, "train.py:score"), 50).do((MAIN, "train.py:score", COLLECTING), milliseconds)
+        )
+        return scoring.run(counters=counted(50, 0))
+
+    (finding,) = compared(job(0), job(900)).findings
+    assert ("`score`" in finding.title + finding.evidence, "gc.freeze" in finding.advice) == (True, False)
+
+
 def test_freezing_does_not_help_against_objects_that_the_loop_keeps():
-    candidate = scripted(lambda step: {**PLAIN, (MAIN, COLLECTING): 5 * step}, counters=counted(55, 1))
+    candidate = scripted(lambda step: {**PLAIN, (MAIN, COLLECTING): 5 * step}, counters=counted(55, 2))
     (finding,) = compared(scripted(PLAIN, counters=counted(50, 0)), candidate).findings
     assert (finding.paid, finding.advice) == ("growing", "")

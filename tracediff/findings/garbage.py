@@ -1,12 +1,13 @@
 """Garbage collection. Unless someone calls `gc.collect()`, it is a symptom of allocating, or of keeping, objects."""
 
 import dataclasses
+import enum
 from collections.abc import Iterable, Iterator
 
 from tracediff.findings.case import MOSTLY, Case, Claim, Group
 from tracediff.model.results import CallPath
 from tracediff.profile.facts import counters
-from tracediff.profile.form import Profile
+from tracediff.profile.form import Stage
 
 _YOUNG_FOR_EACH_FULL = 100
 """Left to itself, Python collects the young objects at least this often between full collections."""
@@ -14,12 +15,20 @@ _SAME_RATE = 1.5
 """Times. Young collections come with allocation, so with fewer than this many more, allocation has not changed much."""
 
 
+class _Reason(enum.Enum):
+    ASKED_FOR = enum.auto()
+    ONE_FULL = enum.auto()
+    MORE_ALIVE = enum.auto()
+    ALLOCATION = enum.auto()
+    UNKNOWN = enum.auto()
+
+
 def with_collections(case: Case, claims: Iterable[Claim]) -> Iterator[Claim]:
     """The claims, with the collections that their own code sets off added to them, and one for any that are left."""
     claims = list(claims)
     taken = frozenset(row for claim in claims for row in claim.rows)
     group = dataclasses.replace(case, taken=taken).layers("gc")
-    if case.grew(group) and not _are_asked_for(case) and not (_is_one_collection(case, group) or _only_slower(case)):
+    if case.grew(group) and _reason(case, group) in (_Reason.ALLOCATION, _Reason.UNKNOWN):
         added: list[set[int]] = [set() for _ in claims]
         for node, own in case.split(group, lambda path: _starter(case, path)).items():
             growth = [_growth_under(case, claim, node) for claim in claims]
@@ -42,20 +51,22 @@ def collections(case: Case, group: Group) -> Claim:
     node = next(iter(starters), None)
     one_place = node is not None and starters[node].delta > MOSTLY * group.delta
     title, evidence, advice = "Garbage collection", f"Collecting takes {case.times(group)}.", ""
-    own = counters(case.candidate.run)
-    if _are_asked_for(case):
+    own, reason = counters(case.candidate.run), _reason(case, group)
+    if reason == _Reason.ASKED_FOR:
         title = f"{case.name(node)} calls `gc.collect()`" if one_place else "Calls of `gc.collect()`"
         evidence += f" There were {own.full_collections:,} full collections, far more than Python starts by itself."
         if one_place and node and case.frames[node].origin == "script":
             advice = f"Call `gc.collect()` less often in {case.name(node)}, or not at all."
-    elif _is_one_collection(case, group):
+    elif reason == _Reason.ONE_FULL:
         title, node = "One long garbage collection", None
         evidence += " Python goes through all live objects now and then, so it may be chance that one fell here."
-    elif _only_slower(case):
+    elif reason == _Reason.MORE_ALIVE:
         title, node = "Garbage collections take longer", None
         evidence += " Objects are allocated about as often as before, so more of them are alive for it to go through."
         if case.paid(group) != "growing":
             advice = "Call `gc.freeze()` before the loop, so that collections skip what was loaded at start-up."
+    elif node and reason == _Reason.UNKNOWN:
+        evidence += f" Collections start most often in {case.name(node)}, which allocates or calls `gc.collect()`."
     elif one_place:
         title = f"Garbage collection, set off by {case.name(node)}"
         evidence += f" Python collects when many objects have been allocated, and most start in {case.name(node)}."
@@ -89,29 +100,23 @@ def _with_added(case: Case, claim: Claim, added: Group) -> Claim:
     if not added.rows:
         return claim
     finding = claim.finding
-    sentence = f" The objects that it allocates set off garbage collection, which adds {case.per_unit(added.delta)}."
+    cause = "The objects that it allocates set" if _reason(case, added) == _Reason.ALLOCATION else "It sets"
+    sentence = f" {cause} off garbage collection, which adds {case.per_unit(added.delta)}."
     finding = dataclasses.replace(finding, seconds=finding.seconds + added.delta, evidence=finding.evidence + sentence)
     return Claim(finding, claim.rows | {*added.rows})
 
 
-def _are_asked_for(case: Case) -> bool:
-    def unexplained(profile: Profile) -> float:
-        own = counters(profile.run)
-        return max(0.0, own.full_collections - 1 - own.young_collections / _YOUNG_FOR_EACH_FULL)
-
-    after = unexplained(case.candidate)
-    return after > MOSTLY * counters(case.candidate.run).full_collections
-
-
-def _is_one_collection(case: Case, group: Group) -> bool:
-    samples = case.candidate.samples
-    longest = samples["longest"][case.mask(group.rows)[samples["label"]]].max(initial=0)
-    return bool(longest > MOSTLY * group.delta * case.candidate.units)
-
-
-def _only_slower(case: Case) -> bool:
-    """Whether the collector runs about as often as in the baseline."""
+def _reason(case: Case, group: Group) -> _Reason:
+    """From the counts of collections. Those are the loop's, or the whole process's if it has none."""
     before, after = (counters(side.run) for side in (case.baseline, case.candidate))
-    if not (before.span_steps and after.span_steps and before.young_collections):
-        return False
-    return after.young_collections / after.span_steps < _SAME_RATE * before.young_collections / before.span_steps
+    in_loop = case.group(row for row in group.rows if case.labels[row].stage == Stage.STEADY)
+    young, full = after.young_collections, after.full_collections
+    if not (young or full) or (after.span_steps and in_loop.delta < MOSTLY * group.delta):
+        return _Reason.UNKNOWN
+    if full - 1 - young / _YOUNG_FOR_EACH_FULL > MOSTLY * full:
+        return _Reason.ASKED_FOR
+    if full == 1 and not before.full_collections and young < _YOUNG_FOR_EACH_FULL:
+        return _Reason.ONE_FULL
+    if young * before.span_steps < _SAME_RATE * before.young_collections * after.span_steps:
+        return _Reason.MORE_ALIVE
+    return _Reason.ALLOCATION
