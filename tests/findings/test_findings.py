@@ -266,6 +266,19 @@ def test_each_finding_carries_its_own_stacks_and_no_others():
     assert len(paths) == len(set(paths))
 
 
+@pytest.mark.parametrize(("inner_us", "places"), [(100, ["grow"]), (0, ["grow", "split"])])
+def test_a_function_and_its_callee_that_grew_alike_are_one_finding(inner_us, places):
+    def run(outer, inner):
+        return scripted({**PLAIN, (MAIN, "train.py:grow"): outer, (MAIN, "train.py:grow", "train.py:split"): inner})
+
+    assert [each.where.partition(" ")[0] for each in found(run(1000, 500), run(200, inner_us))] == places
+
+
+def test_the_locks_that_a_fork_takes_are_not_logging():
+    (finding,) = found(with_cost(*FETCH, "!logging/__init__.py:_releaseLock"))
+    assert finding.layer == "data.fetch"
+
+
 def test_a_cost_of_every_step_that_is_larger_at_first_is_not_also_called_paid_once():
     candidate = scripted(lambda step: {**PLAIN, (MAIN, "train.py:smooth"): 20_000 if step else 900_000})
     assert [(each.id, each.paid) for each in found(candidate)] == [("hotspot", "per_step")]

@@ -162,9 +162,7 @@ def _calls(case: Case, node: str, paths: Paths) -> tuple[Calls | None, str]:
     calls = counts.calls
     now = _times(calls.candidate) + ("" if calls.per == "run" else f" per {calls.per}")
     if not calls.baseline:
-        never = "" if counts.whole_runs else " in the steps that were counted"
-        known = case.sources.change(node) in ("added", "unloaded")
-        return calls, f"It is called {now}{'' if known else f', and never by the baseline{never}'}."
+        return calls, f"It is called {now}{', and never by the baseline' * counts.whole_runs}."
     if counts.stayed and calls.per == case.basis.unit:
         return calls, f"It is called as often as before, {now}, so each call is slower."
     each = "" if counts.explain(case, time) or counts.stayed else ", and each call is slower"

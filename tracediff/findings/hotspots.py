@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from tracediff.findings import culprit
 from tracediff.findings.calls import counted, only_in_the_candidate
-from tracediff.findings.case import Case, Claim, Group
+from tracediff.findings.case import MOSTLY, Case, Claim, Group
 from tracediff.findings.changes import blamed
 from tracediff.frameworks.rules import FAMILIES
 from tracediff.model.results import CallPath
@@ -13,6 +13,8 @@ _MOST = 3
 _NOTABLE = 0.15
 """Of a family's growth. A function with less is one of many."""
 _NEARLY_ALL = 0.9
+_ALIKE = 2
+"""Times. Sampling error moves the ratio of two small times by up to this much."""
 _CONCENTRATED = 0.4
 """A function with this share of a framework's growth is a cause by itself, and not part of a diffuse overhead."""
 
@@ -70,7 +72,8 @@ def _hotspots(case: Case, groups: Iterable[Group], share: float) -> Iterator[Cla
     for group in groups:
         for spender, own in list(case.split(group, lambda path: _spender(case, path)).items())[:_MOST]:
             if own.delta >= share * group.delta > 0 and case.grew(own):
-                places.setdefault(_called_more_often(case, own) or spender, []).extend(own.rows)
+                above = (node for node, rows in places.items() if _grew_along(case, own, node, case.group(rows)))
+                places.setdefault(_called_more_often(case, own) or next(above, spender), []).extend(own.rows)
     cut = any(notice.id == "partial_table" for notice in case.baseline.run.notices)
     for node, rows in places.items():
         own = case.group(rows)
@@ -85,6 +88,13 @@ def _hotspots(case: Case, groups: Iterable[Group], share: float) -> Iterator[Cla
         frame = case.frames[node]
         name = f"The top level of {frame.file}" if frame.name == "<module>" else case.name(node)
         yield case.claim("hotspot", own, node, title=f"{name} {what}", evidence=evidence, advice="")
+
+
+def _grew_along(case: Case, group: Group, caller: str, callers: Group) -> bool:
+    """Whether it is called by a larger hotspot, and grew about as many times over, so that they share a cause."""
+    under = culprit.total(culprit.through(culprit.paths_of(case, group), caller))
+    ours, theirs = group.candidate * callers.baseline, callers.candidate * group.baseline
+    return under.delta > MOSTLY * group.delta and 0 < max(ours, theirs) < _ALIKE * min(ours, theirs)
 
 
 def _called_more_often(case: Case, group: Group) -> str | None:

@@ -27,7 +27,7 @@ def imports(case: Case) -> Iterator[Claim]:
     node = _largest(case, group, case.entry)
     if node and (package := case.frames[node].file.partition("/")[0].removesuffix(".py")):
         evidence += f" `{package}` grew the most."
-    advice = f"{_SHORT_RUNS} Import only what the run uses."
+    advice = _SHORT_RUNS
     yield _claim(case, "startup", group, node, layer="user", title="Slower imports", evidence=evidence, advice=advice)
 
 
@@ -49,8 +49,8 @@ def set_up(case: Case) -> Iterator[Claim]:
 
     node = _largest(case, group, cause)
     evidence = f"The work before the first step takes {duration(group.candidate)}, against {duration(group.baseline)}."
-    evidence += f" {case.name(node)} grew the most." if node else ""
-    advice = f"{_SHORT_RUNS} Load less before the loop, or load it lazily."
+    evidence += f" {case.name(node)} grew the most." if node and frames[node].name != "<module>" else ""
+    advice = _SHORT_RUNS
     yield _claim(case, "startup", group, node, layer="user", title="Slower set-up", evidence=evidence, advice=advice)
 
 
