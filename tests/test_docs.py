@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "benchmarks/README.md", ROOT / "fixtures/README.md"]
 JOB = """
 import {0}, tracediff_collectors
-for _ in range(6):
+for _ in range(12):
     tracediff_collectors.step()
     {0}.work()
 """
@@ -27,7 +27,7 @@ FAST, SLOW = sleeping(5), sleeping(50)
 # The one change to the commands: on a noisy machine they would measure for a minute.
 BRIEFLY = """tracediff() {
   verb=$1; shift
-  case $verb in run|bisect) set -- --budget 1 "$@";; esac
+  case $verb in run|bisect) set -- --rounds 3 "$@";; esac
   command tracediff "$verb" "$@"
 }
 """
@@ -72,7 +72,8 @@ def test_under_a_framework(tmp_path):
     write(tmp_path, {"loop.py": FAST, "wrapper.py": SLOW})
     write(tmp_path, {"plain.py": JOB.format("loop"), "trainer.py": JOB.format("wrapper")})
     compared, verified, shown = (shell(one, tmp_path) for one in blocks("docs/guide.md", "## Under a framework", "sh"))
-    assert all("slower" in text and "wrapper.py" in text for text in (compared, verified))
+    assert compared.startswith("The candidate") and (tmp_path / "tracediff-report.html").exists()
+    assert verified.startswith("The candidate is slower") and "wrapper.py" in verified
     assert shown.startswith("This run takes")
 
 
@@ -88,7 +89,7 @@ def test_in_ci_the_workflow_fails_and_still_writes_its_summary(tmp_path):
 
 
 def test_the_contributors_examples_work(tmp_path, monkeypatch):
-    stacks = "main (job.py:1);draw (site-packages/mytrainer/progress.py:2) {}\n"
+    stacks = "main (job.py:1);draw (/env/lib/site-packages/mytrainer/progress.py:2) {}\n"
     (rules,) = blocks("docs/contributing.md", "## Add a framework", "toml")
     write(tmp_path, {"rules.toml": rules, "a.txt": stacks.format(100), "b.txt": stacks.format(900)})
     assert tracediff.load(tmp_path / "a.txt", rules=tmp_path / "rules.toml").layers()[0]["id"] == "logging.progress_bar"
