@@ -121,7 +121,7 @@ def operator_changes(baseline: Profile | None, candidate: Profile) -> tuple[Oper
         for kernel in run.device.kernels if run.device else ():
             key = (kernel.operator or kernel.name, kernel.shapes)
             table[*key, dtypes.get(key, "")][4 + side] += kernel.total_ns / 1e9 / units
-    changes = (OperatorChange(*key, *row) for key, row in table.items())
+    changes = (OperatorChange(*key, row[0], row[1], row[2], row[3], row[4], row[5]) for key, row in table.items())
     return tuple(
         sorted(
             changes,

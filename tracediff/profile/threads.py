@@ -59,9 +59,9 @@ def follow_waits(run: Run, table: Table) -> Run:
     states, stacks = np.zeros((2, len(chosen), len(run.threads) + 1), dtype=np.int64)
     for number, thread in enumerate(run.threads):
         row = _holding(thread.samples, samples.time_ns[chosen])
-        stacks[row >= 0, number] = stack = thread.samples.stack[row[row >= 0]]
+        stacks[row >= 0, number] = held = thread.samples.stack[row[row >= 0]]
         blocked = thread.samples.blocked[row[row >= 0]] != 0 if len(thread.samples.blocked) else False
-        states[row >= 0, number] = np.where(blocked | (waits | listens)[stack], stopped[stack], _State.RUNNING)
+        states[row >= 0, number] = np.where(blocked | (waits | listens)[held], stopped[held], _State.RUNNING)
 
     built, own = StackTable(run.frames, run.stacks), samples.stack.copy()
     blocked = samples.blocked.copy()
