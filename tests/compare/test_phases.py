@@ -122,6 +122,16 @@ def test_validation_in_smaller_batches_is_not_more_validation():
     assert "less often" in more.advice
 
 
+def test_passes_that_multiply_as_the_batches_shrink_are_smaller_ones():
+    def job(rows):
+        job = Job()
+        for _ in range(3):
+            job.train(1280 // rows, rows=rows, epoch=True).infer(2560 // rows, 1, evaluating=True)
+        return job.run()
+
+    assert compared(job(64), job(8)).findings[0].title == "More, smaller passes in validation"
+
+
 def test_a_program_with_no_model():
     def job(milliseconds):
         job = Job().do(IMPORT, 2000).do((MAIN, "clean.py:load"), 100)

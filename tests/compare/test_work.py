@@ -137,6 +137,16 @@ def test_a_few_calls_of_a_model_ahead_of_the_real_work_are_not_the_unit():
     assert (result.unit, result.gap.delta) == ("run", pytest.approx(0.31, abs=0.002))
 
 
+def test_more_batches_for_each_of_as_many_updates_are_no_longer_run():
+    def job(steps, updates):
+        return Job().train(steps).run(counters={"backwards": steps, "updates": updates})
+
+    result = compared(job(100, 100), job(400, 100))
+    assert (result.unit, result.verdict) == ("run", "slower")
+    assert "Batches for each update went from 1 to 4." in result.findings[0].evidence
+    assert compared(job(100, 25), job(400, 100)).unit == "step"
+
+
 def test_per_token():
     baseline, candidate = (scripted(PLAIN, counters={"tokens": tokens}) for tokens in (2000, 1000))
     assert compared(baseline, candidate, per="token").gap.delta == pytest.approx(100e-6)

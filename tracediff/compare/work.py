@@ -120,6 +120,9 @@ def _unit(phases: Phases, once: OneTimeCosts, same_operators: bool | None) -> tu
     tokens = [count(side, "token") for side in sides]
     if all(tokens) and _stayed(tokens, sides):
         return "run", "These are the same tokens in other batches, so whole runs are compared.", "token"
+    old, new = updates = [counters(side.run).updates for side in sides]
+    if _stayed(updates, sides):
+        return "run", f"The weights are updated {old:,} and {new:,} times, so whole runs are compared.", "step"
     if same_operators is False and not _same_inputs(baseline, candidate):
         return "run", "The steps take other inputs, so whole runs are compared.", "step"
     if fixed := _part_that_stayed(phases):

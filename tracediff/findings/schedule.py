@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from tracediff.findings.case import Case, Claim
 from tracediff.findings.model import model_time
-from tracediff.model.results import CallPath
+from tracediff.model.results import CallPath, Phase
 from tracediff.model.units import duration
 from tracediff.profile.classify import within
 from tracediff.profile.facts import Counters, counters
@@ -42,12 +42,22 @@ def more_passes(case: Case) -> Iterator[Claim]:
         named = phase.name.partition(" (")[2].removesuffix(")")
         nodes = (node for row in group.rows for node in case.paths[row].nodes if case.frames[node].name == named)
         more, advice = "More", "Check that both runs are meant to do as much of it."
-        if counts[0] and phase.candidate / counts[1] < _SMALLER_CALLS * phase.baseline / counts[0]:
+        updates = _per_step(case, lambda own: own.updates)
+        if phase.counts == "steps" and updates[0] > _MORE_OFTEN * updates[1] > 0:
+            evidence += f" Batches for each update went from {1 / updates[0]:.3g} to {1 / updates[1]:.3g}."
+        if counts[0] and _are_smaller(case, phase):
             more, advice = "More, smaller", "If these are the same items in smaller batches, use the baseline's size."
         elif phase.name.startswith("validation"):
             advice = "Validate less often, or on fewer batches."
         title = f"{more} {phase.counts} in {phase.name}"
         yield case.claim("more_work", group, next(nodes, None), title=title, evidence=evidence, advice=advice)
+
+
+def _are_smaller(case: Case, phase: Phase) -> bool:
+    """Whether each of the phase's calls does less: it takes far less time, or they multiplied as the batches shrank."""
+    more = (phase.candidate_count or 0) / (phase.baseline_count or 1)
+    steps = case.candidate.totals.steps / case.baseline.totals.steps if case.basis.unit == "sample" else 0
+    return phase.candidate < _SMALLER_CALLS * more * phase.baseline or 1 / _MORE_OFTEN < steps / more < _MORE_OFTEN
 
 
 def larger_batches(case: Case) -> Iterator[Claim]:
