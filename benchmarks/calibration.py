@@ -2,8 +2,8 @@
 
 usage: python benchmarks/calibration.py FOLDER [--python PYTHON] [--machine quiet|neighbour] [--seconds N]
 
-Each job is measured against itself ten times, and against itself with 6% planted three times. That is done on one
-core, first by itself, and then beside a neighbour that takes half of that core for moments. Trials that are already in
+A job is measured against itself 40 times in all, and 10 times against itself with 6% planted. That is done on one
+core, half of it beside a neighbour that takes its share of that core for moments. Trials that are already in
 FOLDER are not made again, so the work can be done in parts.
 """
 
@@ -25,9 +25,10 @@ from pathlib import Path
 import tracediff
 
 SCRIPT = Path(__file__).with_name("calibration_job.py")
-JOBS, MACHINES = ("torch", "plain"), ("quiet", "neighbour")
+MACHINES = ("quiet", "neighbour")
 PLANTED = 0.06
-SHARES = (0, PLANTED, 0, 0, 0, PLANTED, 0, 0, 0, PLANTED, 0, 0, 0)
+TRIALS, PLANTED_TRIALS = {"torch": 6, "plain": 19}, (1, 5, 9)
+"""On each machine. A trial of the torch job takes twice as long."""
 NEIGHBOUR = """
 import os, random, time
 parent = os.getppid()
@@ -113,10 +114,11 @@ def main() -> None:
     arguments, began = parser.parse_args(), time.monotonic()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     trials = {
-        arguments.folder / f"{machine}-{job}-{number:02}": (job, machine, share)
-        for number, share in enumerate(SHARES)
-        for job in JOBS
+        arguments.folder / f"{machine}-{job}-{number:02}": (job, machine, PLANTED * (number in PLANTED_TRIALS))
+        for number in range(max(TRIALS.values()))
+        for job, count in TRIALS.items()
         for machine in MACHINES
+        if number < count
     }
     for folder, (job, machine, share) in trials.items():
         if not folder.exists() and arguments.machine in (None, machine):

@@ -16,7 +16,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from calibration import SCRIPT, SHARES
+from calibration import PLANTED_TRIALS, SCRIPT
 
 from tracediff.profile.form import Stage
 from tracediff.profile.sides import load_side
@@ -30,7 +30,7 @@ def pairs(folder: Path) -> dict[str, list[tuple[float, int]]]:
     found = defaultdict(list)
     for trial in sorted(folder.glob("*-*-[0-9][0-9]")):
         kind, _, number = trial.name.rpartition("-")
-        if not SHARES[int(number)] and not kind.startswith("unfinished"):
+        if int(number) not in PLANTED_TRIALS and not kind.startswith("unfinished"):
             sides = (in_rounds(load_side(trial / "captures" / name)) for name in ("baseline", "candidate"))
             for pair in filter(lambda pair: is_timed(pair[0].run), zip(*sides, strict=True)):
                 before, after = (run.seconds_at(Stage.STEADY) or run.total for run in pair)

@@ -191,3 +191,10 @@ def test_a_dry_run_installs_nothing(python, capsys):
     assert main(["bisect", "--dry-run", *releases(python, "1.6", "1.4")]) == 0
     assert "3 releases of pace: 1.6, 1.5, 1.4." in capsys.readouterr().err
     assert not Path("../cache").exists()
+
+
+def test_verify_tries_the_baselines_release_of_a_changed_package(python):
+    flags = ["--with", "mended==1.2", "--with", "mended==1.1", "--rounds", "2", "--verify", *QUICK]
+    assert main(["run", f"{python} job.py mended", *flags]) == 0
+    finding = result()["findings"][0]
+    assert (finding["status"], "`mended` back at 1.2" in finding["experiment"]) == ("verified", True)

@@ -5,8 +5,10 @@ import dataclasses
 import numpy as np
 import pytest
 
+import scripted
 from stats.simulation import STEP_SECONDS, compared, rounds
-from tracediff.findings.verification import conclude
+from tracediff.engine import compare
+from tracediff.findings.verification import conclude, unit_for
 from tracediff.model.results import Finding
 from tracediff.model.run import Padding
 
@@ -75,3 +77,29 @@ def test_padding_that_workers_changed_counts_without_their_word():
     wide = Padding(1, 32, 2048, 400, 500)
     override = {"tokenizer.padding": "longest"}
     assert concluded(1, 1, override=override, settings={}, padding=wide, change=lambda run: narrow).status == "verified"
+
+
+def test_a_one_time_cost_is_judged_by_the_whole_run():
+    """The steps are as fast as before, and the 1.6 s that the first of them took is gone."""
+    spawning = (
+        scripted.MAIN,
+        *scripted.FETCH,
+        "@torch/utils/data/dataloader.py:_MultiProcessingDataLoaderIter.__init__",
+    )
+
+    def side(first_us, method):
+        def costs(step):
+            return {spawning: first_us * (not step), **scripted.PLAIN}
+
+        settings = {"dataloader.start_method": method}
+        return scripted.side(
+            *(scripted.scripted(costs, 1600, 32, 1000 + n, counters={"round": n}, settings=settings) for n in (1, 2, 3))
+        )
+
+    finding = Finding(
+        "worker_startup", "data", 1.6, "once", None, "", "", "", None, {"dataloader.start_method": "fork"}
+    )
+    changed, candidate = side(0, "fork"), side(1_600_000, "spawn")
+    first = compare(changed, candidate, per="step")
+    tested = conclude(finding, "step", first.candidate, compare(changed, candidate, per=unit_for(finding, "step")))
+    assert (tested.status, tested.verified.measured) == ("verified", pytest.approx(1.6, rel=0.01))

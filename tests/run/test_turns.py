@@ -172,7 +172,10 @@ def test_two_jobs_must_fit_in_memory_even_if_turns_are_asked_for(contest, monkey
         measured(contest("loop()"), take_turns=True)
 
 
-def test_temporary_files_are_no_obstacle(contest):
+def test_temporary_files_are_no_obstacle_even_in_a_folder_with_a_long_name(contest, tmp_path, monkeypatch):
+    (temporary := tmp_path / ("long" * 30)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr("tempfile.tempdir", None)
     script = "import tempfile\nwith tempfile.NamedTemporaryFile('w') as file:\n    print(name, file=file)\n    loop()"
     assert why_not(measured(contest(script), take_turns=True)) is None
 
@@ -231,6 +234,7 @@ def test_no_process_is_left_stopped_however_tracediff_ends(jobs, number):  # noq
             return [process.name() for process in jobs.processes() if process.status() == psutil.STATUS_STOPPED]
 
     def both_are_in_turns():
+        assert run.poll() is None, run.stderr.read()
         runs = [path.read_text() for path in jobs.folder.glob("*.runs")]
         return runs == ["xx"] * 2 and [path.read_text() for path in jobs.folder.glob("?.json")] == ["["] * 2
 

@@ -5,9 +5,12 @@ import dataclasses
 import numpy as np
 import pytest
 
+import scripted
 from stats import simulation
 from stats.simulation import STEP_SECONDS, compared, rounds, run
 from tracediff.cli.compare import gate
+from tracediff.engine import compare
+from tracediff.profile.turns import SAMPLED_TURNS, TIMED_TURNS
 from tracediff.stats.spread import Spread, rounds_to_show
 
 
@@ -166,3 +169,19 @@ def test_different_hardware_is_said_between_sides_and_within_one(rng):
 def test_one_busy_run_among_repeats_is_said(rng):
     result = compared([run(rng), run(rng)], [run(rng, counters=waited(0)), run(rng, counters=waited(0.4))])
     assert "up to 40% of its time, in 1 of 2 runs" in warnings(result)["busy_machine"]
+
+
+@pytest.mark.parametrize(("moved_us", "blamed"), [(0, ["audit"]), (300, [])])
+def test_a_small_gap_in_turns_gets_its_function_unless_code_only_moved_there(moved_us, blamed):
+    work, audit = ((scripted.MAIN, f"train.py:{name}") for name in ("work", "audit"))
+
+    def side(costs):
+        counters = [{"round": number, TIMED_TURNS: 100} for number in (1, 2, 3)] + [{SAMPLED_TURNS: 100}]
+        return scripted.side(*(scripted.scripted(costs, counters=own, tick_ns=400_000) for own in counters))
+
+    computing = {(scripted.MAIN, *scripted.FORWARD): 500}
+    result = compare(side(computing | {work: 500}), side(computing | {work: 500 - moved_us, audit: 60 + moved_us}))
+    assert result.verdict == "slower"
+    assert next(row for row in result.layers if row.id == "user").low < 0
+    assert next(node for node in result.graph.nodes if node.name == "audit").low > 0
+    assert [finding.where.split()[0] for finding in result.findings] == blamed

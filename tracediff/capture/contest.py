@@ -3,11 +3,12 @@
 Each runs once by itself. Then pairs of them take turns, with no sampler, or else whole runs follow each other.
 """
 
+import contextlib
 import dataclasses
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from tracediff.profile.sides import Side, load_side, read_runs, side_of
 from tracediff.profile.turns import SAMPLED_TURNS, STALLED_PER_MILLE, TIMED_TURNS
 
 DEFAULT_BUDGET_SECONDS = 60.0
-_LEAST_PAIRS, _LEAST_ROUNDS = 2, 3
+LEAST_PAIRS, _LEAST_ROUNDS = 2, 3
 _SHARE_OF_GAP = 0.15
 """A large gap is known well enough when its interval reaches this share of it to either side."""
 _SURE_RATIO = 1.5
@@ -101,6 +102,15 @@ def is_narrow(value: float, low: float, high: float, precision: float) -> bool:
     return low > 0 and math.log(high / low) / 2 <= max(math.log1p(precision), _SHARE_OF_GAP * abs(math.log(value)))
 
 
+@contextlib.contextmanager
+def _as_our_own_error() -> Iterator[None]:
+    """Whole runs cannot take over here, since a job that we have lost hold of may still be writing its files."""
+    try:
+        yield
+    except OSError as error:
+        raise TracediffError(f"The commands could not take turns ({error}). Try --no-turns.") from error
+
+
 class Contest:
     """Two jobs, whose names differ, and the series that takes their captures.
 
@@ -133,9 +143,14 @@ class Contest:
 
     def measure(self, plan: Plan) -> Ratio:
         """Add pairs of runs until `plan` is met. A second call goes on from the pairs of the first."""
-        self._plan, start = plan, time.monotonic()
+        self._plan = plan
+        with _as_our_own_error():
+            return self._measure(plan)
+
+    def _measure(self, plan: Plan) -> Ratio:
         if not self._begun:
             self._warm_up()
+        start = time.monotonic()
         while True:
             began = time.monotonic()
             if not self._in_turns:
@@ -155,8 +170,9 @@ class Contest:
         """The whole comparison, after `measure`. This may run the jobs again, to see where their time goes."""
         if self._has_a_gap() and not any(job.options.sampler in _OWN_CLOCKS for job in self._jobs):
             start = time.monotonic()
-            while self._in_turns and self._wants_stacks(time.monotonic() - start) and self._add_sampled_pair():
-                pass
+            with _as_our_own_error():
+                while self._in_turns and self._wants_stacks(time.monotonic() - start) and self._add_sampled_pair():
+                    pass
             self._count_calls()
         return self.as_measured()
 
@@ -268,8 +284,6 @@ class Contest:
             return f"the {error.job.name} failed beside the other command ({error.reason.rstrip('.')})"
         except StuckError:
             return "one of them waited for something that the other held"
-        except OSError as error:
-            return f"turns failed ({error.strerror or error})"
         for entry, played in zip(entries, pair, strict=True) if not (sampled or self._plan.take_turns) else ():
             if reason := next(obstacles.unfairness(entry.job.name, entry.survey, played), None):
                 return reason
@@ -292,7 +306,7 @@ class Contest:
             return self.pairs >= plan.rounds
         if plan.enough and ratio.low is not None and plan.enough(ratio):
             return True
-        if self.pairs < (_LEAST_PAIRS if self._in_turns else _LEAST_ROUNDS):
+        if self.pairs < (LEAST_PAIRS if self._in_turns else _LEAST_ROUNDS):
             return False
         if ratio.low is None or ratio.high is None:
             return True
@@ -325,7 +339,7 @@ class Contest:
             return
         for job in self._jobs if seconds < self._plan.seconds else ():
             self._progress(Progress(f"Counting calls: {job.name}", self._ratio))
-            counting = dataclasses.replace(job, options=job.options.with_clocks_alone()._replace(count_calls=True))
+            counting = dataclasses.replace(job, options=job.options._replace(operators=False, count_calls=True))
             try:
                 calls = self._series.run(counting)[0].calls
             except RunFailedError:

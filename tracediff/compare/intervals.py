@@ -48,15 +48,16 @@ def for_modules(modules: Sequence[ModuleChange], estimator: Estimator) -> tuple[
     layers = ("compute.forward", "compute.backward", "padding")
     passes = np.array([within(label.layer, *layers) for label in sides[1].labels], dtype=bool)
     model, least = estimator.gap(passes), _least_seconds(estimator)
-    whole = sum(float(side.ledger[passes].sum()) for side in sides)
+    wholes = [float(side.ledger[passes].sum()) for side in sides]
 
     def bounded(row: ModuleChange) -> ModuleChange:
         times = [(one.forward or 0) + (one.backward or 0) if one else 0.0 for one in (row.baseline, row.candidate)]
-        if row.delta is None or model.low is None or model.high is None or max(times) < least or not whole:
+        if row.delta is None or model.low is None or model.high is None or max(times) < least or not any(wholes):
             return row
-        share = min(1.0, sum(times) / whole)
-        squares = sum(seconds**2 / max(1, side.pooled.windows) for seconds, side in zip(times, sides, strict=True))
-        division = Spread(squares * WINDOW_DEVIATION**2 * (1 - share)).margin()
+        share = min(1.0, sum(times) / sum(wholes))
+        # A hiccup in the window falls on a module in proportion to its time, as a sample does.
+        spans = sum(seconds**2 / max(1, side.pooled.windows) for seconds, side in zip(wholes, sides, strict=True))
+        division = Spread(spans * WINDOW_DEVIATION**2 * share * (1 - share)).margin()
         below, above = (math.hypot(share * (bound - model.delta), division) for bound in (model.low, model.high))
         return dataclasses.replace(row, low=row.delta - below, high=row.delta + above)
 

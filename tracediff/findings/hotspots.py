@@ -33,6 +33,12 @@ def elsewhere(case: Case) -> Iterator[Claim]:
     yield from edited
     taken = {row for claim in edited for row in claim.rows}
     yield from _hotspots(case, [case.group(row for row in own.rows if row not in taken) for own in grown], _NOTABLE)
+    if case.estimator.verdict() == "slower":
+        # A small gap that the clocks have shown can be lost among a large layer's samples, and plain in one function's.
+        gap = case.candidate.total - case.baseline.total
+        for group in (group for group in groups if group not in grown and group.delta > 0):
+            found = _hotspots(case, [group], gap / 2 / group.delta)
+            yield from (claim for claim in found if case.group(claim.rows).delta < 2 * group.delta)
 
 
 def without_stacks(case: Case) -> Iterator[Claim]:

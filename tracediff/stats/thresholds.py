@@ -42,5 +42,5 @@ LUCK_FREEDOM = 4
 """What is known of pairs that take turns counts for this many observations."""
 SHARE_DEVIATION = 0.05
 """The same luck, for one function beside the rest of its run."""
-WINDOW_DEVIATION = 0.2
-"""Of a small module's share of the model's time, as one operator window of a few steps gives it."""
+WINDOW_DEVIATION = 0.12
+"""The few steps of one operator window divide a model's time about as well as 70 samples would, which is this."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+from typing import Callable
 
 PAUSED = 0
 """The nanoseconds for which the job has been paused. Its clock leaves them out."""
@@ -23,7 +24,7 @@ RECORDED = 7
 BYTES = 8 * (RECORDED + 1)
 NEVER = 2**62
 
-BOARD_FILE, SOCKET_FILE, WRITTEN_FILE = "board", "referee", "written"
+BOARD_FILE, _SOCKET_FILE, WRITTEN_FILE = "board", "referee", "written"
 """In the folder that `Options.turns` names. The last exists only in a run whose writes are to be listed."""
 
 
@@ -31,3 +32,12 @@ def open_board(folder: str) -> memoryview:
     """Raises OSError if the launcher has gone."""
     with open(os.path.join(folder, BOARD_FILE), "r+b", buffering=0) as file:
         return memoryview(mmap.mmap(file.fileno(), BYTES)).cast("q")
+
+
+def at_socket(folder: str, action: Callable[[str], None]) -> None:
+    """Bind or connect to the folder's socket. The folder's own path may be too long for an address."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        action(f"/proc/self/fd/{descriptor}/{_SOCKET_FILE}")
+    finally:
+        os.close(descriptor)

@@ -26,9 +26,9 @@ from tracediff_collectors.turns.board import (
     NEVER,
     ON_DEVICE,
     RECORDED,
-    SOCKET_FILE,
     THREAD,
     WRITTEN_FILE,
+    at_socket,
     open_board,
 )
 from tracediff_collectors.turns.written import list_writes
@@ -61,7 +61,7 @@ class Player:
         folder = options.turns
         if os.path.exists(listing := os.path.join(folder, WRITTEN_FILE)):
             list_writes(listing, options.spool)
-        self._address = os.path.join(folder, SOCKET_FILE)
+        self._folder = folder
         self._board = open_board(folder)
         self._process = process
         self._pid = self._main = 0
@@ -154,7 +154,7 @@ class Player:
             try:
                 board[CEILING] = now_ns()
                 line.setblocking(True)
-                line.connect(self._address)
+                at_socket(self._folder, line.connect)
                 line.send(str(get_native_id()).encode(), _socket.MSG_NOSIGNAL)
                 line.recv(1)
             finally:

@@ -52,7 +52,7 @@ class LiveJob:
             self.board = slots.open_board(str(self.folder))
             self.board[slots.CEILING] = self.board[slots.DUE] = NEVER
             self.offers = stack.enter_context(socket.socket(socket.AF_UNIX))
-            self.offers.bind(str(self.folder / slots.SOCKET_FILE))
+            slots.at_socket(str(self.folder), self.offers.bind)
             self.offers.listen(socket.SOMAXCONN)
             self._options = options._replace(turns=str(self.folder))
             self._cleanup = stack.pop_all()
