@@ -142,7 +142,7 @@ def verified(tracediff, variant):
     commands = f"{PYTHON} bar.py free", f"{PYTHON} bar.py {variant}"
     done = tracediff("run", *commands, "--verify", "--rounds", "2", "--json", "-")
     assert done.returncode == 0, done.stderr
-    assert done.stderr.index("`tqdm.disable` set to true") < done.stderr.index("Testing `tqdm")
+    assert "against itself:\n  with `tqdm.disable` set to true" in done.stderr
     return next(finding for finding in json.loads(done.stdout)["findings"] if finding["id"] == "progress_bar")
 
 

@@ -177,7 +177,9 @@ def test_temporary_files_are_no_obstacle_even_in_a_folder_with_a_long_name(conte
     monkeypatch.setenv("TMPDIR", str(temporary))
     monkeypatch.setattr("tempfile.tempdir", None)
     script = "import tempfile\nwith tempfile.NamedTemporaryFile('w') as file:\n    print(name, file=file)\n    loop()"
-    assert why_not(measured(contest(script), take_turns=True)) is None
+    made = contest(script)
+    assert why_not(measured(made, take_turns=True)) is None
+    assert {path[-6:] for survey in made._surveys.values() for path in survey.footprint.paths} == {"A.runs", "B.runs"}
 
 
 def test_a_file_that_the_warm_up_did_not_show_is_still_written_by_one_job_at_a_time(contest, tmp_path):

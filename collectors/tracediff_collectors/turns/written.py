@@ -33,6 +33,8 @@ def list_writes(listing: str, spool: str) -> None:
             # A name that is relative to an open folder cannot be placed. It is how `rmtree` works, whose root counts.
             if (event == "open" and not args[2] & _WRITING) or (event == "os.remove" and args[1] not in (None, -1)):
                 return
+            if sys._getframe(1).f_code.co_name == "_get_default_tempdir":  # It tries a file of a random name.
+                return
             for position in _PATHS_BY_EVENT[event]:
                 if isinstance(args[position], int) or args[position] in ("", ":memory:"):
                     continue
