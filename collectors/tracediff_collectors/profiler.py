@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import time
 from typing import Any, Iterator
 
 from tracediff_collectors import gloo_safety
 from tracediff_collectors.clock import now_ns
 
-_EVENT_FILE_BYTES = 380
+_STOP_NS_PER_EVENT = 12_000
 
 
 class Profiler:
@@ -66,8 +67,8 @@ class Profiler:
         self._paused = True
         self._torch.autograd._enable_record_function(False)
 
-    def stop(self, path: str) -> int:
-        """Write the trace, and return roughly how many events it holds."""
+    def stop(self, path: str | None) -> int:
+        """Write the trace if there is a `path`. Returns roughly how many events it held, by the cost of stopping."""
         self._end_step()
         if self._paused:
             self._torch.autograd._enable_record_function(True)
@@ -79,9 +80,12 @@ class Profiler:
             # torch would wait for the current device, and open a context on it if the model is on another.
             getattr(self._torch, self._device[0]).synchronize(self._device[1])
             self._profile.use_device = self._profile.use_cuda = None
+        began_ns = time.thread_time_ns()
         self._profile.__exit__(None, None, None)
-        self._profile.export_chrome_trace(path)
-        return os.path.getsize(path) // _EVENT_FILE_BYTES
+        events = (time.thread_time_ns() - began_ns) // _STOP_NS_PER_EVENT
+        if path:
+            self._profile.export_chrome_trace(path)
+        return events
 
     def _end_step(self) -> None:
         span, self._span = self._span, None

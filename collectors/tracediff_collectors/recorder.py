@@ -240,6 +240,7 @@ class Recorder:
             if self.follower.device:
                 self.follower.device.read_marks()
             self.follower.read_process_state()
+            self.notes.attempt("Reading the clocks", self.sampling.note_lateness)
             self.notes.attempt("Writing records", self._flush)
         delay_ns = sampler.time_to_next_look() if sampler.running else self._watched_ns - now
         return min(delay_ns, self._player.watch()) if self._player else delay_ns

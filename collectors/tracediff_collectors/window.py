@@ -30,6 +30,8 @@ _LEAST_EVENTS, _MOST_EVENTS, _SHARE_OF_MEMORY = 25_000, 60_000, 0.1
 """The operator calls that a window may hold: the least in any job, and more if that is a small share of its memory."""
 _EVENTS_PER_MODULE, _EVENTS_PER_NODE = 10, 16
 """Typical operator calls for each module that is called and for each node of the backward graph."""
+_UNFORESEEN_EVENTS = 10_000
+"""This many calls beyond twice the typical number come from a Python loop over tensors, which may go on and on."""
 _QUICKEST_EVENT_NS = 3_000
 
 
@@ -164,6 +166,7 @@ class Window:
             self.done = True
             return
         self._attempts += 1
+        self._most_events = min(self._most_events, 2 * steps * self._step_events + _UNFORESEEN_EVENTS)
         self.slows_steps = True
         try:
             try:
@@ -210,7 +213,7 @@ class Window:
             traced = bool(self.launches and self.launches.stop())
             self._profiler = None
             whole = len(bounds_ns) > 1
-            events = profiler.stop(self.path if whole else f"{self.path}-cut")
+            events = profiler.stop(self.path if whole else None)
             if whole:
                 self._held = range(first, first + len(bounds_ns) - 1)
                 self._notes.facts.update(window_ns=bounds_ns, launches_traced=traced)

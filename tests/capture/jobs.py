@@ -137,7 +137,8 @@ def steps(run):
 
 
 def notices(run):
-    return {notice.id for notice in run.notices}
+    """Apart from the one that depends on what else the machine is doing."""
+    return {notice.id for notice in run.notices} - {"sampler_crowded"}
 
 
 def share(run, function):

@@ -20,9 +20,7 @@ rows = torch.ones(8, width)
 
 
 def audit(*_):
-    began = time.perf_counter()
-    while time.perf_counter() - began < 0.007:
-        sum(range(1000))
+    time.sleep(0.007)
 
 
 def step(number):

@@ -122,7 +122,7 @@ def test_a_job_captures_a_graph_within_the_window_and_each_replay_is_a_step(capt
     path, _ = captured("graph")
     run = tracediff.load(path)
     assert (run.to_dict()["steps"], run.seconds_per_unit) == (100, pytest.approx(STEP_SECONDS, rel=0.15))
-    assert shares(path)["compute"] > 0.7
+    assert sum(share for layer, share in shares(path).items() if layer.startswith("compute")) > 0.7
 
 
 def test_a_device_that_can_only_be_drained_says_that_its_layers_are_launch_times(captured):
