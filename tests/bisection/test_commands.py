@@ -121,6 +121,8 @@ def test_ctrl_c_stops_a_search_for_a_fix_and_the_same_command_goes_on(python, ca
     assert steps(search(*words)) == [("1.2", "1.1")]
     culprit = result()["findings"][0]
     assert culprit["where"].startswith("work (mended/__init__.py")
+    added = [line["text"].strip() for line in culprit["source"]["lines"] if line["kind"] == "added"]
+    assert added == ["time.sleep(120 / 1000)"]
     said = capsys.readouterr().err
     assert "Resuming" in said
     assert ends in said
@@ -146,6 +148,14 @@ def test_two_packages_of_two_requirements_files_that_are_slow_only_together(pyth
     assert not list(Path("../cache").glob("*/torch-*"))
 
 
+def test_no_package_is_blamed_for_what_no_version_explains(python, tmp_path):
+    other = make_environment(tmp_path / "other", pace="1.1", helper="1.0", torch="1.0")
+    next(tmp_path.glob("other/lib/*/site-packages/helper/__init__.py")).write_text(sleeping(40))
+    found = search("--good", python, "--bad", other, "--", "python", "job.py", "pace", "helper")
+    assert found["package"] == "(interpreter)"
+    assert "another build of Python or of a package" in found["summary"]
+
+
 def git(*words):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     return subprocess.run(["git", *identity, *words], check=True, capture_output=True, text=True).stdout.strip()
@@ -166,6 +176,34 @@ def test_the_slow_commit_is_found_and_the_repository_is_only_read(python, tmp_pa
     assert steps(found) == [(git("rev-parse", "HEAD~2")[:10], git("rev-parse", "HEAD~1")[:10])]
     assert '("culprit")' in found["summary"]
     assert [node["status"] for node in result()["graph"]["nodes"] if node["name"] == "work"] == ["matched"]
+
+
+def test_commits_that_must_be_built(python):
+    git("init")
+    Path("pyproject.toml").write_text('[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]')
+    for version in ("1.1", "1.4"):
+        wheel = Path(os.environ["PIP_INDEX_URL"].removeprefix("file://"), f"pace/pace-{version}-py3-none-any.whl")
+        Path("backend.py").write_text(
+            f"import shutil\ndef build_wheel(folder, *_, **__):\n    shutil.copy('{wheel}', folder)\n"
+            f"    return '{wheel.name}'"
+        )
+        git("add", ".")
+        git("commit", "-m", version)
+    found = search("--repository", ".", "--build", "--good", "HEAD~", "--bad", "HEAD", "--", python, "job.py", "pace")
+    assert [slowdown["ratio"] for slowdown in found["slowdowns"]] == pytest.approx([2.5])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["python a.py"], "Give two commands, or one command and --with"),
+        (["python a.py", *["--with", "pace"] * 3], "Give --with once for each side"),
+        (["python a.py", "--with", "pace=1", "python b.py"], "`pace=1` is not a requirement"),
+    ],
+)
+def test_run_says_what_is_wrong_with_its_releases(python, capsys, words, message):
+    assert main(["run", *words]) == 2
+    assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

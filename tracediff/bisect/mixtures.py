@@ -64,7 +64,7 @@ class Mixtures:
             editable = f", or the editable {', '.join(dict.fromkeys(self._editable))}" if self._editable else ""
             old, new = self._before.python_version, self._after.python_version
             if old == new:
-                return f"the interpreter's build, or files that no package owns{editable}"
+                return f"another build of Python or of a package, or files that no package owns{editable}"
             return f"Python {old} -> {new}{editable}"
         old, new = (
             has.packages[name].version if name in has.packages else "absent" for has in (self._before, self._after)
