@@ -4,8 +4,8 @@ import dataclasses
 import random
 
 import pytest
-from releases import SCRIPT, only_finding, release
 
+from releases import SCRIPT, only_finding, release
 from scripted import BACKWARD, MAIN, PLAIN, compared, scripted
 from tracediff.model.results import Calls
 
