@@ -69,7 +69,9 @@ def test_an_installed_copy_captures_and_compares(tmp_path, source, way):
     assert (result["baseline"]["steps"], result["candidate"]["samples"]) == (40, 80)
     assert "linger" in {node["name"] for node in result["graph"]["nodes"]}
     assert "Plotly" in (tmp_path / "r.html").read_text()
-    assert (packages / "tracediff/demo/lightning_twin.py").exists()
+    for package in (ROOT / "tracediff", ROOT / "collectors/tracediff_collectors"):
+        files = (file.relative_to(package.parent) for file in package.rglob("*.*") if file.suffix != ".pyc")
+        assert [str(file) for file in files if not (packages / file).exists()] == []
     assert not (packages / "collectors").exists()
 
 

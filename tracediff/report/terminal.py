@@ -151,7 +151,7 @@ class _Page:
             columns = [list(column) for column in zip(*rows, strict=True) if any(column[1:])]
             tables = (_aligned(columns[:count]) for count in range(len(columns), 1, -1))
             header, *lines = next((table for table in tables if len(table[0]) <= self._width), _aligned(columns[:2]))
-            yield self._paint(header, "bold")
+            yield self._paint(header.rstrip(), "bold")
             yield from map(str.rstrip, lines)
 
     def _wrapped(self, text: str, lead: str = "", style: str = "") -> Iterator[str]:
