@@ -1,7 +1,7 @@
 """Capture and compare pairs of runs whose cause is known, and say which answers are wrong.
 
 In every pair the layers must add up, little may be unattributed, and the steps, the samples and the gap must agree with
-the script's own stopwatch. pairs/cases.toml says what else a pair may ask for.
+the script's own stopwatch. pairs/cases.toml and releases/cases.toml say what else a pair may ask for.
 """
 
 import argparse
@@ -20,35 +20,49 @@ from pathlib import Path
 import tracediff
 
 PAIRS = Path(__file__).parent / "pairs"
+RELEASES = Path(__file__).parent / "releases"
 SIDES = ("baseline", "candidate")
 
 
-def installed(packages, cache):
-    """A folder that holds these packages and what they need."""
-    folder = cache / hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
+def read_cases(folder):
+    cases = tomllib.loads((folder / "cases.toml").read_text())
+    defaults = cases.pop("defaults", {})
+    return {name: defaults | case for name, case in cases.items()}
+
+
+def installed(arguments, cache):
+    """A folder that holds what `pip install` brings for these arguments."""
+    folder = cache / hashlib.sha256(" ".join(arguments).encode()).hexdigest()[:12]
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-            subprocess.run([*pip, "--target", f"{scratch}/site", *packages], check=True, capture_output=True, text=True)
+            command = [*pip, "--target", f"{scratch}/site", *arguments]
+            subprocess.run(command, check=True, capture_output=True, text=True)
             Path(scratch, "site").rename(folder)
     return folder
 
 
+def import_path(case, versions, cache):
+    """Each release is installed without its dependencies, so that none brings another torch."""
+    folders = [installed(["--no-deps", release], cache) for release in [*versions, *case.get("pins", [])]]
+    if packages := case.get("packages"):
+        folders.append(installed(packages, cache))
+    return os.pathsep.join(map(str, [*folders, PAIRS]))  # The scripts' clock is in PAIRS.
+
+
 def record(case, side, options):
     """One side's capture and its stopwatch's figures. Pairs that share a command share its capture."""
-    variables = dict(case.get("variables", {}))
-    if packages := case.get("packages"):
-        variables["PYTHONPATH"] = str(installed(packages, options.cache))
-    name = re.sub(r"\W+", "_", " ".join([case[side], *case.get("variables", {}).values()]))
+    script, variables = case.get("script") or case[side], case.get("variables", {})
+    versions = case["versions"][SIDES.index(side)].split() if "versions" in case else []
+    name = re.sub(r"\W+", "_", " ".join([script, *versions, *variables.values()]))
     path = options.captures.resolve() / f"{name}.json.gz"
     truth = path.with_name(f"{name}.truth")
     if not truth.exists():
         capture = [sys.executable, "-m", "tracediff", "capture", "-o", str(path), "--sampler", options.sampler, "--"]
-        command = [*capture, sys.executable, "-B", *shlex.split(case[side])]
-        done = subprocess.run(
-            command, cwd=PAIRS, env=os.environ | variables, check=True, capture_output=True, text=True
-        )
+        command = [*capture, sys.executable, "-B", *shlex.split(script)]
+        environment = os.environ | variables | {"PYTHONPATH": import_path(case, versions, options.cache.resolve())}
+        done = subprocess.run(command, cwd=options.folder, env=environment, check=True, capture_output=True, text=True)
         truth.write_text(re.findall(r"^TRUTH (.*)", done.stdout, re.MULTILINE)[-1])
     return path, json.loads(truth.read_text())
 
@@ -104,23 +118,43 @@ def answer_faults(result, case, truth):
             yield f"no phase {word} with counts {counts} in {counted}"
 
 
+def blame_faults(result, case):
+    where = next((finding["where"] or finding["title"] for finding in result["findings"]), "nothing")
+    if "culprit" in case and not any(all(word in where for word in name.split()) for name in case["culprit"]):
+        yield f"the first finding is not {case['culprit'][0]} but {where}"
+    advice = " ".join(finding["advice"] or "" for finding in result["findings"])
+    yield from (f"advises {words}" for words in case.get("never_advises", []) if words in advice)
+
+
 def faults(case, options):
     try:
         paths, truths = zip(*(record(case, side, options) for side in SIDES), strict=True)
     except subprocess.CalledProcessError as error:
         return [f"a command failed: {error.stderr.strip()[-300:]}"]
     result = tracediff.compare(*paths).to_dict()
-    return [*arithmetic_faults(result, case, truths), *answer_faults(result, case, truths[1])]
+    return [
+        *arithmetic_faults(result, case, truths),
+        *answer_faults(result, case, truths[1]),
+        *blame_faults(result, case),
+    ]
 
 
 def main():
-    cases = tomllib.loads((PAIRS / "cases.toml").read_text())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="PAIR", help="all of them by default")
+    parser.add_argument(
+        "--releases",
+        dest="folder",
+        action="store_const",
+        const=RELEASES,
+        default=PAIRS,
+        help="score the real slowdowns between releases, in place of the planted ones",
+    )
     parser.add_argument("--sampler", default="auto")
     parser.add_argument("--captures", type=Path, help="keep the captures here, and use those that it already holds")
     parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/tracediff-pairs", help="for packages")
     options = parser.parse_args()
+    cases = read_cases(options.folder)
     if unknown := [name for name in options.names if name not in cases]:
         parser.error(f"there is no pair {unknown[0]}. The pairs are {', '.join(cases)}")
     names, wrong = options.names or list(cases), []
