@@ -35,7 +35,7 @@ def test_a_large_cost_beside_the_model_is_a_finding_and_a_small_one_is_not(kind)
     (finding,) = found(loop(stack, 600, **facts))
     assert (finding.id, finding.seconds) == (kind, pytest.approx(600e-6, rel=0.05))
     text = f"{finding.title} {finding.evidence} {finding.advice}"
-    assert "baseline" not in text and "candidate" not in text
+    assert not any(word in text for word in ("baseline", "candidate", "growth"))
     assert found(loop(stack, 20, **facts)) == ()
 
 
@@ -43,6 +43,21 @@ def test_padding():
     (finding,) = found(loop((), 0, padding=Padding(batches=4, rows=40, positions=4000, real=1000, longest=1200)))
     assert (finding.id, finding.seconds) == ("padding", pytest.approx(600e-6))
     assert "75% is padding" in finding.evidence
+
+
+@pytest.mark.parametrize(
+    ("longest", "settings", "option"),
+    [
+        (1200, {}, ""),
+        (1200, {"version.transformers": "5.0"}, 'padding="longest"'),
+        (4000, {"version.transformers": "5.0"}, ""),
+        (4000, {"training_arguments.group_by_length": True}, ""),
+        (4000, {"training_arguments.group_by_length": False}, "TrainingArguments(group_by_length=True)"),
+    ],
+)
+def test_advice_on_padding_names_only_an_option_that_the_run_has(longest, settings, option):
+    (finding,) = found(loop((), 0, padding=Padding(4, 40, 4000, 1000, longest), settings=settings))
+    assert "".join(finding.advice.split("`")[1:2]) == option
 
 
 def test_the_scripts_own_function_is_a_finding_only_if_it_grows():

@@ -6,6 +6,8 @@ import random
 import pytest
 
 from scripted import BACKWARD, CALL, FORWARD, MAIN, OPERATORS, PLAIN, compared, scripted
+from tracediff.model.code import Code
+from tracediff.model.definitions import definitions, fingerprints
 from tracediff.model.run import Module
 
 
@@ -103,6 +105,21 @@ def test_more_operators_in_a_module_are_a_cause_within_one_release_of_torch(rele
     after = model(layers(up=part("Linear", 900, operators=9, out_features=8)), settings={"version.torch": release})
     titles = [one.title for one in compared(before, after).findings]
     assert any("the operators per call went from 4 to 9" in title for title in titles) == (release == "1")
+
+
+@pytest.mark.parametrize("call", ["mean", "sort"])
+def test_more_operators_come_with_the_edit_if_the_modules_own_forward_changed(call):
+    def run(call, microseconds, operators):
+        text = f"class Norm:\n    def forward(x): return {call}(x)"
+        code = Code(fingerprints={"train.py": fingerprints(definitions(text))})
+        made = model(
+            {"norm": part("Norm", microseconds, operators=operators)}, (CALL, "train.py:Norm.forward"), code=code
+        )
+        frames = (dataclasses.replace(own, line=2, first_line=2) if "Norm" in own.name else own for own in made.frames)
+        return dataclasses.replace(made, frames=tuple(frames))
+
+    (finding,) = compared(run("mean", 200, 4), run(call, 900, 9)).findings
+    assert (finding.module, bool(finding.source)) == ("norm", call == "sort")
 
 
 @pytest.mark.parametrize("file", ["@torch/utils/checkpoint.py", "train.py"])

@@ -90,7 +90,8 @@ def slow_dataset(case: Case) -> Iterator[Claim]:
         advice = advise(case, "slow_dataset", group).text
     elif _workers_explain(case, waiting):
         node, seconds = _busiest_in_workers(case)
-        evidence += f" The loop waits for its workers, which spend {case.per_unit(seconds)} more in {case.name(node)}."
+        spent = case.per_unit(seconds) + (" more" if case.baseline.total else "")
+        evidence += f" The loop waits for its workers, which spend {spent} in {case.name(node)}."
         behind, advice = tuple(case.behind(Actor.WORKERS).values()), advise(case, "slow_dataset", group).text
     else:
         node, title = case.leader(group, case.entry), "Waiting for batches"

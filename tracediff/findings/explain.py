@@ -184,7 +184,7 @@ def _inside(case: Case, node: str, paths: Paths) -> str:
     inner = [one for one in search.holders(case, below) if case.is_place(one) and one != node]
     inner = [one for one in inner if case.frames[one].name != "<module>"]
     own = [one for one in inner if case.frames[one].origin == "script"] or inner
-    return f"Most of the growth is in {case.name(own[-1])}." if own else ""
+    return f"Most of {'the growth' if case.baseline.total else 'it'} is in {case.name(own[-1])}." if own else ""
 
 
 def _callers(case: Case, node: str, paths: Paths) -> str:

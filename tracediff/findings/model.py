@@ -48,10 +48,11 @@ def padding(case: Case) -> Iterator[Claim]:
     saving = group.candidate - case.layers(*PADDED_LAYERS).candidate * (longest - real) / real
     evidence += f". By estimate it takes {case.times(group)}."
     override: dict[str, Setting] = {}
-    advice = "Batch rows of similar length together, by sorting or with `group_by_length=True`."
+    advice = advise(case, "padding").text or "Put rows of similar length in the same batch."
     if saving > _WORTH_SAVING * group.candidate:
         override = {"tokenizer.padding": "longest"}
-        advice = f'Pad each batch to its longest row (`padding="longest"`), to save about {case.per_unit(saving)}.'
+        how = ' (`padding="longest"`)' if case.setting("version.transformers") else ""
+        advice = f"Pad each batch to its longest row{how}, to save about {case.per_unit(saving)}."
     yield case.claim(
         "padding",
         group,

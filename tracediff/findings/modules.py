@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tracediff.compare.modules import CALLS, INPUT, OPERATORS, TYPE
+from tracediff.findings import culprit as search
 from tracediff.findings.case import MOSTLY, Case, Claim, Group
+from tracediff.findings.explain import headline, with_culprit
 from tracediff.model.parts import ModuleChange, Trait
 from tracediff.model.units import duration
 from tracediff.profile.classify import within
@@ -70,7 +72,7 @@ def changed_modules(case: Case, group: Group, has_grown: bool) -> Iterator[Claim
             continue
         changes = _changes(case, cause)
         lead, title = changes[0].rows[0], _told(changes[0])
-        yield case.claim(
+        claim = case.claim(
             "more_work",
             group,
             _forward_of(case, group, lead),
@@ -80,6 +82,16 @@ def changed_modules(case: Case, group: Group, has_grown: bool) -> Iterator[Claim
             advice=_advice(case, cause),
             module=lead.name,
         )
+        yield _with_edit(case, claim, group) if cause.kind[0] == OPERATORS else claim
+
+
+def _with_edit(case: Case, claim: Claim, group: Group) -> Claim:
+    """With the diff, if the job's own code in the module's `forward` changed."""
+    paths = search.through(search.paths_of(case, group), claim.finding.node or "")
+    if not (culprit := search.changed(case, paths, case.grew, ("script",))):
+        return claim
+    finding = dataclasses.replace(claim.finding, evidence=f"{claim.finding.evidence} {headline(case, culprit)}.")
+    return with_culprit(case, claim._replace(finding=finding), culprit)
 
 
 def untimed_changes(case: Case) -> str:

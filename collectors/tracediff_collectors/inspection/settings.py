@@ -21,7 +21,7 @@ _TRAINING_ARGUMENTS = """
     per_device_train_batch_size gradient_accumulation_steps gradient_checkpointing max_grad_norm logging_steps
     logging_strategy logging_nan_inf_filter eval_strategy evaluation_strategy eval_steps save_strategy save_steps
     disable_tqdm fp16 bf16 tf32 optim torch_compile skip_memory_metrics group_by_length torch_empty_cache_steps
-    include_num_input_tokens_seen
+    include_num_input_tokens_seen train_sampling_strategy
 """
 _GENERATION = "use_cache num_beams do_sample top_k top_p max_new_tokens cache_implementation no_repeat_ngram_size"
 _MODEL = "_attn_implementation output_attentions output_hidden_states"
