@@ -86,22 +86,27 @@ def test_operations_outside_jit_are_no_steps(record):
     assert counted(record(lambda: [jax.grad(jax.jit(loss))(WEIGHTS, ROWS) for _ in range(5)])) == (0, 0, 0)
 
 
-@pytest.mark.parametrize("waits", [False, True])
-def test_a_step_lasts_until_its_work_is_done(record, waits):
-    step = jax.jit(lambda rows: jax.lax.fori_loop(0, 4, lambda _, own: jnp.tanh(own @ own), rows))
-    start, seconds = step(jnp.ones((700, 700))).block_until_ready(), []
+@pytest.mark.parametrize(("waits", "small_result"), [(False, True), (True, False), (False, False)])
+def test_a_step_lasts_until_its_work_is_done(record, waits, small_result):
+    @jax.jit
+    def step(rows):
+        rows = jax.lax.fori_loop(0, 4, lambda _, own: jnp.tanh(own @ own), rows)
+        return (rows, rows.sum()) if small_result else (rows,)
+
+    start, seconds = step(jnp.ones((700, 700)))[0].block_until_ready(), []
 
     def job():
         began, rows = time.perf_counter(), start
         for _ in range(12):
-            rows = step(rows).block_until_ready() if waits else step(rows)
+            rows = step(rows)[0].block_until_ready() if waits else step(rows)[0]
         rows.block_until_ready()
         seconds.append(time.perf_counter() - began)
 
     run = record(job)
     each = (run.steps.end_ns - run.steps.start_ns) / 1e9
     assert each.sum() == pytest.approx(seconds[0], rel=0.1)
-    assert each.max() < seconds[0] / 3
+    if waits or small_result:  # A large result that the job has dropped cannot be asked when it was ready.
+        assert each.max() < seconds[0] / 3
 
 
 def test_the_job_sees_no_difference(bare_and_captured):

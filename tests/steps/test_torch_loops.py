@@ -208,7 +208,8 @@ def test_a_module_inside_the_dataset_is_no_step(record):
 
 
 def test_a_loader_with_no_model(record):
-    assert counted(record(lambda: list(loader(96)))) == (12, 96)
+    run = record(lambda: list(loader(96)))
+    assert (counted(run), run.settings["dataloader.num_workers"]) == ((12, 96), 0)
 
 
 def test_marks_replace_detection(record):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import sys
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from tracediff_collectors import faults, patching
 from tracediff_collectors.inputs import first_array
 from tracediff_collectors.probes.compiled import Functions, name_of, unwrapped
+from tracediff_collectors.probes.jax_hook import CallHook
 
 if TYPE_CHECKING:
     from types import FrameType
@@ -27,7 +27,8 @@ _FLAGS = """
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 _NO_MODELS = ("jax", "optax")
 """The functions that these packages jit themselves are single operations and parts of an optimizer."""
-_FIRST_CALL_PARAMETERS = ["p", "args_flat", "fun", "args", "kwargs"]
+_PARAMETERS = {"_run_python_pjit": "p args_flat fun args kwargs", "_python_pjit_helper": "fun jit_info args kwargs"}
+"""Of the private function that makes a first call. With any others it is not the one that we know."""
 _MOST_FUNCTIONS = 8192
 _MOST_HELD_BYTES = 1 << 20
 """A larger result is not kept alive for the sake of asking whether it is ready."""
@@ -53,6 +54,8 @@ def attach(job: Job) -> None:
 
 
 class _Jax:
+    _hook: CallHook
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._functions = Functions()
@@ -76,9 +79,9 @@ class _Jax:
 
     def on_calls(self, jax: Any) -> None:
         patches, inner = self._job.patches, jax._src
-        first_call = getattr(inner.pjit, "_run_python_pjit", lambda: None)
-        known_way = list(inspect.signature(first_call).parameters) == _FIRST_CALL_PARAMETERS
-        if not (known_way and hasattr(inner.api, "_post_hook_state")):
+        probes = {"_run_python_pjit": self._first_call_probe, "_python_pjit_helper": self._older_first_call_probe}
+        name = next((name for name in probes if _parameters(inner.pjit, name) == _PARAMETERS[name]), None)
+        if name is None:
             self._job.notes.notice(
                 "probe_off",
                 f"The calls of jitted functions cannot be followed in JAX {jax.__version__}, so they are not counted "
@@ -89,19 +92,20 @@ class _Jax:
         # JAX's messages point to the innermost frame that is not a library's, which must stay the job's.
         inner.source_info_util.register_exclusion(patching.UNCOUNTED_FILE_NAME)
         inner.traceback_util.register_exclusion(patching.UNCOUNTED_FILE_NAME)
-        hooks = _Hooks(inner.api._post_hook_state, self._after_cached_call)
-        patches.wrap(inner.pjit, "_run_python_pjit", functools.partial(self._first_call_probe, jax))
-        patches.on_removal(patching.Patch(inner.api, "_post_hook_state", hooks).remove)
-        patches.on_removal(hooks.remove)
+        self._hook = CallHook(inner.api, patches, self._after_cached_call)
+        patches.wrap(inner.pjit, name, functools.partial(probes[name], jax))
 
     def _first_call_probe(self, jax: Any, original: Function) -> Function:
         """The way of a call that has just been traced, and of each call of a function that has side effects."""
         job, untraced = self._job, jax._src.core.trace_state_clean
 
+        def report(traced: Any, function: Any, args: Any, kwargs: Any) -> _Known:
+            return self._meet(jax, traced.params["jaxpr"], function, args, kwargs)
+
         def probe(traced: Any, flat: Any, function: Any, args: Any, kwargs: Any) -> Any:
             known = None
             if untraced() and not job.threads.loop.stopped:
-                known = job.notes.attempt("Step detection", self._meet, jax, traced, function, args, kwargs)
+                known = job.notes.attempt("Step detection", report, traced, function, args, kwargs)
             try:
                 result = original(traced, flat, function, args, kwargs)
             except BaseException as error:
@@ -113,8 +117,28 @@ class _Jax:
 
         return probe
 
-    def _meet(self, jax: Any, traced: Any, function: Any, args: Any, kwargs: Any) -> _Known:
-        jaxpr = traced.params["jaxpr"]
+    def _older_first_call_probe(self, jax: Any, original: Function) -> Function:
+        """In older releases one function traces and calls, so the call is reported when it has returned."""
+        job, untraced = self._job, jax._src.core.trace_state_clean
+
+        def report(function: Any, args: Any, kwargs: Any, result: Any) -> None:
+            if (known := self._meet(jax, result[4], function, args, kwargs)).model:
+                self._dispatched(known, result[1])
+
+        def probe(function: Any, options: Any, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                result = original(function, options, *args, **kwargs)
+            except BaseException as error:
+                faults.step_out(error)
+                raise
+            if untraced() and not job.threads.loop.stopped:
+                job.notes.attempt("Step detection", report, function, args, kwargs, result)
+            return result
+
+        return probe
+
+    def _meet(self, jax: Any, jaxpr: Any, function: Any, args: Any, kwargs: Any) -> _Known:
+        self._hook.renew()
         known = self._learn(function, args, kwargs, jaxpr.out_avals, functools.partial(_trains, jax, jaxpr.jaxpr))
         if known.model:
             self._job.notes.settings.update(_settings(jax))
@@ -125,6 +149,8 @@ class _Jax:
         job = self._job
         try:
             function = getattr(jitted, "_fun", jitted)
+            if function is jitted and caller.f_globals.get("__name__") == "jax._src.pjit":
+                return  # Outside jit, a gradient runs the pieces that JAX has cut a jitted function into.
             # It may have been compiled before the recording began.
             known = self._known.get(id(function)) or self._learn(function, args, kwargs, self._leaves(output), bool)
             job.name_native_call(caller, known.marker)
@@ -162,45 +188,8 @@ class _Jax:
             self._job.dispatched.add(loop.thread, loop.began_ns, functools.partial(_is_done, held))
 
 
-class _Hooks:
-    """Stands where JAX keeps the one hook that it calls after a jitted function, which `jax_debug_nans` uses too."""
-
-    def __init__(self, state: Any, ours: Callable[..., None]) -> None:
-        self._state = state
-        self._ours: Callable[..., None] | None = ours
-        self._theirs = None
-        self.set_global(state.get_global())
-        # Once `jax.debug_nans` has been used on a thread, that thread has a hook of its own, which hides the other.
-        if (local := state.get_local()) is None or callable(local):
-            self.set_local(getattr(local, "theirs", local))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._state, name)
-
-    def set_global(self, theirs: Any) -> None:
-        self._theirs = theirs
-        self._state.set_global(self._both(theirs))
-
-    def set_local(self, theirs: Any) -> None:
-        self._state.set_local(self._both(theirs))
-
-    def remove(self) -> None:
-        self._ours = None
-        self._state.set_global(self._theirs)
-
-    def _both(self, theirs: Any) -> Function:
-        def hook(jitted: Any, args: Any, kwargs: Any, output: Any) -> None:
-            if ours := self._ours:
-                ours(jitted, args, kwargs, output, sys._getframe().f_back)
-            try:
-                if theirs:
-                    theirs(jitted, args, kwargs, output)
-            except BaseException as error:
-                faults.step_out(error)
-                raise
-
-        vars(hook)["theirs"] = theirs
-        return patching.uncounted(hook)
+def _parameters(module: Any, name: str) -> str:
+    return " ".join(inspect.signature(getattr(module, name, lambda: None)).parameters)
 
 
 def find_batch(arguments: dict[Any, list[Any]], results: list[Any], trains: bool) -> Any:

@@ -67,6 +67,8 @@ def fetch_probe(job: Job, new_epoch: bool) -> Callable[[Function], Function]:
             if outermost:
                 try:
                     report(loop, owner, result)
+                    if new_epoch:  # With no model, no forward pass comes at which to read the loader's settings.
+                        job.notes.facts["latest_loader"] = loop.loaders[id(result)]
                 except Exception as error:
                     job.notes.fault("Reading a batch", error)
             return result

@@ -112,6 +112,7 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
     summary = workers.summarise(process, own_workers, table, (origin_ns, end_ns))
     padding = Padding(**state["padding"]) if state.get("padding", {}).get("batches") else None
     ending = _what_cut_it_short(process, launch)
+    loader = state.get("latest_loader", {}) if loop and not loop.counters["forwards"] else {}
     run = Run(
         source="capture",
         wall_ns=max(end_ns - origin_ns, int(steps.end_ns.max(initial=1))),
@@ -131,7 +132,7 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
         command=launch.command,
         exit_status=launch.exit_status,
         complete=ending is None,
-        settings=state.get("settings", {}) | workers.affinity(own_workers),
+        settings=loader | state.get("settings", {}) | workers.affinity(own_workers),
         memory=memory_of(process, "memory", steps, origin_ns),
         device_memory=memory_of(process, "device_memory", steps, origin_ns),
         counters={**_counters(process), **(loop.counters if loop else {})},
