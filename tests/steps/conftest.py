@@ -5,11 +5,15 @@ import torch
 
 import tracediff
 from tracediff import readers
+from tracediff.readers.spool import passes, steps
+from tracediff_collectors import window
 
 
 @pytest.fixture
-def record(tmp_path):
-    """Runs a function under the real collectors, and returns its `Run`."""
+def record(tmp_path, monkeypatch):
+    """Runs a function under the real collectors, and returns its `Run`. No stall of the machine counts as a pause."""
+    for module, name in ((window, "_SLOW_NS"), (window, "_PATIENCE_NS"), (steps, "SILENCE_NS"), (passes, "SILENCE_NS")):
+        monkeypatch.setattr(module, name, 10**12)
     numbers = itertools.count()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)

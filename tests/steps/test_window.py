@@ -26,7 +26,6 @@ def notices(run):
 @pytest.mark.parametrize(("modules", "steps"), [(100, 3), (400, 1), (5000, 0)])
 def test_a_step_of_many_modules_gets_a_shorter_window_or_none(record, monkeypatch, modules, steps):
     monkeypatch.setattr(window, "_MOST_EVENTS", 25_000)
-    monkeypatch.setattr(window, "_SLOW_NS", 10**12)
     model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(modules)))
     run = record(lambda: [model(torch.ones(2, 4)).sum().backward() for _ in range(9)])
     assert (run.operator_steps, "no_operators" in notices(run)) == (steps, not steps)
@@ -49,12 +48,13 @@ def test_a_flood_of_operators_outside_any_module_ends_the_window(record, monkeyp
     assert (run.operators, untimed(run) <= 2, "no_operators" in notices(run)) == ((), True, True)
 
 
-def test_the_window_closes_when_the_steps_stop_coming(record):
+def test_the_window_closes_when_the_steps_stop_coming(record, monkeypatch):
     model, still_open = nn.Linear(4, 4), []
 
     def job():
         for _ in range(6):
             model(torch.ones(2, 4))
+        monkeypatch.setattr(window, "_PATIENCE_NS", 0)
         deadline = time.monotonic() + 20
         while torch.autograd._profiler_enabled() and time.monotonic() < deadline:
             time.sleep(0.01)
