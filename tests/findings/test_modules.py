@@ -130,6 +130,22 @@ def test_more_calls_are_put_down_to_checkpointing_only_if_it_ran(file):
     assert ("checkpointing" in finding.evidence) == (file != "train.py")
 
 
+def test_modules_that_were_only_renamed_and_regrouped_are_matched():
+    def linear(width, microseconds):
+        return part("Linear", microseconds, **{"weight.shape": f"float32[{width}]"})
+
+    before = model({"0": linear(4, 200), "1": part("ReLU", 50), "2": linear(8, 300)})
+    after = {"encoder": part("Sequential", 1), "encoder.0": linear(4, 260), "encoder.1": part("ReLU", 60)}
+    result = compared(before, model({**after, "decoder": linear(8, 390)}))
+    assert [(row.baseline and row.baseline.name, row.name) for row in result.modules[1:]] == [
+        (None, "encoder"),
+        ("0", "encoder.0"),
+        ("1", "encoder.1"),
+        ("2", "decoder"),
+    ]
+    assert (result.findings, result.modules[0].delta) == ((), pytest.approx(322e-6))
+
+
 def test_a_module_that_differs_is_not_blamed_for_anothers_growth():
     after = layers(drop=part("Dropout", 6, p=0.1), up=part("Linear", 1500, out_features=8))
     finding = only_finding(layers(), after)

@@ -5,6 +5,7 @@ The operator window says how the time of the forward and backward passes divides
 
 import difflib
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -44,7 +45,25 @@ def module_changes(alignment: Alignment, *, alone: bool = False) -> tuple[Module
     if not before or not after:
         return ()
     pairs = [(None, model) for model in after] if alone else _paired_models(before, after)
-    return tuple(row for pair in pairs for row in _rows(pair, 0, None, alone))
+    moved = _moved(before, after, [row for pair in pairs for row in _rows(pair, 0, None, alone, {})])
+    return tuple(row for pair in pairs for row in _rows(pair, 0, None, alone, moved))
+
+
+def _moved(before: list[_Node], after: list[_Node], rows: list[ModuleChange]) -> dict[_Node, _Node]:
+    """Innermost modules that seem removed in one place and inserted in another, each with its partner, both ways."""
+    alone = {id(row.baseline or row.candidate) for row in rows if row.status != "matched"}
+
+    def unmatched(nodes: list[_Node]) -> Iterator[_Node]:
+        for node in nodes:
+            if not node.children and id(node.time) in alone:
+                yield node
+            yield from unmatched(node.children)
+
+    waiting: defaultdict[Hashable, list[_Node]] = defaultdict(list)
+    for node in unmatched(before):
+        waiting[_likeness(node)].append(node)
+    partners = {node: alike.pop(0) for node in unmatched(after) if (alike := waiting[_likeness(node)])}
+    return partners | {old: new for new, old in partners.items()}
 
 
 def _trees(profile: Profile, recorded: Profile) -> list[_Node]:
@@ -100,10 +119,16 @@ def _rates(profile: Profile, recorded: Profile) -> tuple[float, float]:
     )
 
 
-def _rows(pair: _Pair, depth: int, wrapped: tuple[_Node, _Pair] | None, alone: bool) -> list[ModuleChange]:
+def _rows(
+    pair: _Pair, depth: int, wrapped: tuple[_Node, _Pair] | None, alone: bool, moved: dict[_Node, _Node]
+) -> list[ModuleChange]:
     """The pair's row and those inside it. `wrapped` is a node further down this one side, with its own pair."""
     before, after = pair
-    if wrapped and wrapped[0] in pair:
+    if before in moved:
+        return []  # Its row is at its new place.
+    if after and after in moved:
+        before = moved[after]
+    elif wrapped and wrapped[0] in pair:
         (before, after), wrapped = wrapped[1], None
     elif before and after and (inner := _wrapped_in(after, before)):
         before, wrapped = None, (inner, (before, inner))
@@ -111,7 +136,7 @@ def _rows(pair: _Pair, depth: int, wrapped: tuple[_Node, _Pair] | None, alone: b
         after, wrapped = None, (inner, (inner, after))
     old, new = (node.time if node else None for node in (before, after))
     children = _paired(before.children if before else [], after.children if after else [])
-    inside = [row for child in children for row in _rows(child, depth + 1, wrapped, alone)]
+    inside = [row for child in children for row in _rows(child, depth + 1, wrapped, alone, moved)]
     delta = None
     if all(side.own is not None for side in (old, new) if side):
         delta = _own_change(old, new) + sum(row.delta or 0 for row in inside if row.depth == depth + 1)
