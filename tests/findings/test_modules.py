@@ -160,3 +160,20 @@ def test_a_slower_machine_makes_no_module_a_cause(seed):
         for name, (kind, microseconds, calls, operators, traits) in layers().items()
     }
     assert compared(model(layers()), model(after)).findings == ()
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_slower_backward_pass_is_placed_in_the_script_and_the_same_job_is_not_asked_what_it_meant(edited):
+    def run(text, microseconds, calls):
+        operator = dataclasses.replace(
+            OPERATORS[0], shapes=f"[[{microseconds}]]", count=calls, self_ns=3000 * microseconds
+        )
+        code = Code(fingerprints={"train.py": fingerprints(definitions(text))})
+        return scripted({**PLAIN, (MAIN, *BACKWARD): microseconds}, operators=(operator,), code=code)
+
+    (finding,) = compared(run("f(1)", 500, 12), run("f(2)" if edited else "f(1)", 2500, 6)).findings
+    assert (finding.title, finding.where) == (
+        "The backward pass runs more or larger operators",
+        "<module> (train.py:1)",
+    )
+    assert ("Calls of" in finding.evidence, bool(finding.advice)) == (False, edited)

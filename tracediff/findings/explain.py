@@ -9,7 +9,7 @@ from tracediff.compare.listing import listing
 from tracediff.compare.sources import Paths
 from tracediff.findings import culprit as search
 from tracediff.findings.calls import counted
-from tracediff.findings.case import MOSTLY, Case, Claim
+from tracediff.findings.case import MOSTLY, Case, Claim, Group
 from tracediff.findings.culprit import Culprit
 from tracediff.findings.upgrades import change_of, upgrade_advice, upgraded_on_the_way
 from tracediff.model.definitions import Statement
@@ -144,6 +144,13 @@ def _name(case: Case, node: str) -> str:
     """A decorator's inner function goes by the decorator."""
     text = None if case.is_place(node) else case.sources.versions(node).after
     return f"`{text.definition.qualified_name}`" if text else case.name(node)
+
+
+def at_line(case: Case, group: Group, node: str | None) -> str | None:
+    """The function's place, at the line with most of the group's growth."""
+    if node is None:
+        return None
+    return dataclasses.replace(case.frames[node], line=_costly_line(case, node, search.paths_of(case, group))).where
 
 
 def _costly_line(case: Case, node: str, paths: Paths, statements: Iterable[Statement] = ()) -> int:

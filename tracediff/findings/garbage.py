@@ -5,6 +5,7 @@ import enum
 from collections.abc import Iterable, Iterator
 
 from tracediff.findings.case import MOSTLY, Case, Claim, Group
+from tracediff.findings.explain import at_line
 from tracediff.model.results import CallPath
 from tracediff.profile.facts import counters
 from tracediff.profile.form import Stage
@@ -72,11 +73,9 @@ def collections(case: Case, group: Group) -> Claim:
         evidence += f" Python collects when many objects have been allocated, and most start in {case.name(node)}."
     elif node:
         evidence += f" Collections start wherever objects are allocated, and most often in {case.name(node)}."
-    lines = case.sources.lines(node, {row: case.paths[row] for row in group.rows}, 1) if node else {}
-    where = (
-        dataclasses.replace(case.frames[node], line=max(lines, key=lines.__getitem__)).where if node and lines else None
+    return case.claim(
+        "gc", group, node, title=title, evidence=evidence, advice=advice, where=at_line(case, group, node)
     )
-    return case.claim("gc", group, node, title=title, evidence=evidence, advice=advice, where=where)
 
 
 def _starter(case: Case, path: CallPath) -> str | None:

@@ -7,9 +7,11 @@ from tracediff.compare.ledger import PADDED_LAYERS, same_model_work
 from tracediff.findings.advice import advise
 from tracediff.findings.case import MOSTLY, Case, Claim, Group
 from tracediff.findings.data import dataset_function
+from tracediff.findings.explain import at_line
 from tracediff.findings.modes import suspects
 from tracediff.findings.modules import changed_modules, untimed_changes
 from tracediff.findings.suspect import shares
+from tracediff.findings.upgrades import is_same_job
 from tracediff.model.run import Setting
 from tracediff.model.units import duration
 from tracediff.profile.classify import within
@@ -26,6 +28,7 @@ _OPERATORS_PART = 0.3
 """Of the growth. The window's times are rough, but added operators that explain less are not the cause."""
 _MORE_CALLS = 0.1
 """A smaller change in an operator's count comes from where the window fell."""
+_NEARLY_ALL = 0.9
 _QUOTED_SHAPES = 60
 
 
@@ -141,11 +144,23 @@ def more_work(case: Case) -> Iterator[Claim]:
         subject, inputs = "The update", "the optimizer, its `foreach` and `fused` options, and gradient clipping"
     elif (own := case.group(row for row in group.rows if case.paths[row].layer == "user")).delta > MOSTLY * group.delta:
         group, subject, inputs = own, "The script's own code", "what the script does with tensors outside the model"
+    elif (own := case.layers("compute.backward")).delta > _NEARLY_ALL * group.delta:
+        group, subject = own, "The backward pass"
+        if case.group(row for row in case.taken if within(case.paths[row].layer, "compute.forward")).delta > 0:
+            operators += " It also goes back through the code whose forward pass another finding is about."
     evidence = f"{subject} takes {case.times(group)}. {operators}{untimed_changes(case)}"
-    advice = f"Check that both runs are meant to compute the same thing: {inputs}."
+    advice = "" if is_same_job(case) else f"Check that both runs are meant to compute the same thing: {inputs}."
     title = f"{subject} runs more or larger operators"
+
+    def in_script(node: str) -> bool:
+        return case.frames[node].origin == "script"
+
     node = case.leader(group, lambda path: case.innermost(path, "operator", "script", "library"))
-    yield case.claim("more_work", group, node, title=title, evidence=evidence, advice=advice)
+    if node and case.frames[node].file.startswith("torch/autograd/"):  # Every backward pass waits there.
+        node = case.leader(group, lambda path: next(filter(in_script, reversed(path.nodes)), None)) or node
+    yield case.claim(
+        "more_work", group, node, title=title, evidence=evidence, advice=advice, where=at_line(case, group, node)
+    )
 
 
 def _grew_or_cannot_tell(case: Case, group: Group) -> bool:
@@ -209,7 +224,7 @@ def _largest_operator_changes(case: Case) -> tuple[str, float]:
         before, after = sum(row.baseline_count for row in rows), sum(row.candidate_count for row in rows)
         gone = [row for row in rows if not row.candidate_count]
         new = [row for row in rows if not row.baseline_count]
-        if abs(after - before) > _MORE_CALLS * before:
+        if after - before > _MORE_CALLS * before:
             per = "" if case.basis.unit == "run" else f" per {case.basis.unit}"
             parts.append(f"Calls of `{name}`{per} went from {_count(before)} to {_count(after)}")
         elif gone and new:

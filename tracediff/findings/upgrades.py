@@ -47,11 +47,12 @@ def upgrade_advice(case: Case, package: PackageChange | None, *, certain: bool, 
 
 
 def _is_the_only_change(case: Case, package: str) -> bool:
-    before, after = case.baseline.run, case.candidate.run
     others = (row for row in case.changed("version.", "hardware.", "env.") if None not in (row.baseline, row.candidate))
+    return is_same_job(case) and all(row.key == f"version.{package}" for row in others)
+
+
+def is_same_job(case: Case) -> bool:
+    """Whether both runs are known to be the same script with the same arguments."""
+    before, after = case.baseline.run, case.candidate.run
     same_script = before.code and after.code and before.code.fingerprints == after.code.fingerprints
-    return (
-        bool(same_script)
-        and before.command[1:] == after.command[1:]
-        and all(row.key == f"version.{package}" for row in others)
-    )
+    return bool(same_script) and before.command[1:] == after.command[1:]
