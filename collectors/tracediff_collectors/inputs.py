@@ -25,7 +25,7 @@ def first_array(value: Any, depth: int = 3) -> Any:
         if len(_is_array) < 1000:
             _is_array[kind] = known
     if known:
-        return value if not getattr(value, "is_nested", False) and getattr(value, "ndim", 0) else None
+        return None if getattr(value, "is_nested", False) or not getattr(value, "ndim", None) else value
     if kind is not tuple:
         if kind is not dict and isinstance(value, UserDict):  # What tokenizers return.
             value = value.data

@@ -62,7 +62,7 @@ class _PicklesAsOriginal:
 class Patch:
     """One replaced attribute."""
 
-    def __init__(self, owner: Any, name: str, probe: Function) -> None:
+    def __init__(self, owner: Any, name: str, probe: Any) -> None:
         self.probe = probe
         self._owner, self._name = owner, name
         self._own = vars(owner).get(name, _ABSENT)

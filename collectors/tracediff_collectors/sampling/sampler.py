@@ -222,6 +222,9 @@ class Sampler:
 
     def _time_run(self, thread: int, track: Track) -> int | None:
         """The thread's CPU time since the last look at it, if that is known."""
+        # A thread that has only just started has no name yet.
+        if not self.names.get(thread) and len(self.names) < _MOST_NAMES:
+            self.names[thread] = getattr(vars(threading)["_active"].get(thread), "name", "")
         before_ns = track.cpu_ns
         if track.clock is not None:
             try:
@@ -229,8 +232,6 @@ class Sampler:
                 return track.cpu_ns - before_ns
             except OSError:  # The thread has ended, and a new one has its identifier.
                 track.clock = None
-        if thread not in self.names and len(self.names) < _MOST_NAMES:
-            self.names[thread] = getattr(vars(threading)["_active"].get(thread), "name", "")
         if self._has_clocks and (clock := _thread_clocks().get(thread)) is not None:
             with contextlib.suppress(OSError):
                 track.clock, track.cpu_ns = clock, time.clock_gettime_ns(clock)

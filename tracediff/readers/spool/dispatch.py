@@ -19,8 +19,7 @@ def as_done(rows: _Rows, marks: Column) -> _Rows:
     host_ns, done_ns = np.maximum.accumulate(marks - origin_ns).T
 
     def moved(time_ns: Column) -> Column:
-        return np.maximum(
-            time_ns, origin_ns + column(np.interp(time_ns - origin_ns, host_ns, done_ns, left=-origin_ns))
-        )
+        since_origin_ns = column(np.interp(time_ns - origin_ns, host_ns, done_ns, left=-origin_ns))
+        return column(np.maximum(time_ns, origin_ns + since_origin_ns))
 
     return replace(rows, start_ns=moved(rows.start_ns), end_ns=moved(rows.end_ns))
