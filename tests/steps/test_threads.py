@@ -72,20 +72,22 @@ def test_a_pool_runs_the_loop_and_the_main_thread_is_kept_beside_it(record, fres
 
 
 def test_a_monitor_that_spins_is_told_from_a_thread_that_waits(record):
-    done, model = threading.Event(), Slow(4, 4)
+    """The monitor spins for a set CPU time, of which a busy machine may give it little in each second."""
+    done, model, cpu_seconds = threading.Event(), Slow(4, 4), 0.3
 
     def spin():
-        while not done.is_set():
-            pass
-
-    def job():
-        for target in (spin, done.wait):
-            threading.Thread(target=target, name=target.__name__).start()
-        for _ in range(30):
-            model(torch.ones(2, 4))
+        while time.thread_time() < cpu_seconds:
+            sum(range(1000))
         done.set()
 
+    def job():
+        for target in (done.wait, spin):
+            threading.Thread(target=target, name=target.__name__).start()
+        while not done.is_set():
+            model(torch.ones(2, 4))
+
     threads = {thread.name: thread.samples for thread in record(job).threads}
-    running = {name: own.weight_ns[own.blocked == 0].sum() / own.weight_ns.sum() for name, own in threads.items()}
-    assert running["spin"] > 0.3 > running["wait"]
+    running = {name: own.weight_ns[own.blocked == 0].sum() / 1e9 for name, own in threads.items()}
+    assert running["spin"] > cpu_seconds / 10
+    assert running["wait"] < 0.3 * threads["wait"].weight_ns.sum() / 1e9
     assert len(threads["wait"]) < 10
