@@ -9,7 +9,6 @@ FOLDER are not made again, so the work can be done in parts.
 
 import argparse
 import contextlib
-import json
 import math
 import os
 import shlex
@@ -61,9 +60,13 @@ def record(folder: Path, python: str, job: str, share: float) -> None:
     scratch.rename(folder)
 
 
-def unchanged_parts(captures: Path) -> Iterator[tuple[str, bool]]:
+def compared(folder: Path) -> dict:
+    """Anew, so that a change to the statistics or the findings can be scored on the same captures."""
+    return tracediff.compare(folder / "captures/baseline", folder / "captures/candidate").to_dict()
+
+
+def unchanged_parts(result: dict) -> Iterator[tuple[str, bool]]:
     """For each function and module that has an interval and does not hold the planted cost, whether that holds zero."""
-    result = tracediff.compare(captures / "baseline", captures / "candidate").to_dict()
     functions = [
         node for node in result["graph"]["nodes"] if node["name"] not in ("<module>", "train", "tally", "audit")
     ]
@@ -74,8 +77,8 @@ def unchanged_parts(captures: Path) -> Iterator[tuple[str, bool]]:
 def report(trials: dict[Path, tuple[str, str, float]]) -> None:
     rows, held = defaultdict(list), defaultdict(list)
     for folder, (job, machine, share) in trials.items():
-        rows[share, job, machine].append(json.loads((folder / "result.json").read_text()))
-        for kind, holds in unchanged_parts(folder / "captures"):
+        rows[share, job, machine].append(result := compared(folder))
+        for kind, holds in unchanged_parts(result):
             held[kind].append(holds)
     print("| Planted | Job | Machine | Tries | `slower` | `faster` | Held the truth | Error | Interval | Pairs |")
     print("|---" * 10 + "|")
@@ -91,16 +94,12 @@ def report(trials: dict[Path, tuple[str, str, float]]) -> None:
         )
         print("|", " | ".join(map(str, cells)), "|")
     results = [one for own in rows.values() for one in own]
-    whole = sum(any(notice["id"] == "whole_runs" for notice in one["warnings"]) for one in results)
+    whole = sum("took turns" not in one["precision"]["method"] for one in results)
     print(f"\n{whole} of {len(results)} trials fell back to whole runs.")
     for kind, holds in held.items():
         print(f"{sum(holds)} of {len(holds)} intervals of unchanged {kind} held zero.")
     for share in (0, PLANTED):
-        found = [
-            tracediff.compare(folder / "captures/baseline", folder / "captures/candidate").findings()
-            for folder, trial in trials.items()
-            if trial[2] == share
-        ]
+        found = [one["findings"] for key, own in rows.items() if key[0] == share for one in own]
         named = sum("audit" in str(own[0]["where"]) for own in found if own)
         print(f"With {share:.0%} planted, {sum(map(bool, found))} of {len(found)} had a finding; {named} led with it.")
 

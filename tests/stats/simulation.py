@@ -1,4 +1,4 @@
-"""Runs of a made-up job on a made-up machine, whose true gap is known."""
+"""Runs of a made-up job whose true gap is known, on a made-up machine or with recorded times."""
 
 import functools
 import math
@@ -16,8 +16,6 @@ from tracediff.profile.sides import side_of
 TICK_NS = 5_000_000
 STEP_SECONDS = 0.004
 JITTER, UNEVENNESS, STEP_NOISE = 0.035, 0.2, 0.2
-PAUSES_PER_STEP, PAUSE_NS = 0.004, 30_000_000
-"""Now and then the machine stops the job, in whichever layer it is."""
 FRAMES = (
     Frame("<module>", "train.py", 1),
     Frame("Module._call_impl", "torch/nn/modules/module.py", 1, "library"),
@@ -45,22 +43,23 @@ def factor(logarithm, deviation):
     return np.exp(logarithm - deviation**2 / 2)
 
 
-def run(rng, *, slowness=1.0, added=None, steps=500, pauses=False, **fields):
+def run(rng, *, slowness=1.0, added=None, steps=500, **fields):
     """`added` holds shares of the usual step, by layer. Steps are correlated, and each layer adds noise of its own."""
     shares = np.array([share + (added or {}).get(layer, 0) for layer, share in SHARES.items()])
     shares = shares * factor(rng.normal(0, JITTER, len(shares)), JITTER)
     shares[2:] *= slowness ** rng.normal(0, UNEVENNESS)  # A neighbour slows Python and operators unequally.
     step_ns = STEP_SECONDS * 1e9 * slowness * factor(wandering(rng, steps, STEP_NOISE, 0.8), STEP_NOISE)
     own_noise = np.column_stack([factor(wandering(rng, steps, STEP_NOISE, 0.8), STEP_NOISE) for _ in shares])
-    spans_ns = (np.outer(step_ns, shares) * own_noise).ravel()
-    if pauses:
-        paused = rng.choice(len(spans_ns), rng.poisson(steps * PAUSES_PER_STEP), p=spans_ns / spans_ns.sum())
-        spans_ns[paused] += rng.exponential(PAUSE_NS, len(paused))
-    ends = np.cumsum(spans_ns)
+    return sampled(rng, np.outer(step_ns, shares) * own_noise, **fields)
+
+
+def sampled(rng, spans_ns, **fields):
+    """The capture of a job that spent these times, with a row for each step and a column for each of `STACKS`."""
+    (steps, layers), ends = spans_ns.shape, np.cumsum(spans_ns)
     times = np.arange(rng.uniform(0, TICK_NS), ends[-1], TICK_NS)
-    edges = column(np.append(0, ends[len(shares) - 1 :: len(shares)]))
+    edges = column(np.append(0, ends[layers - 1 :: layers]))
     ones = np.ones(steps, dtype=np.int64)
-    stack = column(np.searchsorted(ends, times) % len(shares))
+    stack = column(np.searchsorted(ends, times) % layers)
     return Run(
         "capture",
         int(edges[-1]),

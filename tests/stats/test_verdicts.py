@@ -121,6 +121,12 @@ def test_swapping_one_capture_a_side_mirrors_the_verdict_and_the_interval(rng, o
     assert {"slower", "no_difference"} <= seen
 
 
+@pytest.mark.parametrize(("share", "said"), [(0.7, True), (2, False)])
+def test_a_verdict_that_rests_on_assumed_drift_says_so(rng, share, said):
+    result = compared([run(rng)], [run(rng, added={"user": share}, operators=simulation.OTHER_OPERATORS)])
+    assert (result.verdict, "unmeasured_drift" in warnings(result)) == ("slower", said)
+
+
 def test_faster_operators_are_not_taken_for_added_work(rng):
     result = compared(*rounds(rng, WILD, {"compute.forward": -0.15, "compute.backward": -0.2}))
     assert result.gap.low < -0.35 * STEP_SECONDS

@@ -17,6 +17,7 @@ from tracediff.stats.thresholds import (
     NOTABLE_DRIFT,
     POWER,
     PRIOR_DEVIATION,
+    SURE_RATIO,
     UNSHARED_NOISE,
 )
 
@@ -63,6 +64,13 @@ class SingleRuns(Estimator):
                 "undecided",
                 "Each side ran once, and a machine can change speed by this much between two runs. `tracediff run` "
                 "settles it, by having the two commands take turns.",
+            )
+        less, more = sorted(side.mean.total for side in (self.baseline, self.candidate))
+        if self.verdict() != "no_difference" and not self.drift.measured and more < SURE_RATIO * less:
+            yield Notice(
+                "unmeasured_drift",
+                "Each side ran once, and nothing in the runs measures the machine's own speed. If that changed more "
+                "than is usual, the interval is too narrow. `tracediff run` settles it.",
             )
 
     def _either_way(self, rows: Mask | None) -> tuple[float, float]:

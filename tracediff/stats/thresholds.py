@@ -31,6 +31,8 @@ ONCE_SLACK_SECONDS = 0.25
 """A cost that is measured once depends on what the disk and the allocator have ready. Within this ratio and this many
 seconds more, it may be the same cost."""
 
+SURE_RATIO = 2
+"""The slowest of many identical runs on a shared machine took about this many times as long as the fastest."""
 NOTABLE_DRIFT = 1.15
 """A control that moved by this ratio is worth telling the reader."""
 BUSY_SHARE = 0.15

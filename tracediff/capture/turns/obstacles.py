@@ -14,6 +14,8 @@ _NOTABLY_STALLED = 0.01
 """Added to the interval, this much takes a third of the usual precision."""
 _LEAST_STALLED_NS = 30_000_000
 """Less was seen in only one or two looks."""
+_HICCUP_NS = 150_000_000
+"""One wait up to this long is taken for the kernel's doing. Waits for work that goes on elsewhere come again."""
 _MOST_MEMORY = 0.8
 """Of what is available, since a peak may have fallen between two looks."""
 _MOST_DEVICE_MEMORY_PERCENT = 80
@@ -27,7 +29,8 @@ _SAME_STEPS = 0.1
 
 def stalled_share(survey: Survey) -> float:
     """The most of its work that a job could be spared by its pauses."""
-    return survey.share(survey.stalled_ns) if survey.stalled_ns > _LEAST_STALLED_NS else 0.0
+    stalled_ns = survey.stalls_ns.total() - min(_HICCUP_NS, max(survey.stalls_ns.values(), default=0))
+    return survey.share(stalled_ns) if stalled_ns > _LEAST_STALLED_NS else 0.0
 
 
 def may_have_been_cold(survey: Survey) -> bool:

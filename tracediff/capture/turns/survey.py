@@ -8,6 +8,7 @@ import select
 import signal
 import tempfile
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 
 from tracediff.capture.interleave import Job, Series, StoppedError
@@ -37,8 +38,8 @@ class Survey:
     """Before its loop began, and since."""
     sleeping_ns: int = 0
     """The part of that in which the leading thread slept for a set time."""
-    stalled_ns: int = 0
-    """The part in which it waited for something else, and no thread of the job ran."""
+    stalls_ns: Counter[tuple[int, int]] = field(default_factory=Counter)
+    """Each wait for something else in which no thread of the job ran, by the thread and the times that it had run."""
     helped_ns: int = 0
     """The part in which it waited for other threads or processes of the job."""
     peak_bytes: int = 0
@@ -110,7 +111,7 @@ def _note_waiting(live: LiveJob, threads: list[Thread], found: Survey) -> None:
         time.sleep(_STALL_SECONDS)
         moved = before != [processes.scheduler_times(thread.tid) for thread in others]
         if not (moved or any(thread.state == "R" for thread in live.threads() if not thread.hidden)):
-            found.stalled_ns += added_ns
+            found.stalls_ns[tid, processes.scheduler_times(tid)[2]] += added_ns
             return
     found.helped_ns += added_ns
 
