@@ -164,6 +164,28 @@ def test_an_attribute_that_is_set_otherwise_is_a_lead():
     assert [line.text for line in finding.source.lines if line.kind == "added"] == ["    self.seen = list(rows)"]
 
 
+def test_a_namesake_in_another_class_is_no_lead():
+    source = "class Other:\n    seen = {}\ndef run(rows):\n    seen = rows\n    return sort(seen)\n"
+    runs = (release(own, source.format(own), {("run#sort(",): cost}) for own, cost in (("1.0", 50), ("1.1", 2000)))
+    assert only_finding(*runs).title == "`run` takes longer"
+
+
+def test_of_functions_that_call_each_other_the_one_with_the_costly_line_is_blamed():
+    source = """
+        def call(layer):
+            {}
+            return dispatch(layer)
+        def dispatch(layer):
+            layer = {}(layer)
+            return call(layer)
+    """
+    inner = ("call#dispatch(", "dispatch#call(")
+    usual = {(*inner, *inner): 3000}
+    baseline = release("1.0", source.format("pass", "first"), usual)
+    candidate = release("1.1", source.format("mark(layer)", "second"), {**usual, (*inner, "call#mark("): 2500})
+    assert only_finding(baseline, candidate).where == "call (kit/core.py:3)"
+
+
 def test_a_trainer_with_some_edit_is_not_blamed_for_the_models_own_time():
     source = "def run(loss):\n    loss = loss / {}\n    loss.backward()\n"
     stack = ("run#backward", *BACKWARD)

@@ -80,6 +80,11 @@ def test_a_cost_that_grows_with_the_step():
     assert finding.paid == "growing"
 
 
+def test_a_constant_cost_does_not_grow_for_being_cut_into_uneven_thirds():
+    (finding,) = found(with_cost("train.py:smooth", microseconds=50_000, steps=5), scripted(PLAIN, steps=5))
+    assert finding.paid == "per_step"
+
+
 def test_a_rise_on_a_crowded_machine_is_not_called_growth():
     crowded = {"span_ns": 10**9, "waiting_for_core_ns": 47 * 10**7}
     (finding,) = found(scripted(lambda step: {**PLAIN, (MAIN, "train.py:smooth"): 5 * step}, counters=crowded))

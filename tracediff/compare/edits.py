@@ -77,9 +77,11 @@ class Pairing:
         growth |= {own: new[own] * (1 - replaced / written) for own in self.added if new[own]}
         grown = sorted((own for own in growth if growth[own] > 0), key=lambda own: -growth[own])
         judged = {own: self._judge(own, growth[own] > (1 - NEW) * new[own]) for own in grown}
+        # Lines that grew by chance are offset by those that shrank by chance.
+        whole = max(sum(after.values()) - sum(before.values()), sum(map(growth.__getitem__, grown)) / 2)
         for bearing in reversed(Bearing):
             costly = [own for own in grown if judged[own].bearing >= bearing]
-            if costly and sum(map(growth.__getitem__, costly)) >= sum(map(growth.__getitem__, grown)) / 2:
+            if costly and sum(map(growth.__getitem__, costly)) >= whole / 2:
                 costly.sort(key=lambda own: judged[own].bearing != bearing)
                 parts = [judged[own] for own in costly]
                 return Edit(
@@ -131,12 +133,14 @@ def statement_at(statements: Iterable[Statement], line: int) -> Statement | None
 
 
 def names_read(definition: Definition, line: int) -> frozenset[str]:
-    """The variables, attributes and functions that a line depends on."""
+    """The attributes, globals and functions that a line depends on."""
     statement = statement_at(definition.statements, line)
     if statement is None:
         return frozenset()
     guards = _guards(definition.statements, statement)
-    return frozenset(name for own in (statement, *guards) for name in _slice(definition.statements, own)[0])
+    names = {name for own in (statement, *guards) for name in _slice(definition.statements, own)[0]}
+    local = {name for own in definition.statements for name in _names(own, ast.Store) if "." not in name}
+    return frozenset(names - local - {own.arg for own in ast.walk(definition.node) if isinstance(own, ast.arg)})
 
 
 def set_by(statement: Statement, name: str) -> bool:

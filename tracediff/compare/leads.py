@@ -1,5 +1,6 @@
 """Changed code that was never on the stack, and that sets or computes something which a costly line depends on."""
 
+import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -43,6 +44,16 @@ def leads(sources: Sources, reader: Text, line: int) -> Iterator[Lead]:
         if called_as in names:
             yield Lead(before, after, called_as, differing)
             continue
-        for name in sorted(name for name in names if name.startswith("self.") == in_class):
-            if setting := frozenset(one for one in differing if set_by(one, name)):
+        for name in sorted(names):
+            if setting := frozenset(one for one in differing if _sets(one, name, in_class, owner)):
                 yield Lead(before, after, name, setting)
+
+
+def _sets(statement: Statement, name: str, in_method: bool, owner: str) -> bool:
+    """An attribute is set by a method of its class or in the class's body, and a global outside any class."""
+    classes = [own.node.name for own in statement.ancestors() if isinstance(own.node, ast.ClassDef)]
+    if not name.startswith("self."):
+        return not in_method and not classes and set_by(statement, name)
+    return (
+        set_by(statement, name) if in_method else classes == [owner] and set_by(statement, name.removeprefix("self."))
+    )

@@ -69,12 +69,13 @@ def _merged(before: Text | None, after: Text | None, times: tuple[Times, Times])
 
 
 def _numbered(text: Text | None) -> list[tuple[int, str]]:
-    """Its lines, without the blank ones and its docstring, which a capture does not keep."""
+    """Its lines, without the blank ones and docstrings, which a capture does not keep."""
     if text is None:
         return []
-    node, hidden = text.definition.node, range(0)
-    if ast.get_docstring(node, clean=False) is not None:
-        hidden = range(node.body[0].lineno, (node.body[0].end_lineno or 0) + 1)
+    node = text.definition.node
+    strings = (own for own in ast.walk(node) if isinstance(own, ast.Expr) and isinstance(own.value, ast.Constant))
+    docstrings = (own for own in strings if isinstance(getattr(own.value, "value", None), str))
+    hidden = {line for own in docstrings for line in range(own.lineno, (own.end_lineno or 0) + 1)}
     numbers = (number for number in text.definition.lines if number not in hidden and number <= len(text.lines))
     lines = [(number, text.lines[number - 1].rstrip()) for number in numbers]
     indent = getattr(node, "col_offset", 0)

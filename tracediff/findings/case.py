@@ -34,6 +34,9 @@ _HICCUP_SECONDS = 0.25
 MOSTLY = 0.6
 """A part with this share speaks for the whole."""
 _NOTABLY_BLOCKED = 0.25
+_NEARLY_ALL = 0.95
+_LEAST_STEPS_TO_GROW = 30
+"""With fewer, the loop's thirds differ by a tenth or more in their number of steps."""
 _LEAST_RISE = 1.8
 """From the loop's first third to its last, beyond the rest of the step. A cost that grows steadily rises 5-fold."""
 _LEAST_OWN_RISE = 1.5
@@ -223,6 +226,8 @@ class Case:
     def _grows(self, group: Group) -> bool:
         if waiting_share(self.candidate) > BUSY_SHARE:
             return False  # Other programs come and go.
+        if self.candidate.totals.steps < _LEAST_STEPS_TO_GROW:
+            return False
         early, late = self._thirds(group)
         # Measured against the rest of the step, since a machine that slows down makes everything grow.
         rest_early, rest_late = self._thirds(
@@ -256,7 +261,8 @@ class Case:
             share <= _NOTABLY_BLOCKED or waiting_share(self.candidate) > BUSY_SHARE
         ):  # Waiting for a core looks the same.
             return ""
-        return f" At least {share:.0%} of it is waiting, as for a disk, a server or a lock."
+        part = "Nearly all" if share > _NEARLY_ALL else f"At least {share:.0%}"
+        return f" {part} of it is waiting, as for a disk, a server or a lock."
 
     def claim(self, kind: str, group: Group, node: str | None, **fields: Any) -> Claim:
         """A claim to the group. `fields` are the finding's, and replace what is worked out here.

@@ -125,7 +125,7 @@ def changed(case: Case, paths: Paths, grew: Callable[[Group], bool], origins: Co
     found = [one for node in wanted if (one := _suspect(case, paths, node, grew))]
     left = [one for one in found if not _passes_the_blame(case, one, found, grew)]
     if not left:
-        return _by_a_lead(case, paths, grew, origins)
+        return None if found else _by_a_lead(case, paths, grew, origins)
     best = max(reversed(left), key=lambda one: one.time.delta)
     upper = [one for one in found[: found.index(best)] if _shared(one, best) > MOSTLY * best.time.delta]
     feeders = (one for one in reversed(upper) if _hands_other_inputs(case, one, best))
@@ -257,20 +257,23 @@ def _only_calls_the_jobs_work(case: Case, paths: Paths, node: str) -> bool:
 
 def _passes_the_blame(case: Case, suspect: Culprit, others: Iterable[Culprit], grew: Callable[[Group], bool]) -> bool:
     """Whether deeper suspects hold most of its growth. Several new helpers of a rewritten function are its own work."""
-    deeper = [one for one in others if one is not suspect and _is_below(one, suspect)]
+    deeper = {one: paths for one in others if one is not suspect and (paths := _below(one, suspect))}
     most, rewritten = MOSTLY * suspect.time.delta, suspect.edit.bearing >= Bearing.REACHED
-    if any(_shared(suspect, one) > most for one in deeper):
+    if any(total(paths).delta > most for paths in deeper.values()):
         return True
     rivals = (one for one in deeper if not rewritten or case.sources.change(one.node) == "changed")
-    taken = {row for one in rivals for row in one.paths}
+    taken = {row for one in rivals for row in deeper[one]}
     rest = total({row: path for row, path in suspect.paths.items() if row not in taken})
     return bool(taken) and (suspect.time.delta - rest.delta > most or not grew(rest))
 
 
-def _is_below(one: Culprit, other: Culprit) -> bool:
-    both = through(through(one.paths, one.node), other.node)
+def _below(one: Culprit, other: Culprit) -> Paths:
+    """The other's paths that end under this one. Nested layers of a model are each both above and below the other."""
+    shared = {row: path for row, path in one.paths.items() if row in other.paths}
+    both = through(through(shared, one.node), other.node)
     below = {row: path for row, path in both.items() if _depth(path, one.node) > _depth(path, other.node)}
-    return total(below).candidate > total(both).candidate / 2
+    below |= {row: path for row, path in shared.items() if below and row not in both}
+    return below if total(below).delta > 0 else {}
 
 
 def _shared(one: Culprit, other: Culprit) -> float:
