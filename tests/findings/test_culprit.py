@@ -110,6 +110,45 @@ def test_a_changed_argument_outweighs_an_edit_to_the_loop_that_it_governs():
     assert finding.where.startswith("run ") and "passes another `size`" in finding.evidence
 
 
+def test_a_keyword_of_a_new_call_is_not_said_to_have_changed():
+    source = "def run(rows):\n    return flat({})\n"
+    baseline = release("1.0", source.format("rows"), {})
+    finding = only_finding(baseline, release("1.1", source.format("rows.sum(axis=1)"), {("run#flat(",): 2000}))
+    assert "line is new" in finding.evidence and "axis" not in finding.evidence
+
+
+@pytest.mark.parametrize(("old_line", "blamed"), [("", "run"), ("    size = known(rows)\n", "count")])
+def test_an_edit_to_a_function_that_the_baseline_may_never_call_gives_way_to_the_new_call(old_line, blamed):
+    source = "def run(rows):\n{}    return rows\ndef count(rows):\n    return {}(rows)\n"
+    candidate = release("1.1", source.format("    size = count(rows)\n", "walk"), {("run#count(", "count#walk("): 2000})
+    finding = only_finding(release("1.0", source.format(old_line, "scan"), {}), candidate)
+    assert (finding.source.function, "look at that too" in finding.evidence) == (blamed, blamed == "count")
+
+
+def test_an_unchanged_decorator_that_is_newly_put_on_is_named():
+    source = """
+    def checked(function):
+        def wrapper(*args, **kwargs):
+            inspect(function)
+            return function(*args, **kwargs)
+    """
+    baseline = release("1.0", source + FAST, {("rank#sort(",): 500})
+    costs = {("wrapper#inspect(",): 2000, ("wrapper#function(*", "rank#sort("): 500}
+    finding = only_finding(baseline, release("1.1", source + "\n    @checked" + FAST, costs))
+    assert finding.title == "The decorator `checked.<locals>.wrapper` adds work of its own with kit 1.1"
+    assert finding.seconds == pytest.approx(2000e-6)
+
+
+def test_of_two_new_helpers_the_one_that_took_over_old_work_is_not_blamed():
+    send = "def send(rows):\n    push(rows)\n"
+    after = "def run(rows):\n    both(rows)\ndef both(rows):\n    start(rows)\n    poll(rows)\n"
+    after += "def start(rows):\n    send(rows)\ndef poll(rows):\n    sleep(rows)\n"
+    baseline = release("1.0", "def run(rows):\n    send(rows)\n" + send, {("run#send(", "send#push("): 1500})
+    under = ("run#both(", "both#start(", "start#send(", "send#push("), ("run#both(", "both#poll(", "poll#sleep(")
+    finding = only_finding(baseline, release("1.1", after + send, dict(zip(under, (1500, 2000), strict=True))))
+    assert (finding.source.function, finding.seconds) == ("poll", pytest.approx(2000e-6))
+
+
 def test_a_lost_shortcut_is_the_change():
     source = "def run(rows):\n{}    return convert(rows)\n"
     baseline = release("1.0", source.format("    if plain(rows):\n        return rows\n"), {})

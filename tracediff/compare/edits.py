@@ -47,7 +47,9 @@ class Edit:
     reads: frozenset[str] = frozenset()
     """The variables that the costly statements depend on, at any remove."""
     keywords: frozenset[str] = frozenset()
-    """The keyword arguments that they now pass otherwise."""
+    """The keyword arguments that the costliest now passes otherwise, to a function that it called before."""
+    inserted: bool = False
+    """Whether the costliest takes the place of no other statement."""
 
 
 class Pairing:
@@ -58,8 +60,13 @@ class Pairing:
         self.twins: dict[Statement, Statement] = {}
         """For each of the candidate's statements that the baseline has too."""
         old_forms, new_forms = ([own.form for own in side] for side in (self.old, self.new))
-        for old, new, size in SequenceMatcher(None, old_forms, new_forms, autojunk=False).get_matching_blocks():
-            self.twins.update(zip(self.new[new : new + size], self.old[old : old + size], strict=True))
+        self._inserted: set[Statement] = set()
+        for tag, *bounds in SequenceMatcher(None, old_forms, new_forms, autojunk=False).get_opcodes():
+            gone, come = self.old[bounds[0] : bounds[1]], self.new[bounds[2] : bounds[3]]
+            if tag == "equal":
+                self.twins.update(zip(come, gone, strict=True))
+            elif not any(own.branch for own in gone):  # The function's own head has no branch.
+                self._inserted.update(come)
         kept = set(self.twins.values())
         self.removed = [own for own in self.old if own not in kept]
         for statement in (own for own in self.new if own not in self.twins):
@@ -89,7 +96,8 @@ class Pairing:
                     tuple(costly),
                     frozenset(one for part in parts for one in part.behind),
                     frozenset(one for part in parts for one in part.reads),
-                    frozenset(one for part in parts for one in part.keywords),
+                    parts[0].keywords,
+                    costly[0] in self._inserted and costly[0] not in self.twins,
                 )
         return Edit(Bearing.NONE)
 
@@ -97,14 +105,14 @@ class Pairing:
         reads, feeding = _slice(self.new, statement)
         twin = self.twins.get(statement)
         alike = (own for own in self.removed if _calls(own) == _calls(statement) and _calls(own))
-        earlier = twin or min(alike, key=lambda own: len(_keywords(own) ^ _keywords(statement)), default=None)
+        earlier = twin or min(alike, key=lambda own: len(_passed_otherwise(own, statement)), default=None)
         if earlier is None:
             # Handing one's own arguments on is no work, however it is written.
             bearing = Bearing.INPUTS if _passes_on(statement) else Bearing.WRITTEN
             kin = [own for own in self.removed if _calls(own) & _calls(statement)]
             kin = sorted(kin, key=lambda own: len(_calls(own) ^ _calls(statement)))[:1]
             behind = {statement, *kin, *feeding.intersection(self.added)}
-            keywords = frozenset(name for own in kin for name, _ in _keywords(own) ^ _keywords(statement))
+            keywords = _passed_otherwise(kin[0], statement) if kin else frozenset()
             return Edit(bearing, behind=frozenset(behind), reads=reads, keywords=keywords)
         old_guards, new_guards = _guards(self.old, earlier), _guards(self.new, statement)
         changed = {*self.added, *self.removed}
@@ -114,7 +122,7 @@ class Pairing:
         old_defaults, new_defaults = _defaults(self.old), _defaults(self.new)
         if any(old_defaults[name] != new_defaults[name] for name in reads & old_defaults.keys() & new_defaults.keys()):
             fed |= {self.old[0], self.new[0]}
-        keywords = frozenset(name for name, _ in _keywords(earlier) ^ _keywords(statement))
+        keywords = _passed_otherwise(earlier, statement)
         if _depth(statement) > _depth(earlier) or (guarded_otherwise and is_new_time):
             bearing = Bearing.REACHED
             control |= changed & {*statement.ancestors(), *earlier.ancestors()}
@@ -235,12 +243,21 @@ def _dotted(node: ast.AST) -> str:
 
 
 def _calls(statement: Statement) -> set[str]:
-    called = (part.func for part in statement.parts() if isinstance(part, ast.Call))
-    return {own.attr if isinstance(own, ast.Attribute) else _dotted(own) for own in called}
+    return {_called(part) for part in statement.parts() if isinstance(part, ast.Call)}
 
 
-def _keywords(statement: Statement) -> set[tuple[str, str]]:
-    return {(own.arg, ast.dump(own.value)) for own in statement.parts() if isinstance(own, ast.keyword) and own.arg}
+def _called(call: ast.Call) -> str:
+    return call.func.attr if isinstance(call.func, ast.Attribute) else _dotted(call.func)
+
+
+def _passed_otherwise(before: Statement, after: Statement) -> frozenset[str]:
+    both = _calls(before) & _calls(after)
+
+    def keywords(statement: Statement) -> set[tuple[str, str]]:
+        calls = (part for part in statement.parts() if isinstance(part, ast.Call) and _called(part) in both)
+        return {(own.arg, ast.dump(own.value)) for call in calls for own in call.keywords if own.arg}
+
+    return frozenset(name for name, _ in keywords(before) ^ keywords(after))
 
 
 def _passes_on(statement: Statement) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tracediff.compare.edits import Bearing
 from tracediff.findings import culprit as search
 from tracediff.findings.case import Case, Claim, Group
 from tracediff.findings.explain import headline, with_culprit
@@ -33,11 +34,12 @@ def blamed(case: Case, group: Group, origin: str) -> Iterator[Claim]:
         if not (culprit := search.changed(case, paths, case.grew, (origin,))):
             return
         time = culprit.time
+        # Between releases most of a framework is edited and a little slower. Such a function explains no lesser part.
+        if time.delta < group.delta / 2 and (time.delta < time.baseline or culprit.edit.bearing <= Bearing.INPUTS):
+            return
         kind = _KINDS.get(case.leader(time, lambda path: path.layer) or "", "hotspot")
-        gap = case.candidate.total - case.baseline.total
-        part = f" That is {'all' if time.delta >= gap else f'{time.delta / gap:.0%}'} of the slowdown." * (gap > 0)
         subject = "It takes" if search.through(culprit.paths, culprit.node) == culprit.paths else "The work takes"
-        evidence = f"{subject} {case.times(time)}.{part}{case.blocked(time)}"
+        evidence = f"{subject} {case.times(time)}.{case.blocked(time)}"
         claim = case.claim(kind, time, culprit.node, title=headline(case, culprit), evidence=evidence, advice="")
         yield with_culprit(case, claim, culprit)
         paths = {row: path for row, path in paths.items() if row not in culprit.paths}

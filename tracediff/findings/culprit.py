@@ -7,7 +7,7 @@ something differs. `changed` goes by the source and by counts of calls. `locate`
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from tracediff.compare.edits import NEW, Bearing, Edit, Pairing
@@ -44,6 +44,8 @@ class Culprit:
     """The function that the baseline goes through instead, and that the candidate's source lacks."""
     lead: Lead | None = None
     """The code that changed, where this function did not."""
+    rival: str | None = None
+    """A caller whose edit could explain the growth as well."""
 
     @property
     def time(self) -> Group:
@@ -96,15 +98,20 @@ def locate(case: Case, paths: Paths) -> str | None:
     # A function of another release may have changed, unless its source shows that it has not.
     sources = case.sources
     own = [node for node in named if sources.has_other_version(node) and sources.change(node) != "same"]
-    own = own or [node for node in named if frames[node].origin in ("script", "operator")]
-    own = own or [node for node in named if frames[node].package == home] or named[:1]
-    more = (
-        node
-        for node in own
-        if (counts := counted(case, node, time := total(through(paths, node))))
-        if counts.explain(case, time)
-    )
-    return next(more, own[-1])
+    jobs = [node for node in named if frames[node].origin in ("script", "operator")]
+    if jobs and not own and sources.change(jobs[-1]) == "same":
+        own = [node for node in named[named.index(jobs[-1]) :] if sources.has_other_version(node)][:1]
+    own = own or jobs or [node for node in named if frames[node].package == home] or named[:1]
+    return next((node for node in own if _is_called_more_often(case, paths, node)), own[-1])
+
+
+def _is_called_more_often(case: Case, paths: Paths, node: str) -> bool:
+    time = total(through(paths, node))
+    if not (counts := counted(case, node, time)) or not counts.explain(case, time):
+        return False
+    # One that the baseline never calls may be only another way into the same work.
+    whole = case.graph.nodes[node]["inclusive"][1] if node in case.graph else 0.0
+    return bool(counts.calls.baseline) or time.candidate > MOSTLY * whole
 
 
 def caller(case: Case, paths: Paths, node: str, test: Callable[[str], bool] | None = None) -> str | None:
@@ -123,15 +130,16 @@ def changed(case: Case, paths: Paths, grew: Callable[[Group], bool], origins: Co
         return None
     wanted = (node for node in holders(case, paths, _NOTABLE) if case.frames[node].origin in origins)
     found = [one for node in wanted if (one := _suspect(case, paths, node, grew))]
+    if not found:
+        return _new_decorator(case, paths, grew, origins) or _by_a_lead(case, paths, grew, origins)
     left = [one for one in found if not _passes_the_blame(case, one, found, grew)]
+    # Functions that call each other may pass it round.
+    left = left or [one for one in found if one.edit.bearing >= Bearing.REACHED][-1:]
     if not left:
-        return None if found else _by_a_lead(case, paths, grew, origins)
+        return None
     best = max(reversed(left), key=lambda one: one.time.delta)
     upper = [one for one in found[: found.index(best)] if _shared(one, best) > MOSTLY * best.time.delta]
-    feeders = (one for one in reversed(upper) if _hands_other_inputs(case, one, best))
-    if best.edit.bearing == Bearing.INPUTS and (feeder := next(feeders, None)):
-        keywords = feeder.edit.keywords & best.edit.reads
-        best = dataclasses.replace(feeder, edit=dataclasses.replace(feeder.edit, keywords=keywords))
+    best = _or_its_caller(case, best, upper[::-1])
     if best.edit.bearing > Bearing.INPUTS:
         return best
     # Many functions of a release have some edit ahead of their costly line. That explains no small part of the growth,
@@ -141,6 +149,40 @@ def changed(case: Case, paths: Paths, grew: Callable[[Group], bool], origins: Co
     if best.time.delta < total(paths).delta / 2 or any(case.sources.change(node) == "unknown" for node in hidden):
         return None
     return best
+
+
+def _or_its_caller(case: Case, lower: Culprit, upper: Sequence[Culprit]) -> Culprit:
+    """An edit gives way to one above it that decides what it is given, or that it runs at all. Nearest comes first."""
+    if lower.edit.bearing == Bearing.INPUTS:
+        for one in upper:
+            if keywords := one.edit.keywords & lower.edit.reads:
+                edit = dataclasses.replace(one.edit, bearing=Bearing.ARGUMENTS, keywords=keywords)
+                return dataclasses.replace(one, edit=edit)
+            if one.edit.bearing == Bearing.WRITTEN and caller(case, lower.paths, lower.node) == one.node:
+                return one
+    own = total(through(lower.paths, lower.node))
+    if own.baseline or case.sources.change(lower.node) != "changed" or counted(case, lower.node, own):
+        return lower
+    # The baseline may never have called it, and then its edit is beside the point.
+    callers = [
+        one for one in upper if one.edit.bearing >= Bearing.REACHED and case.sources.change(one.node) == "changed"
+    ]
+    inserting = next((one for one in callers if one.edit.inserted), None)
+    return inserting or dataclasses.replace(lower, rival=callers[0].node if callers else None)
+
+
+def _new_decorator(case: Case, paths: Paths, grew: Callable[[Group], bool], origins: Container[str]) -> Culprit | None:
+    """A wrapper that another release puts around a function, and whose own lines hold the growth."""
+    for node in holders(case, paths):
+        frame, own = case.frames[node], through(paths, node)
+        wraps = frame.origin in origins and case.candidate.rules.is_plumbing(frame)
+        if wraps and case.sources.has_other_version(node) and not total(own).baseline:
+            own |= _replaced(case, paths, node)
+            if (text := case.sources.versions(node).after) and grew(total(own)):
+                edit = Pairing(None, text.definition).edit({}, case.sources.lines(node, own, 1))
+                if edit.bearing == Bearing.WRITTEN:
+                    return Culprit(node, own, Edit(Bearing.NONE, edit.costly))
+    return None
 
 
 def _by_a_lead(case: Case, paths: Paths, grew: Callable[[Group], bool], origins: Container[str]) -> Culprit | None:
@@ -207,9 +249,15 @@ def _replaced(case: Case, paths: Paths, node: str) -> dict[int, CallPath]:
     above = (one for one in reversed(holders(case, _above(own, node))) if case.is_place(one))
     if (parent := next((one for one in above if total(through(paths, one)).baseline), None)) is None:
         return {}
-    branches = _split(through(paths, parent), lambda path: _callee(case, path, parent) or parent)
-    gone = (one for one in branches.values() if total(one).candidate < NEW * total(one).baseline)
-    replaced = {row: path for one in gone for row, path in one.items()}
+    beside = {row: path for row, path in through(paths, parent).items() if row not in own}
+    branches = _split(beside, lambda path: _callee(case, path, parent) or parent)
+    replaced: dict[int, CallPath] = {}
+    for callee, branch in branches.items():
+        # Work that the candidate still does, by way of some other function, is that one's to answer for.
+        still = through(paths, callee) if callee != parent else {}
+        moved_elsewhere = total(still).candidate > 2 * total(through(still, node)).candidate
+        if total(branch).candidate < NEW * total(branch).baseline and not moved_elsewhere:
+            replaced |= branch
     return replaced if total(replaced).baseline > _NOTABLE * total(own).candidate else {}
 
 
@@ -261,7 +309,11 @@ def _passes_the_blame(case: Case, suspect: Culprit, others: Iterable[Culprit], g
     most, rewritten = MOSTLY * suspect.time.delta, suspect.edit.bearing >= Bearing.REACHED
     if any(total(paths).delta > most for paths in deeper.values()):
         return True
-    rivals = (one for one in deeper if not rewritten or case.sources.change(one.node) == "changed")
+    rivals = list(deeper)
+    if rewritten:
+        rivals = [
+            one for one in deeper if one.edit.bearing > Bearing.INPUTS and case.sources.change(one.node) == "changed"
+        ]
     taken = {row for one in rivals for row in deeper[one]}
     rest = total({row: path for row, path in suspect.paths.items() if row not in taken})
     return bool(taken) and (suspect.time.delta - rest.delta > most or not grew(rest))
@@ -278,12 +330,6 @@ def _below(one: Culprit, other: Culprit) -> Paths:
 
 def _shared(one: Culprit, other: Culprit) -> float:
     return total({row: path for row, path in one.paths.items() if row in other.paths}).delta
-
-
-def _hands_other_inputs(case: Case, upper: Culprit, lower: Culprit) -> bool:
-    """Whether it newly calls the lower one, or passes another value for something that the costly lines depend on."""
-    newly = upper.edit.bearing == Bearing.WRITTEN and caller(case, lower.paths, lower.node) == upper.node
-    return newly or bool(upper.edit.keywords & lower.edit.reads)
 
 
 def _depth(path: CallPath, node: str) -> int:

@@ -9,7 +9,7 @@ from tracediff.compare.listing import listing
 from tracediff.compare.sources import Paths
 from tracediff.findings import culprit as search
 from tracediff.findings.calls import counted
-from tracediff.findings.case import MOSTLY, Case, Claim, Group
+from tracediff.findings.case import Case, Claim, Group
 from tracediff.findings.culprit import Culprit
 from tracediff.findings.upgrades import change_of, upgrade_advice, upgraded_on_the_way
 from tracediff.model.definitions import Statement
@@ -21,6 +21,8 @@ _ABOUT_A_FUNCTION = ("hotspot", "hook", "logger", "progress_bar", "metrics", "ch
 _MAY_COME_FROM_A_CHANGE = ("startup", "worker_startup", "device_sync", "gc", "more_work", "slow_dataset")
 """Findings that were settled, or whose stacks lie elsewhere, before the source was looked at."""
 _MAY_COME_WITH_A_RELEASE = (*_ABOUT_A_FUNCTION, *_MAY_COME_FROM_A_CHANGE, "fixed_overhead", "recompile", "batching")
+_GOOD_PART = 0.4
+"""Under half, since one-time work is at the mercy of the disk, which adds growth of its own."""
 _MOST_KEYWORDS = 3
 _BEARINGS = {
     Bearing.INPUTS: "Its costly line is the same but depends on lines that changed, so this is only a likely cause.",
@@ -35,17 +37,36 @@ def explained(case: Case, claims: Iterable[Claim]) -> Iterator[Claim]:
     for claim in claims:
         finding = claim.finding
         if finding.source or not finding.node:
-            yield claim
+            yield _with_share(case, claim) if finding.source else claim
             continue
         paths = _paths(case, claim)
-        if finding.id in _MAY_COME_FROM_A_CHANGE and not finding.settings:
-            least = MOSTLY * search.total(paths).delta
-            found = search.changed(case, paths, lambda time, least=least: time.delta > least, ("library",))  # type: ignore[misc]
+        if finding.id in _MAY_COME_FROM_A_CHANGE and not (finding.settings or finding.module):
+            found = _changed_within(case, claim, paths)
             if found and found.edit.bearing > Bearing.INPUTS:
                 titled = dataclasses.replace(finding, title=f"{finding.title}: {headline(case, found)}")
                 yield with_culprit(case, claim._replace(finding=titled), found)
                 continue
         yield _with_place(case, claim, finding.node, paths)
+
+
+def _changed_within(case: Case, claim: Claim, paths: Paths) -> Culprit | None:
+    """A change that explains a good part of the claim. Only time in the ledger can be tested against the noise."""
+    least = _GOOD_PART * search.total(paths).delta
+    in_ledger = claim.finding.paid != "once" and not claim.finding.behind
+
+    def grew(time: Group) -> bool:
+        return time.delta > least and (not in_ledger or case.grew(time))
+
+    return search.changed(case, paths, grew, ("library",))
+
+
+def _with_share(case: Case, claim: Claim) -> Claim:
+    finding, gap = claim.finding, case.candidate.total - case.baseline.total
+    if gap <= 0:
+        return claim
+    share = finding.seconds / (case.candidate.units if finding.paid == "once" else 1) / gap
+    sentence = f"This is {'all' if share >= 1 else f'{share:.0%}'} of the slowdown."
+    return claim._replace(finding=dataclasses.replace(finding, evidence=f"{sentence} {finding.evidence}"))
 
 
 def headline(case: Case, culprit: Culprit) -> str:
@@ -57,6 +78,8 @@ def headline(case: Case, culprit: Culprit) -> str:
         now = f"{package.name} {package.candidate_version}"
     if culprit.lost:
         return f"{name} does the work of {case.name(culprit.lost)}, which {now or 'the candidate'} lacks"
+    if culprit.edit.bearing == Bearing.NONE:
+        return f"The decorator {name} adds work of its own{f' with {now}' if now else ''}"
     if culprit.lead:
         return f"{_lead_name(culprit.lead)} changed{between}, and {name} takes longer"
     if case.sources.change(culprit.node) == "changed":
@@ -73,9 +96,12 @@ def with_culprit(case: Case, claim: Claim, culprit: Culprit) -> Claim:
     how = ""
     if case.sources.change(node) == "changed" and edit.bearing in _BEARINGS:
         how = _BEARINGS[edit.bearing]
-        if 0 < len(edit.keywords) <= _MOST_KEYWORDS:
+        if edit.bearing == Bearing.ARGUMENTS and 0 < len(edit.keywords) <= _MOST_KEYWORDS:
             how = f"Its costly line passes another {' and '.join(f'`{name}`' for name in sorted(edit.keywords))}."
     source = _diff(case, claim, culprit.lost or node, culprit.paths, edit.behind)
+    if culprit.rival:
+        how += f" The baseline has no samples in it, and {case.name(culprit.rival)} reaches it through a changed line, "
+        how += "so look at that too."
     if lead := culprit.lead:
         how = f"Its costly line depends on `{lead.name}`, which changed, so this is a likely cause."
         lines = listing(lead.before, lead.after, ({}, {}), lead.statements)
@@ -143,7 +169,8 @@ def _lead_name(lead: Lead) -> str:
 def _name(case: Case, node: str) -> str:
     """A decorator's inner function goes by the decorator."""
     text = None if case.is_place(node) else case.sources.versions(node).after
-    return f"`{text.definition.qualified_name}`" if text else case.name(node)
+    nested = ".<locals>."
+    return f"`{nested.join(text.definition.qualified_name.split(nested)[-2:])}`" if text else case.name(node)
 
 
 def at_line(case: Case, group: Group, node: str | None) -> str | None:

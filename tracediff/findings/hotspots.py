@@ -79,7 +79,7 @@ def _hotspots(case: Case, groups: Iterable[Group], share: float) -> Iterator[Cla
         for spender, own in list(case.split(group, lambda path: _spender(case, path)).items())[:_MOST]:
             if own.delta >= share * group.delta > 0 and case.grew(own):
                 above = (node for node, rows in places.items() if _grew_along(case, own, node, case.group(rows)))
-                places.setdefault(_called_more_often(case, own) or next(above, spender), []).extend(own.rows)
+                places.setdefault(_differing(case, own) or next(above, spender), []).extend(own.rows)
     cut = any(notice.id == "partial_table" for notice in case.baseline.run.notices)
     for node, rows in places.items():
         own = case.group(rows)
@@ -103,11 +103,12 @@ def _grew_along(case: Case, group: Group, caller: str, callers: Group) -> bool:
     return under.delta > MOSTLY * group.delta and 0 < max(ours, theirs) < _ALIKE * min(ours, theirs)
 
 
-def _called_more_often(case: Case, group: Group) -> str | None:
-    """The search's answer, where counts of calls put it above the function that spends the time."""
-    node = culprit.locate(case, culprit.paths_of(case, group))
-    counts = counted(case, node, group) if node else None
-    return node if counts and counts.explain(case, group) else None
+def _differing(case: Case, group: Group) -> str | None:
+    """The search's answer, where counts of calls or a package's release put it apart from the function at work."""
+    if not (node := culprit.locate(case, culprit.paths_of(case, group))):
+        return None
+    counts = counted(case, node, group)
+    return node if case.sources.has_other_version(node) or (counts and counts.explain(case, group)) else None
 
 
 def _spender(case: Case, path: CallPath) -> str | None:
