@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from _thread import get_ident
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 if TYPE_CHECKING:
     from types import CodeType
@@ -27,7 +27,8 @@ class CallCounter:
         """Begin on the calling thread."""
         kind: type[_Monitor | _Profiler] = _Monitor if sys.version_info >= (3, 12) else _Profiler
         if self._source is None and kind.is_free():
-            self._source = self._notes.attempt("Counting calls", kind)
+            begin: Callable[[], _Monitor | _Profiler] = kind
+            self._source = self._notes.attempt("Counting calls", begin)
 
     def stop(self, steps: int | None) -> None:
         """End. The counts cover this many steps, or with 0 the whole run. With None they are dropped."""

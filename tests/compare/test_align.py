@@ -4,6 +4,8 @@ import pytest
 
 from scripted import IMPORT, MAIN, PLAIN, Job, changes_us, compared, side
 from tracediff.compare.align import align
+from tracediff.compare.graph import call_paths
+from tracediff.compare.sources import Sources
 from tracediff.model.frames import Frame
 
 
@@ -25,4 +27,5 @@ def test_lines_play_no_part_in_matching_and_can_still_be_asked_for():
     frames = tuple(Frame("work", "a.py", lines[one.name]) if one.name in lines else one for one in run.frames)
     alignment = align(*[side(dataclasses.replace(run, frames=frames))] * 2)
     assert len(alignment.candidate.mean.labels) == 1
-    assert alignment.lines("a.py:work", alignment.candidate.mean.own) == pytest.approx({3: 0.1, 9: 0.3}, abs=1e-3)
+    paths = dict(enumerate(call_paths(alignment)))
+    assert Sources(alignment).lines("a.py:work", paths, 1) == pytest.approx({3: 0.1, 9: 0.3}, abs=1e-3)

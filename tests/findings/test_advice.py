@@ -93,6 +93,15 @@ def test_workers_are_advised_only_for_a_dataloader_over_an_indexed_dataset(kind,
     assert ("num_workers=2" in advice_on(*FETCH, fetcher, "train.py:Rows.read", **settings)) == advised
 
 
+def test_more_workers_are_not_advised_where_adding_them_made_it_slower():
+    waiting = (MAIN, *FETCH, "@torch/utils/data/dataloader.py:_try_get_data")
+    baseline, candidate = (
+        scripted({**PLAIN, waiting: 900 * count}, settings={"dataloader.num_workers": count}) for count in (0, 2)
+    )
+    (finding,) = compared(baseline, candidate).findings
+    assert finding.advice == "Try `num_workers=0`, as the baseline has it."
+
+
 def test_a_checkpoint_that_is_saved_once_cannot_be_saved_less_often():
     baseline = Job().train(400).run()
     (finding,) = compared(

@@ -291,6 +291,14 @@ def test_a_release_is_pinned_only_when_it_is_known_to_be_the_cause(versions, oth
     assert finding.advice.startswith(advice) and bool(finding.advice) == bool(advice)
 
 
+@pytest.mark.parametrize(("script", "advice"), [(SCRIPT, "Pin"), (SCRIPT.replace("kit.run()", "kit.run(9)"), "Other")])
+def test_the_job_is_the_same_if_the_files_that_both_runs_kept_are(script, advice):
+    source, stack = CALLER + FAST, ("run#rank(", "rank#sort(")
+    candidate = release("1.1", source, {stack: 2000}, script=script)
+    candidate.code.fingerprints["helper.py"] = {"a": "b"}
+    assert only_finding(release("1.0", source, {stack: 100}), candidate).advice.startswith(advice)
+
+
 def test_damaged_source_is_only_unknown():
     baseline = release("1.0", CALLER + FAST, {})
     candidate = release("1.1", CALLER + SLOW + MEAN.format("pass"), {IN_MEAN: 2000})

@@ -5,14 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
-import numpy as np
-
 from tracediff.compare.namesakes import suffixes
 from tracediff.model.frames import Frame
 from tracediff.model.results import Status
 from tracediff.model.run import Column, column
 from tracediff.profile.classify import canonical, classify
-from tracediff.profile.form import Label, Mask, Profile, Stage
+from tracediff.profile.form import Label, Profile, Stage
 from tracediff.profile.phases import Function
 from tracediff.profile.sides import Side
 
@@ -62,17 +60,6 @@ class Alignment:
             recorded=self.recorded[::-1],
             rows=self.rows[::-1],
         )
-
-    def lines(self, node: str, rows: Mask, side: int = 1) -> dict[int, float]:
-        """The seconds that these labels spent at each line of a function. `side` is 0 for the baseline."""
-        profile, shared = self.recorded[side], self.candidate.mean.labels
-        wanted, seconds, found = self.nodes.index(node), profile.by_label(), defaultdict[int, float](float)
-        for row in np.flatnonzero(rows[self.rows[side]]).tolist():
-            stack = shared[self.rows[side][row]].stack
-            if wanted in stack:
-                innermost = len(stack) - 1 - stack[::-1].index(wanted)
-                found[profile.frames[profile.labels[row].stack[innermost]].line] += float(seconds[row])
-        return dict(found)
 
 
 def align(baseline: Side, candidate: Side) -> Alignment:

@@ -129,7 +129,7 @@ class Case:
         return self.where(lambda label: within(label.layer, *layers))
 
     def mask(self, rows: Iterable[int]) -> Mask:
-        """For `Estimator.gap`, and for `Alignment.lines`."""
+        """For `Estimator.gap`."""
         return np.isin(np.arange(len(self.labels)), list(rows))
 
     def behind(self, actor: Actor) -> dict[int, CallPath]:

@@ -90,7 +90,7 @@ def slow_dataset(case: Case) -> Iterator[Claim]:
         advice = advise(case, "slow_dataset", group).text
     elif _workers_explain(case, waiting):
         node, seconds = _busiest_in_workers(case)
-        spent = case.per_unit(seconds) + (" more" if case.baseline.total else "")
+        spent = case.per_unit(seconds) + (" more" if case.baseline.run.workers else "")
         evidence += f" The loop waits for its workers, which spend {spent} in {case.name(node)}."
         behind, advice = tuple(case.behind(Actor.WORKERS).values()), advise(case, "slow_dataset", group).text
     else:
@@ -100,6 +100,9 @@ def slow_dataset(case: Case) -> Iterator[Claim]:
             advice = "Try other values of `num_workers`, 0 among them, and return fewer and larger tensors in a batch."
         else:
             evidence += " What the loader did meanwhile was not recorded."
+    before, after = case.baseline.run.settings.get("dataloader.num_workers"), case.setting("dataloader.num_workers")
+    if isinstance(before, int) and isinstance(after, int) and before != after:
+        advice = f"Try `num_workers={before}`, as the baseline has it."
     changed = case.changed("dataloader.num_workers", "dataloader.class", "dataloader.prefetch", "dataloader.pin")
     if changed := [row for row in changed if None not in (row.baseline, row.candidate)]:
         evidence += f" {spell(changed)}."

@@ -54,5 +54,7 @@ def _is_the_only_change(case: Case, package: str) -> bool:
 def is_same_job(case: Case) -> bool:
     """Whether both runs are known to be the same script with the same arguments."""
     before, after = case.baseline.run, case.candidate.run
-    same_script = before.code and after.code and before.code.fingerprints == after.code.fingerprints
-    return bool(same_script) and before.command[1:] == after.command[1:]
+    files = {frame.file for frame in case.frames.values() if frame.origin == "script"}
+    contents = ([own.content(file) for own in case.sources.stored] for file in files)
+    same = [old == new for old, new in contents if old and new]
+    return bool(same) and all(same) and before.command[1:] == after.command[1:]

@@ -12,7 +12,7 @@ import numpy as np
 from tracediff.model.code import MOST_FILE_BYTES, CallCounts, Code, packed, unpacked
 from tracediff.model.definitions import definitions, fingerprints
 from tracediff.model.frames import Frame, python_frame
-from tracediff.model.run import Run
+from tracediff.model.run import Run, Samples, Workers
 from tracediff.readers.spool.installed import Module, distributions, imported, versions
 from tracediff.readers.spool.process import Process
 
@@ -117,7 +117,8 @@ def _in_turns(files: Iterable[str], modules: Mapping[str, Module]) -> list[str]:
 
 def _working_files(run: Run) -> Counter[str]:
     """The time under each file, outside imports."""
-    tables = [run.samples, *(thread.samples for thread in run.threads), *([run.workers] if run.workers else [])]
+    tables: list[Samples | Workers] = [run.samples, *(thread.samples for thread in run.threads)]
+    tables += [run.workers] if run.workers else []
     by_stack = np.sum([np.bincount(table.stack, table.weight_ns, len(run.stacks)) for table in tables], axis=0)
     weights: Counter[str] = Counter()
     for index in np.flatnonzero(by_stack).tolist():
