@@ -27,7 +27,7 @@ class SwapSearch(Search[Swapped]):
         super().__init__([frozenset(), changed], judge, watch)
         self._suspects = suspects() if self.ends_differ else {}
         if self._suspects:
-            self.line = list(itertools.accumulate(({name} for name in self._suspects), _with, initial=frozenset()))
+            self.line = list(itertools.accumulate(({name} for name in self._suspects), _with, initial=self.line[0]))
 
     def _weights(self) -> Sequence[float]:
         return list(self._suspects.values())
