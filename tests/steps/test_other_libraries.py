@@ -42,3 +42,9 @@ def test_compiling_again_names_the_function(pair, words):
     first = compared(*pair)["findings"][0]
     assert first["id"] == "recompile"
     assert words in first["evidence"]
+
+
+def test_rollouts_that_hold_no_sample_of_the_model_are_counted_with_their_like():
+    phases = compared("agent_usual", "agent_longer_test")["phases"]
+    counts = {phase["name"]: (phase["baseline_count"], phase["candidate_count"]) for phase in phases}
+    assert (counts["inference (play)"], counts["inference (examine)"]) == ((4000, 4000), (40, 1200))

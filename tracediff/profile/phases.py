@@ -89,12 +89,17 @@ def share_out_passes(run: Run, mode: Column, usable: Mask, layers: Sequence[str]
         np.array([within(layer, kind) for layer in layers], dtype=bool)[run.samples.stack]
         for kind in ("compute.backward", "compute")
     )
+    # A sample's time is known only to a kernel tick, so one from a step may fall into the passes beside it.
+    callers = dict[tuple[int, ...], int]()
+    caller = column([callers.setdefault(_in_the_script(run, stack), len(callers)) for stack in run.stacks])
+    caller = caller[run.samples.stack]
+    strayed = (2 * np.bincount(caller, mode == Mode.STEPS) > np.bincount(caller))[caller]
     shares = np.zeros(len(mode))
     for own in MODEL_MODES:
         table = run.steps if own == Mode.STEPS else run.passes
         rows = np.arange(len(table)) if own == Mode.STEPS else np.flatnonzero(_modes_of_passes(run) == own)
         candidates = usable & (mode == own)
-        choices = (candidates & backward & (own == Mode.STEPS), candidates & computing)
+        choices = (candidates & (backward if own == Mode.STEPS else computing & ~strayed), candidates & computing)
         carriers = np.flatnonzero(next((choice for choice in choices if choice.any()), candidates))
         if not len(rows) or not len(carriers):
             continue
@@ -102,7 +107,13 @@ def share_out_passes(run: Run, mode: Column, usable: Mask, layers: Sequence[str]
         row = row_at(start_ns, table.end_ns[rows], time_ns)
         held = np.bincount(row[row >= 0], minlength=len(rows))
         shares[carriers[row >= 0]] = (count / held.clip(1))[row[row >= 0]]
-        nearest = np.searchsorted((time_ns[1:] + time_ns[:-1]) // 2, start_ns[held == 0])
+        place, wanted = time_ns.astype(float), start_ns[held == 0].astype(float)
+        if own != Mode.STEPS and (row >= 0).any():
+            # A stretch with no sample goes with the one whose passes take most nearly as long.
+            each = np.log((table.end_ns[rows] - start_ns).clip(1) / count.clip(1))
+            order = np.flatnonzero(row >= 0)[np.argsort(each[row[row >= 0]], kind="stable")]
+            carriers, place, wanted = carriers[order], each[row[order]], each[held == 0]
+        nearest = np.searchsorted((place[1:] + place[:-1]) / 2, wanted)
         np.add.at(shares, carriers[nearest], count[held == 0])
     return shares
 
@@ -143,6 +154,10 @@ def find_sites(
         for site, number, visits in search(own, np.flatnonzero(usable & (mode == own)), 0):
             sites[site] = visits, (chains == number).any(axis=1)
     return sites
+
+
+def _in_the_script(run: Run, stack: Stack) -> tuple[int, ...]:
+    return tuple(index for index in stack if run.frames[index].origin == "script")
 
 
 def _modes_of_passes(run: Run) -> Column:
