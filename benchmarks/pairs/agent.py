@@ -39,4 +39,4 @@ if __name__ == "__main__":
         for _ in range(rounds):
             play()
             learn(updates)
-        examine(1200 if variant == "longer-test" else 40)
+        examine(1200 if variant == "longer-test" else 200)

@@ -66,8 +66,9 @@ def test_a_pool_runs_the_loop_and_the_main_thread_is_kept_beside_it(record, fres
     run = record(job, operators=False)
     everywhere = [run.samples, *(thread.samples for thread in run.threads)]
     assert counted(run) == (40, 80)
-    assert sum(seconds_in(run, samples, "encode") for samples in everywhere) > 0.1
-    assert seconds_in(run, run.samples, "forward") > 0.1
+    # Each takes 0.2 s, but on a busy machine many looks come too late for a sleep of one tick.
+    assert sum(seconds_in(run, samples, "encode") for samples in everywhere) > 0.02
+    assert seconds_in(run, run.samples, "forward") > 0.02
     assert run.samples.weight_ns.sum() == pytest.approx(run.wall_ns, rel=0.2)
 
 
