@@ -69,7 +69,8 @@ def test_a_pool_runs_the_loop_and_the_main_thread_is_kept_beside_it(record, fres
     # Each takes 0.2 s, but on a busy machine many looks come too late for a sleep of one tick.
     assert sum(seconds_in(run, samples, "encode") for samples in everywhere) > 0.02
     assert seconds_in(run, run.samples, "forward") > 0.02
-    assert run.samples.weight_ns.sum() == pytest.approx(run.wall_ns, rel=0.2)
+    # No instant counts twice. Time spent waiting for a core may have no sample.
+    assert 0.2e9 < run.samples.weight_ns.sum() < 1.2 * run.wall_ns
 
 
 def test_a_monitor_that_spins_is_told_from_a_thread_that_waits(record):
