@@ -16,5 +16,5 @@ for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
 
 @pytest.fixture(autouse=True)
 def spools(tmp_path, monkeypatch):
-    """Out of the home folder, and where `Jobs` has them."""
-    monkeypatch.setenv("TRACEDIFF_SPOOL", str(tmp_path / "spools"))
+    """Out of the home folder and of the test's own, and where `Jobs` has them."""
+    monkeypatch.setenv("TRACEDIFF_SPOOL", f"{tmp_path}-spools")

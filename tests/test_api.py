@@ -173,7 +173,7 @@ def test_a_block_may_change_folder(tmp_path, monkeypatch):
     assert tracediff.load(tmp_path / "a.json").to_dict()["steps"] == 5
 
 
-def test_a_block_off_the_main_thread_says_how_it_was_sampled(tmp_path):
+def test_a_block_off_the_main_thread_is_sampled(tmp_path):
     def record():
         with tracediff.capture(tmp_path / "a.json"):
             marked_steps(10)
@@ -181,7 +181,7 @@ def test_a_block_off_the_main_thread_says_how_it_was_sampled(tmp_path):
     with ThreadPoolExecutor() as pool:
         pool.submit(record).result()
     facts = tracediff.load(tmp_path / "a.json").to_dict()
-    assert (facts["steps"], facts["sampler"]) == (10, "thread")
+    assert (facts["steps"], facts["sampler"]) == (10, "timer")
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")

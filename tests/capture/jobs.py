@@ -36,7 +36,7 @@ class Jobs:
     """A working folder, with a temporary folder of its own by which its processes are known."""
 
     def __init__(self, root, temporary):
-        self.folder, self.spools, self.temporary = root / "job", root / "spools", temporary
+        self.folder, self.spools, self.temporary = root / "job", Path(f"{root}-spools"), temporary
         self.folder.mkdir()
         self.environment = {
             **os.environ,

@@ -196,10 +196,10 @@ FILL = "cat /dev/zero >small/filler 2>/dev/null"
 def test_a_disk_that_fills_leaves_the_spool_to_be_opened(jobs, on_a_small_disk):
     jobs.write("train.py", LOOP, f"import os; loop(200); os.system('{FILL}'); loop(200); print('done')")
     capture = "TRACEDIFF_SPOOL=small tracediff capture -o small/a.json -- python train.py"
-    done = on_a_small_disk(f"{capture}; echo $?; cp -r small/*.partial-* {jobs.spools.parent}")
+    done = on_a_small_disk(f"{capture}; echo $?; cp -r small/*.partial-* {jobs.folder.parent}")
     assert (done.stdout, theirs(done.stderr)) == ("done\n0\n", [])
     assert "No space left on device" in ours(done.stderr)[0]
-    assert 0 < tracediff.load(next(jobs.spools.parent.glob("*.partial-*"))).to_dict()["steps"] <= 400
+    assert 0 < tracediff.load(next(jobs.folder.parent.glob("*.partial-*"))).to_dict()["steps"] <= 400
 
 
 def test_a_disk_that_is_full_from_the_start_does_not_keep_the_job_from_running(jobs, on_a_small_disk):

@@ -27,6 +27,7 @@ from tracediff.model.results import Difference, Gap, Graph, Precision
 from tracediff.model.run import Notice
 from tracediff.report import html, markdown, modules, notebook, svg, tables, terminal, waterfall, wording
 from tracediff.report import json as json_report
+from tracediff.report.text import command_line
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -284,3 +285,8 @@ def test_a_result_with_no_time_at_all(render):
     empty = comparison([], verdict="no_difference", findings=(), gap=Gap(0.0, None, None))
     assert "No measurable difference" in render(empty)
     assert "This run takes 0 per step" in render(overview(empty))
+
+
+def test_a_command_with_variables_and_home_folders_can_be_pasted_into_a_shell():
+    words = ["PYTHONPATH=~/a b:~/c", "~/bin/python", "--name=x y", ""]
+    assert command_line(words) == "PYTHONPATH=~/'a b':~/c ~/bin/python '--name=x y' ''"

@@ -134,8 +134,8 @@ def test_bad_input_fails_early_and_leaves_nothing(tracediff, tmp_path, arguments
     done = tracediff("run", *arguments)
     assert done.returncode == 2
     assert message in done.stderr
-    assert [name for name in names(tmp_path) if name != "spools"] == ["bar.py", "job.py"]
-    assert not list(tmp_path.glob("spools/*"))
+    assert names(tmp_path) == ["bar.py", "job.py"]
+    assert not list(tmp_path.parent.glob(f"{tmp_path.name}-spools/*"))
 
 
 def verified(tracediff, variant):

@@ -53,8 +53,12 @@ def _words_shared(lines: Sequence[Sequence[str]]) -> int:
 
 
 def command_line(words: Sequence[str]) -> str:
-    """A command as one would type it. A home folder's `~` stays outside the quotes."""
-    return " ".join(f"~{shlex.quote(word[1:])}" if word.startswith("~/") else shlex.quote(word) for word in words)
+    """A command as one would type it. A home folder's `~` and a variable's name stay outside the quotes."""
+    parts = (re.split(r"(^\w+=|(?:^|(?<=[=:]))~/|:(?=~/))", word) for word in words)
+    return " ".join(
+        "".join(part if index % 2 or not part else shlex.quote(part) for index, part in enumerate(own)) or "''"
+        for own in parts
+    )
 
 
 def setting(value: Setting) -> str:
