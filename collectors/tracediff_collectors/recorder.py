@@ -160,10 +160,12 @@ class Recorder:
             except Exception as error:
                 self._fault("Finishing", error)
         if self._player:
-            self._player.finish(early)
+            self._player.finish()
         self.notes.facts.update(end_ns=now_ns(), stopped_early=early)
         if self._begin_ns:
             self.notes.attempt("Writing the last records", self._flush)
+        if self._player and early:
+            self._player.allow_ending()
         if active is self:
             active = None
         self.patches.remove()

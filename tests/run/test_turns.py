@@ -126,7 +126,7 @@ def test_calls_are_counted_in_a_job_with_no_steps(contest, tmp_path):
 
 SLEEPING_HELPER = """
 from concurrent.futures import ThreadPoolExecutor
-for _ in ThreadPoolExecutor(1).map(time.sleep, [0.02] * 15):
+for _ in ThreadPoolExecutor(1).map(time.sleep, [0.06] * 12):
     step()
 """
 FAILING_TOGETHER = """

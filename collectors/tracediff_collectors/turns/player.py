@@ -83,16 +83,19 @@ class Player:
             if isinstance(getattr(stream, "buffer", None), io.RawIOBase) and stream and not stream.seekable():
                 self._process.notes.facts["unbuffered_pipe"] = 1
 
-    def finish(self, early: bool) -> None:
+    def finish(self) -> None:
         """The recording is ending."""
         if self._pid != os.getpid():
             return
-        if early:
-            self._board[RECORDED] = 1
         self._exiting = True
         self._say_whether_holding()
         if self._process.follower.device:
             self._process.notes.attempt("Reading the device's memory", self._note_device_memory)
+
+    def allow_ending(self) -> None:
+        """All that was asked for is in the spool, so the launcher may kill the job."""
+        if self._pid == os.getpid():
+            self._board[RECORDED] = 1
 
     def on_step(self, loop: Loop) -> None:
         """The leading loop has ended a step."""
