@@ -242,7 +242,6 @@ class Recorder:
             if self.follower.device:
                 self.follower.device.read_marks()
             self.follower.read_process_state()
-            self.notes.attempt("Reading the clocks", self.sampling.note_lateness)
             self.notes.attempt("Writing records", self._flush)
         delay_ns = sampler.time_to_next_look() if sampler.running else self._watched_ns - now
         return min(delay_ns, self._player.watch()) if self._player else delay_ns
@@ -282,6 +281,7 @@ class Recorder:
             "growing_samples": sampler.growing_rows(),
             "thread_names": dict(sampler.names),
             "periods": sampler.periods[:],
+            "lone_looks": sampler.lone_looks[:],
         }
 
     def _on_multiprocessing(self, module: Any) -> None:

@@ -30,7 +30,7 @@ class Usage:
             "cpu_ns": time.process_time_ns(),
             "system_ns": round(os.times().system * 1e9),
             "loop_cpu_ns": time.thread_time_ns(),
-            "waiting_for_core_ns": scheduler_times(threading.get_native_id())[1],
+            "waiting_for_core_ns": _scheduler_times(threading.get_native_id())[1],
             **clocks,
             **collections(),
             **self._other_threads(),
@@ -48,7 +48,7 @@ class Usage:
             if frame is None:
                 continue
             if key in self.totals or len(self.thread_places) < _MOST_THREADS:
-                times[key] = scheduler_times(thread.native_id or 0)[0]
+                times[key] = _scheduler_times(thread.native_id or 0)[0]
                 # What the thread was started to do says more than where it happens to be.
                 while frame.f_back and not frame.f_back.f_code.co_filename.endswith("threading.py"):
                     frame = frame.f_back
@@ -75,7 +75,7 @@ def resident_bytes() -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def scheduler_times(thread: int) -> tuple[int, int]:
+def _scheduler_times(thread: int) -> tuple[int, int]:
     """Nanoseconds on a core and waiting for one; zeros where the system does not say."""
     try:
         with open(f"/proc/self/task/{thread}/schedstat", "rb", buffering=0) as file:

@@ -138,7 +138,7 @@ def steps(run):
 
 def notices(run):
     """Apart from the one that depends on what else the machine is doing."""
-    return {notice.id for notice in run.notices} - {"sampler_crowded"}
+    return {notice.id for notice in run.notices} - {"sampler_late"}
 
 
 def share(run, function):

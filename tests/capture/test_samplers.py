@@ -91,18 +91,18 @@ def test_a_program_with_no_loop_is_sampled_for_a_set_time_after_its_imports(jobs
     assert 0.3 < run.samples.weight_ns[working].sum() / 1e9 < 0.55
 
 
-@pytest.mark.parametrize(("waiting", "warned"), [(0.5, True), (0.001, False)])
-def test_a_sampling_thread_that_waits_for_a_core_says_so(jobs, waiting, warned):
+@pytest.mark.parametrize(("late_ns", "warned"), [(0, True), (10**9, False)])
+def test_a_sampling_thread_that_comes_late_says_so(jobs, late_ns, warned):
     script = f"""
         from tracediff_collectors import recorder
-        from tracediff_collectors.sampling import control
-        control.scheduler_times = lambda thread: (0, int({waiting} * time.monotonic_ns()))
-        recorder.active.sampling._read_ns, recorder.FLUSH_NS = 0, 20_000_000
-        loop(80)
+        from tracediff_collectors.sampling import sampler
+        sampler._LATE_NS, looks = {late_ns}, recorder.active.sampling.sampler.lone_looks
+        while sum(looks) < 150:
+            work()
     """
     jobs.write("train.py", LOOP, script)
     (run,) = jobs.record(PYTHON, "train.py", flags=["--sampler", "portable"])
-    assert any(notice.id == "sampler_crowded" for notice in run.notices) == warned
+    assert any(notice.id == "sampler_late" for notice in run.notices) == warned
 
 
 def test_py_spy_lets_go_when_the_wanted_steps_are_over(jobs):

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import threading
 import time
 from typing import TYPE_CHECKING
 
 from tracediff_collectors.clock import now_ns
 from tracediff_collectors.sampling import outside
 from tracediff_collectors.sampling.sampler import Sampler
-from tracediff_collectors.usage import scheduler_times
 
 if TYPE_CHECKING:
     from tracediff_collectors.notes import Notes
@@ -30,7 +28,6 @@ class Sampling:
         self._patches = patches
         self._notes = notes
         self._interval: SwitchInterval | None = None
-        self._read_ns = self._waited_ns = 0
 
     def start(self, wanted: str, spool: Spool, watcher: Watcher) -> None:
         """Begin, and note the name of the sampler that is really used."""
@@ -61,15 +58,6 @@ class Sampling:
                 self.sampler.use_timer(CpuTimer(self.sampler.on_signal))
         watcher.wake()
 
-    def note_lateness(self) -> None:
-        """For the collectors' thread: add up how long it has waited for a core, while its looks were all we had."""
-        now, waited_ns = now_ns(), scheduler_times(threading.get_native_id())[1]
-        if self._read_ns and self.sampler.running and self.sampler.looks_alone:
-            looks, late_ns = self._notes.facts.get("late_looks", (0, 0))
-            looks += (now - self._read_ns) // self.sampler.period_ns
-            self._notes.facts["late_looks"] = (looks, late_ns + waited_ns - self._waited_ns)
-        self._read_ns, self._waited_ns = now, waited_ns
-
     def stop(self) -> None:
         """End whichever is running."""
         self.sampler.stop()
@@ -89,7 +77,7 @@ class Sampling:
         self.sampler.stop()
         if self.outside:
             self.outside.abandon()
-        self.sampler, self.outside, self._notes, self._read_ns = Sampler(notes), None, notes, 0
+        self.sampler, self.outside, self._notes = Sampler(notes), None, notes
 
     def _wake_on_time(self, watcher: Watcher, linux: bool) -> str:
         from tracediff_collectors.sampling import alarms, cpu_timer, gil

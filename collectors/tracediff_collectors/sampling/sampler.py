@@ -47,6 +47,8 @@ _SHARED_FROM, _SHARING_MEMORY_NS = 0.1, 200_000_000
 """Other threads are at work while they have used this share of a core, over about this long."""
 _FEW_THREADS, _LOOKING_SHARE = 8, 0.03
 """With more threads than this, looks may take this share of the time."""
+_LATE_NS = 250_000
+"""A look that comes this long after its tick may miss a good part of Python code that runs for a millisecond."""
 _MOST_NAMES = 256
 _GARBAGE = "garbage collection"
 
@@ -85,6 +87,8 @@ class Sampler:
         self.periods: list[tuple[int, int]] = []
         """(time, period) for each doubling."""
         self.own_ns = 0
+        self.lone_looks = [0, 0]
+        """How many came on time and how many late, while there was nothing but looks to go by."""
         self.running = False
         self.timer: CpuTimer | None = None
         self.on_ticks: Callable[[int, int], None] | None = None
@@ -195,6 +199,7 @@ class Sampler:
         ticks = (now - self._counted_ns) // period_ns
         self._counted_ns += ticks * period_ns
         elapsed_ns, self._looked_ns = now - self._looked_ns, now
+        self.lone_looks[now - self._counted_ns > _LATE_NS] += self.looks_alone
         if self.on_ticks:
             self.on_ticks(self._counted_ns, ticks * period_ns)
         frames = sys._current_frames()

@@ -31,12 +31,12 @@ CAVEATS = {
         "the gap with them. The default sampler does not.",
     ),
 }
-_LATE_LOOK_NS = 250_000
-"""Looks that come this late on average miss a good part of any Python code that runs for a millisecond or two."""
-_CROWDED = Notice(
-    "sampler_crowded",
-    "No core was free for the sampler, so it saw too much of sleeps and native calls, and too little of the Python "
-    "code before them. The gap is unaffected. For its layers and functions, record again with one core to spare.",
+_ENOUGH_LATE_LOOKS = 100
+"""Fewer say little, or stand for a small part of the run."""
+_LATE = Notice(
+    "sampler_late",
+    "Most samples came late, as they do when no core is free, or in a busy virtual machine. A sleep or a native call "
+    "may then be given up to a millisecond of the Python code before it. The gap is unaffected.",
 )
 _HIDDEN_WAIT = Notice(
     "hidden_wait",
@@ -67,9 +67,9 @@ def samples_of(process: Process, turns: Turns, table: StackTable, origin_ns: int
         periods = ((0, PERIOD_NS), *((max(0, time_ns - origin_ns), period_ns) for time_ns, period_ns in changes))
         tick_ns = mean_period_ns(changes, *loop_ns)
         samples, threads = divide(process, turns, table, origin_ns, periods)
-        looks, late_ns = process.state.get("late_looks", (0, 0))
-        crowded = (_CROWDED,) if late_ns > looks * _LATE_LOOK_NS > 0 else ()
-        return Sampled(samples, sampler, tick_ns, crowded, periods, threads)
+        on_time, late = process.state.get("lone_looks", (0, 0))
+        notices = (_LATE,) if late > max(on_time, _ENOUGH_LATE_LOOKS) else ()
+        return Sampled(samples, sampler, tick_ns, notices, periods, threads)
     thread = int(turns.thread[0]) if len(turns.thread) else process.main_thread
     if sampler == "pyinstrument" and thread != process.main_thread:
         message = "pyinstrument sees only the main thread, and the loop ran on another. The default sampler sees all."
