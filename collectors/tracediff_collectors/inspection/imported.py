@@ -36,6 +36,8 @@ class Imported:
             else:
                 self._seen.add(name)
             file, version = own.get("__file__"), own.get("__version__")
+            if name == "__main__":  # Python removes its `__file__` once the script has ended.
+                file = file or getattr(own.get("__loader__"), "path", None)
             if isinstance(file, str) and own.get("__name__") == name:
                 version = version if isinstance(version, str) and "." not in name else None
                 notes.rows["imported"].append([name, os.path.abspath(file), date_ns, version])

@@ -13,6 +13,9 @@ from typing import NamedTuple
 from tracediff.model.frames import python_frame
 from tracediff.readers.spool.process import Process
 
+_NOT_THE_JOBS = re.compile("tracediff_collectors$|sitecustomize$|_+editable")
+"""Installers write a module for each editable install, whose text holds the paths of its owner's folders."""
+
 
 class Module(NamedTuple):
     """A row of the collectors' table."""
@@ -44,7 +47,7 @@ def imported(processes: Iterable[Process]) -> dict[str, Module]:
     found = {}
     for module in (Module(*row) for process in processes for row in process.tables.get("imported", [])):
         frame = python_frame("", module.path, module=module.name)
-        if frame.origin in ("library", "script") and module.package not in ("tracediff_collectors", "sitecustomize"):
+        if frame.origin in ("library", "script") and not _NOT_THE_JOBS.match(module.package):
             found[frame.file] = module
     return found
 

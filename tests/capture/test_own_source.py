@@ -1,0 +1,40 @@
+"""The job's own code is fingerprinted, and its text is kept only when asked for."""
+
+import pytest
+
+import tracediff
+from capture.jobs import PYTHON
+from tracediff.model.code import unpacked
+
+SCRIPT = """
+import time
+from tracediff_collectors import step
+
+def prepare():
+    time.sleep(0.002)
+    {line}
+
+for _ in range(40):
+    step(1)
+    prepare()
+"""
+ADDED = "time.sleep(0.03 * len('x'))"
+
+
+@pytest.mark.parametrize("flags", [(), ("--source",)])
+def test_an_edit_is_named_and_shown_only_with_the_flag(jobs, flags):
+    for name, line in (("a.json", "pass"), ("b.json", ADDED)):
+        jobs.write("train.py", SCRIPT.format(line=line))
+        (run,) = jobs.record(PYTHON, "train.py", output=name, flags=flags)
+    result = tracediff.compare(jobs.folder / "a.json", jobs.folder / "b.json")
+    first = result.findings()[0]
+    assert (first["where"], first["source"]["status"]) == ("prepare (train.py:7)", "changed")
+    assert (ADDED in str(first["source"])) == bool(flags)
+    assert any(ADDED in unpacked(text) for text in run.code.texts.values()) == bool(flags)
+
+
+def test_the_finder_of_an_editable_install_is_not_kept(jobs):
+    jobs.write("__editable___kit_finder.py", "MAPPING = {'kit': '/home/someone/kit'}")
+    jobs.write("train.py", "import __editable___kit_finder", SCRIPT.format(line="pass"))
+    (run,) = jobs.record(PYTHON, "train.py", flags=["--source"])
+    assert [file for file in run.code.texts if "train" in file or "editable" in file] == ["train.py"]
