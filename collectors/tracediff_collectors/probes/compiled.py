@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from typing import Any
 
 from tracediff_collectors.loop import Compiled
@@ -14,6 +13,8 @@ _MOST_NAME_LENGTH = 120
 
 def unwrapped(function: Any) -> Any:
     """The function behind decorators and partials."""
+    import inspect  # The library has imported it by now. At start-up it would slow every process of the job.
+
     function = inspect.unwrap(function)
     return unwrapped(function.func) if isinstance(function, functools.partial) else function
 

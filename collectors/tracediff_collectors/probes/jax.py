@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
@@ -189,6 +188,8 @@ class _Jax:
 
 
 def _parameters(module: Any, name: str) -> str:
+    import inspect  # The library has imported it by now. At start-up it would slow every process of the job.
+
     return " ".join(inspect.signature(getattr(module, name, lambda: None)).parameters)
 
 
