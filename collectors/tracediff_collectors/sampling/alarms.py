@@ -27,6 +27,9 @@ _LONGEST_NAP_NS = 50_000_000
 class Alarm(Protocol):
     """Used by one thread, apart from `ring` and `close`."""
 
+    threads: int
+    """How many it has of its own during a sleep."""
+
     def sleep(self, delay_ns: int, keen: bool) -> None:
         """Return after at most this long. `keen` asks for the GIL within microseconds, which costs more."""
 
@@ -39,6 +42,8 @@ class Alarm(Protocol):
 
 class JoinAlarm:
     """For macOS and any other POSIX system: `pthread_join` stores the result of a thread that only calls `usleep`."""
+
+    threads = 1
 
     def __init__(self, interval: SwitchInterval) -> None:
         if os.name != "posix":
@@ -66,6 +71,8 @@ class JoinAlarm:
 
 class DescriptorAlarm:
     """For Linux, where it saves starting a thread for each tick: reading a timer's descriptor stores a 1."""
+
+    threads = 0
 
     def __init__(self, interval: SwitchInterval) -> None:
         if not sys.platform.startswith("linux") or ctypes.sizeof(ctypes.c_ulong) != 8:
