@@ -24,7 +24,13 @@ import psutil
 import tracediff
 
 HERE = Path(tracediff.__file__).parents[1]
-COMPARE = "import sys; sys.path.insert(0, sys.argv.pop(1)); from tracediff.cli import main; sys.exit(main())"
+COMPARE = """
+import sys
+root = sys.argv.pop(1)
+sys.path[:0] = root, root + "/collectors"
+from tracediff.cli import main
+sys.exit(main())
+"""
 LOAD = "import json, sys\nfor name in sys.argv[1:]: json.load(open(name))"
 START = re.compile(rb'(?<="ts": )(\d+)')
 

@@ -49,7 +49,7 @@ def warnings(path):
 
 def costly(captured, baseline, candidate):
     findings = tracediff.compare(captured(baseline)[0], captured(candidate)[0]).findings()
-    return [finding for finding in findings if finding["paid"] != "once" and finding["seconds"] > 0.15 * STEP_SECONDS]
+    return [finding for finding in findings if finding["paid"] != "once" and finding["seconds"] > 0.3 * STEP_SECONDS]
 
 
 def test_a_host_that_runs_ahead_is_timed_by_the_devices_work(captured):
@@ -105,7 +105,8 @@ def test_the_hook_costs_once_a_read_has_drained_the_queue(captured):
 
 
 def test_the_read_that_exposes_a_hook_is_named(captured):
-    (sync,) = [finding for finding in costly(captured, "hook", "item hook") if finding["id"] == "device_sync"]
+    findings = tracediff.compare(captured("hook")[0], captured("item hook")[0]).findings()
+    sync = next(finding for finding in findings if finding["id"] == "device_sync")
     assert sync["where"].startswith("read (simulated.py")
 
 

@@ -6,9 +6,10 @@ The launches that were traced in the operator window say whose work it is that k
 
 import bisect
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,6 +53,16 @@ class _Launches:
     waits: list[tuple[Stack, int]]
     stacks: set[Stack]
     """All that were seen, whether or not they launched anything."""
+
+
+class _Call(NamedTuple):
+    """What the host did between two marks."""
+
+    step: int
+    left_ns: int
+    """The work that the device had left when it began."""
+    late_ns: int
+    """How long after the device was done with that work it ended."""
 
 
 def on_device_time(run: Run, process: Process, origin_ns: int) -> Run:
@@ -124,6 +135,7 @@ def _read_launches(process: Process, table: StackTable) -> _Launches:
     numbered = process.stacks(table)
     stacks = table.stacks
     rows = process.tables.get("device_launches", [])
+    calls: defaultdict[tuple[Stack, str], list[_Call]] = defaultdict(list)
     for (before_ns, done_before_ns, _), (host_ns, done_ns, (number, function)) in itertools.pairwise(rows):
         step = bisect.bisect_left(bounds_ns, host_ns) - 1
         if not 0 <= step < len(found.busy_ns) or number not in numbered:
@@ -134,12 +146,25 @@ def _read_launches(process: Process, table: StackTable) -> _Launches:
             # A graph holds whatever the job put into it.
             work = _UNTRACED if function == "replay" else Frame(f"{function or 'work'} on the device", origin="kernel")
             found.busy_ns[step][(*stack, table.frame(work))] += busy_ns
-        wait_ns = done_before_ns - before_ns
-        if wait_ns >= _LEAST_WAIT_NS and -_LATENCY_NS < host_ns - done_before_ns < _WAKING_SHARE * wait_ns:
+        calls[stack, function].append(_Call(step, done_before_ns - before_ns, host_ns - done_before_ns))
+    for (stack, function), own in calls.items():
+        if waits := _waits_among(own):
             operator = _OPERATORS.get(function, f"aten::{function or 'item'}")
             leaf = (table.frame(Frame(operator, origin="operator")),) if operator else ()
-            found.waits.append(((*stack, *leaf), wait_ns))
+            found.waits.extend(((*stack, *leaf), wait_ns) for wait_ns in waits)
     return found
+
+
+def _waits_among(calls: list[_Call]) -> list[int]:
+    """How long each of the calls from one place waited for the device.
+
+    A host that is held up anywhere may happen to go on just as the device is done. A real wait never returns before
+    that, so a step in which these calls all did clears them.
+    """
+    drained = {call.step for call in calls if call.late_ns > -_LEAST_WAIT_NS}
+    waits = [call for call in calls if call.left_ns >= _LEAST_WAIT_NS and call.late_ns > -_LATENCY_NS]
+    prompt = any(call.late_ns < _WAKING_SHARE * call.left_ns for call in waits)
+    return [call.left_ns for call in waits] if prompt and drained == {call.step for call in calls} else []
 
 
 def _whose_work(launcher: Column, ordinary: Column, launches: _Launches, table: StackTable) -> Column:
