@@ -70,8 +70,7 @@ class Watcher:
         """From 3.12, Python warns of a fork in a process with threads. Ours alone is no reason to, for a moment."""
         if sys.version_info >= (3, 12) and self._thread and not self._fork_filter:
             tasks = "/proc/self/task"
-            alarms = self.alarm.threads if self.alarm else 0
-            if (len(os.listdir(tasks)) - alarms if os.path.isdir(tasks) else len(sys._current_frames())) <= 2:
+            if (len(os.listdir(tasks)) if os.path.isdir(tasks) else len(sys._current_frames())) <= 2:
                 warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
                 self._fork_filter = warnings.filters[0]
 

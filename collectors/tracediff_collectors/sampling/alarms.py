@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _ctypes
 import contextlib
 import ctypes
 import os
@@ -22,13 +23,14 @@ _DEAR_WAIT_NS = 250_000
 _SPINNING_SHARE = 0.05
 _MOST_SPINNING_NS = 20_000_000
 _LONGEST_NAP_NS = 50_000_000
+_CALLING_CONVENTIONS = {"x86_64": 2, "arm64": 1, "aarch64": 1}
+"""libffi's `FFI_DEFAULT_ABI`."""
+_SIGNATURE_WORDS = 32
+"""Several times the size of libffi's `ffi_cif`."""
 
 
 class Alarm(Protocol):
     """Used by one thread, apart from `ring` and `close`."""
-
-    threads: int
-    """How many it has of its own during a sleep."""
 
     def sleep(self, delay_ns: int, keen: bool) -> None:
         """Return after at most this long. `keen` asks for the GIL within microseconds, which costs more."""
@@ -40,26 +42,34 @@ class Alarm(Protocol):
         """Give back what it holds."""
 
 
-class JoinAlarm:
-    """For macOS and any other POSIX system: `pthread_join` stores the result of a thread that only calls `usleep`."""
-
-    threads = 1
+class PortableAlarm:
+    """For macOS and any other POSIX system: libffi, on which ctypes is built, calls `usleep` and stores its result."""
 
     def __init__(self, interval: SwitchInterval) -> None:
-        if os.name != "posix":
-            raise OSError("this system has no POSIX threads")
+        if os.name != "posix" or ctypes.sizeof(ctypes.c_ulong) != 8:
+            raise OSError("this is no 64-bit POSIX system")
         self._interval = interval
-        self._libc = ctypes.CDLL(None)
-        self._create = ctypes.PyDLL(None).pthread_create  # PyDLL keeps the GIL, which would be slow to get back.
-        self._thread = ctypes.c_void_p()
         self._manners = _Manners()
+        self._microseconds = ctypes.c_uint32()
+        self._signature = (ctypes.c_uint64 * _SIGNATURE_WORDS)()
+        self._values = (ctypes.c_void_p * 1)(ctypes.addressof(self._microseconds))
+        self._arguments = (self._signature, ctypes.CDLL(None).usleep, ctypes.c_void_p(interval.address), self._values)
+        library = ctypes.CDLL("/usr/lib/libffi.dylib" if sys.platform == "darwin" else getattr(_ctypes, "__file__", None))
+        try:
+            self._call, prepare = library.ffi_call, library.ffi_prep_cif
+            # Taken as one byte, even the -1 of a failed sleep is a short interval.
+            byte, word = library.ffi_type_uint8, library.ffi_type_uint32
+        except AttributeError as error:
+            raise OSError("this Python hides its libffi") from error
+        self._types = (ctypes.c_void_p * 1)(ctypes.cast(word, ctypes.c_void_p))
+        convention = _CALLING_CONVENTIONS.get(os.uname().machine)
+        if convention is None or prepare(self._signature, convention, 1, byte, self._types):
+            raise OSError("this processor's calling convention is unknown")
 
     def sleep(self, delay_ns: int, keen: bool) -> None:
-        microseconds = ctypes.c_void_p(-(-min(delay_ns, _LONGEST_NAP_NS) // 1000))
+        self._microseconds.value = -(-min(delay_ns, _LONGEST_NAP_NS) // 1000)
         self._manners.before_sleep(keen)
-        if self._create(ctypes.byref(self._thread), None, self._libc.usleep, microseconds):
-            raise OSError("the system refused a thread")
-        self._libc.pthread_join(self._thread, ctypes.c_void_p(self._interval.address))
+        self._call(*self._arguments)
         self._interval.restore()
 
     def ring(self) -> None:
@@ -70,9 +80,7 @@ class JoinAlarm:
 
 
 class DescriptorAlarm:
-    """For Linux, where it saves starting a thread for each tick: reading a timer's descriptor stores a 1."""
-
-    threads = 0
+    """For Linux, where a sleep can be ended early: reading a timer's descriptor stores a 1."""
 
     def __init__(self, interval: SwitchInterval) -> None:
         if not sys.platform.startswith("linux") or ctypes.sizeof(ctypes.c_ulong) != 8:

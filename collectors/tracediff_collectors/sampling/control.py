@@ -93,5 +93,5 @@ class Sampling:
             with contextlib.suppress(OSError):
                 watcher.alarm = alarms.DescriptorAlarm(self._interval)
                 return "timer"
-        watcher.alarm = alarms.JoinAlarm(self._interval)
+        watcher.alarm = alarms.PortableAlarm(self._interval)
         return "portable"
