@@ -31,7 +31,8 @@ def errors(python, sampler, seconds, words):
         for stack, weight_ns in zip(samples.stack, samples.weight_ns, strict=True):
             for name in {run.frames[frame].function for frame in run.stacks[stack]}:
                 found[name] += weight_ns / 1e9
-    return {name: 100 * (found[name] - true) / truth["loop"] for name, true in truth["planted"].items()}
+    points = {name: 100 * (found[name] - true) / truth["loop"] for name, true in truth["planted"].items()}
+    return points, any(notice.id == "sampler_late" for notice in run.notices)
 
 
 def main():
@@ -45,10 +46,10 @@ def main():
         version = subprocess.run([python, "--version"], check=True, capture_output=True, text=True).stdout.strip()
         for sampler in [arguments.sampler] if arguments.sampler else ["timer", "portable"]:
             for words in ((), ("threaded",)):
-                found = errors(python, sampler, arguments.seconds, words)
+                found, warned = errors(python, sampler, arguments.seconds, words)
                 worst = max(worst, *map(abs, found.values()))
                 figures = ", ".join(f"{name} {points:+.1f}" for name, points in found.items())
-                print(f"{version}, {sampler}: {figures}", flush=True)
+                print(f"{version}, {sampler}: {figures}{' (warned of late samples)' * warned}", flush=True)
     print(f"worst: {worst:.1f} points")
     sys.exit(int(worst > MOST_POINTS))
 

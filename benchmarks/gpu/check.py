@@ -1,9 +1,9 @@
-"""Checks live capture on a CUDA GPU against the jobs' own stopwatches. It takes about five minutes.
+"""Checks live capture on a CUDA GPU against the jobs' own stopwatches.
 
 usage: python benchmarks/gpu/check.py [FOLDER] [--only WORD]
 
-It needs torch, Lightning and transformers, and leaves its captures in FOLDER, `tracediff-gpu` by default. Those in
-fixtures/gpu were made in this way.
+It needs torch, Lightning and transformers, and leaves its captures in FOLDER, `tracediff-gpu` by default. It has
+not yet run on a GPU, so a check that fails may itself be at fault.
 """
 
 import argparse

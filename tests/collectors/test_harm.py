@@ -1,5 +1,7 @@
 """What the job must not notice of the sampler, on the Linux path and on the one that macOS takes."""
 
+import sys
+
 import pytest
 
 pytestmark = pytest.mark.parametrize("sampler", ["timer", "portable"])
@@ -70,6 +72,18 @@ def test_a_fork_gets_no_warning_about_our_thread(job, sampler):
         print(os.wait()[1], warnings.filters == before)
     """
     assert output(job(script, sampler=sampler, flags=["-W", "always"])) == "0 True\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="lists the threads in /proc")
+def test_one_thread_does_all_the_sampling(job, sampler):
+    """A thread that is started for each tick begins when the job sleeps, and so sees too much of sleeps."""
+    script = """
+        seen, until = set(), time.perf_counter() + 0.2
+        while time.perf_counter() < until:
+            seen.update(os.listdir("/proc/self/task"))
+        print(len(seen))
+    """
+    assert output(job(script, sampler=sampler)) == "2\n"
 
 
 def test_a_job_that_closes_every_descriptor_keeps_what_it_then_opens(job, sampler):

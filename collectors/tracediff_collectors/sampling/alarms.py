@@ -54,7 +54,9 @@ class PortableAlarm:
         self._signature = (ctypes.c_uint64 * _SIGNATURE_WORDS)()
         self._values = (ctypes.c_void_p * 1)(ctypes.addressof(self._microseconds))
         self._arguments = (self._signature, ctypes.CDLL(None).usleep, ctypes.c_void_p(interval.address), self._values)
-        library = ctypes.CDLL("/usr/lib/libffi.dylib" if sys.platform == "darwin" else getattr(_ctypes, "__file__", None))
+        library = ctypes.CDLL(
+            "/usr/lib/libffi.dylib" if sys.platform == "darwin" else getattr(_ctypes, "__file__", None)
+        )
         try:
             self._call, prepare = library.ffi_call, library.ffi_prep_cif
             # Taken as one byte, even the -1 of a failed sleep is a short interval.
