@@ -154,7 +154,9 @@ def _estimator(basis: Basis, alignment: Alignment) -> Estimator:
     before, after = alignment.baseline.mean, alignment.candidate.mean
     for side in (alignment.baseline, alignment.candidate):
         if side.mean.total <= 0:
-            raise TracediffError(f"{side.name} covers no time, so there is nothing to compare.")
+            status = side.mean.run.exit_status
+            why = f" Its command ended with status {status} before it did any work." if status else ""
+            raise TracediffError(f"{side.name} covers no time, so there is nothing to compare.{why}")
     changed = differences(before.run, after.run)
     comparable = before.totals.steps and after.totals.steps and not any(map(affects_operators, changed))
     # Another release of a library may run the same operators through slower Python, which is not the machine.

@@ -30,6 +30,10 @@ class Notes:
         if message not in messages and len(messages) < _MOST_NOTICES_OF_A_KIND:
             messages.append(message)
 
+    def retract(self, kind: str) -> None:
+        """Take back the caveats of a kind."""
+        self._notices.pop(kind, None)
+
     def fault(self, what: str, error: Exception) -> None:
         """Turn our failure into a caveat. Call it from an `except` block."""
         if faults.belongs_to_job(error):

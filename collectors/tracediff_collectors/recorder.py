@@ -22,7 +22,7 @@ from tracediff_collectors.notes import Notes
 from tracediff_collectors.patching import Patches
 from tracediff_collectors.sampling import outside
 from tracediff_collectors.sampling.control import Sampling
-from tracediff_collectors.sampling.stacks import without_collections
+from tracediff_collectors.sampling.gc_pause import without_collections
 from tracediff_collectors.spool import Spool
 from tracediff_collectors.watcher import Watcher, ask_main_thread
 from tracediff_collectors.window import Window

@@ -9,7 +9,7 @@ import threading
 import time
 
 from tracediff_collectors.clock import now_ns
-from tracediff_collectors.sampling.stacks import without_collections
+from tracediff_collectors.sampling.gc_pause import without_collections
 
 _MOST_THREADS = 64
 

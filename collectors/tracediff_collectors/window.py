@@ -33,6 +33,8 @@ _EVENTS_PER_MODULE, _EVENTS_PER_NODE = 10, 16
 _UNFORESEEN_EVENTS = 10_000
 """This many calls beyond twice the typical number come from a Python loop over tensors, which may go on and on."""
 _QUICKEST_EVENT_NS = 3_000
+_LOPSIDED = 4
+"""A step with this many times the calls of the one before the window holds other work, such as an evaluation."""
 
 
 class Window:
@@ -41,7 +43,7 @@ class Window:
     def __init__(self, path: str, notes: Notes, kernels: bool = False) -> None:
         self.path = path
         self.done = False
-        """Whether it will not open again."""
+        """Whether it will not open again in this loop."""
         self.slows_steps = False
         self.launches: LaunchTrace | None = None
         self.modules = ModuleSpans()
@@ -52,7 +54,6 @@ class Window:
         self._recording: Generator[None, None, None] | None = None
         self._profiler: Profiler | None = None
         self._opening = False
-        self._attempts = 0
         self._guarded, self._outgrown = True, False
         self._most_events = _LEAST_EVENTS
         self._usual_bytes = self._opened_ns = 0
@@ -102,16 +103,24 @@ class Window:
 
     def decline(self) -> None:
         """The job wants the profiler for itself."""
-        self.done = self.done or not self._opening
+        if not self._opening:
+            self.done, self._gave_up = True, False
 
     def start_over(self) -> None:
         """The steps so far were not the loop's: evaluation ahead of training, say."""
         self.close()
+        self.done = self.done and not self._gave_up
+        if self._held is not None:
+            self._notes.facts.pop("window_ns", None)
+            self._notes.rows["calls"].append([0, []])  # The reader takes the latest counts.
+        self._notes.retract("no_operators")
         self._restart()
 
     def _restart(self) -> None:
+        self._attempts, self._gave_up = 0, False
         self._steps_seen = self._step_began_ns = self._longest_step_ns = self._step_events = 0
-        self._slow = False
+        self._slow = self._lopsided = False
+        self._usual_events = 0
         self._counts = (0, 0, 0)
         self._updates = [0]
         """The steps that ended with an update, after the start."""
@@ -123,6 +132,7 @@ class Window:
         counts, before = (loop.calls, nodes, loop.updates), self._counts
         self._counts = counts
         self._step_events = _EVENTS_PER_MODULE * (counts[0] - before[0]) + _EVENTS_PER_NODE * (counts[1] - before[1])
+        self._lopsided |= self.is_open and self._step_events > _LOPSIDED * self._usual_events > 0
         step_ns = now_ns() - self._step_began_ns if self._steps_seen else 0
         self._longest_step_ns, self._slow = max(self._longest_step_ns, step_ns), step_ns > _SLOW_NS
         self._steps_seen += 1
@@ -140,9 +150,12 @@ class Window:
         cycle = updates[-1] - updates[-2] if updates[-1] == seen else 0
         wanted = min(1 if self._slow else STEPS, affordable)
         whole_cycles = cycle * max(1, wanted // cycle) if 0 < cycle <= affordable else 0
-        if self._attempts >= _MOST_ATTEMPTS or seen > _LAST_CHANCE or not affordable:
+        if self._attempts >= _MOST_ATTEMPTS or seen > _LAST_CHANCE:
             return self._give_up()
-        if self._held is None:
+        if not affordable:
+            self._say_why_empty()
+            return 0  # This step may have held an evaluation, and the next be an ordinary one.
+        if self._held is None or self._lopsided:
             return whole_cycles or wanted
         if len(updates) < 3 or cycle != updates[-2] - updates[-3]:
             return 0  # Whether the trace is typical is known once updates come regularly.
@@ -153,12 +166,15 @@ class Window:
         return self._give_up() if typical or not whole_cycles else whole_cycles
 
     def _give_up(self) -> int:
-        self.done = True
+        self.done = self._gave_up = True
+        self._say_why_empty()
+        return 0
+
+    def _say_why_empty(self) -> None:
         if self._held is None:
             self._notes.notice(
                 "no_operators", "No operators were recorded: a whole step of them would have stalled the job."
             )
-        return 0
 
     def _record(self, steps: int) -> Generator[None, None, None]:
         """Each `yield` lasts a step."""
@@ -166,6 +182,7 @@ class Window:
             self.done = True
             return
         self._attempts += 1
+        self._usual_events, self._lopsided = self._step_events, False
         self._most_events = min(self._most_events, 2 * steps * self._step_events + _UNFORESEEN_EVENTS)
         self.slows_steps = True
         try:
@@ -215,6 +232,7 @@ class Window:
             whole = len(bounds_ns) > 1
             events = profiler.stop(self.path if whole else None)
             if whole:
+                self._notes.retract("no_operators")
                 self._held = range(first, first + len(bounds_ns) - 1)
                 self._notes.facts.update(window_ns=bounds_ns, launches_traced=traced)
                 self._notes.rows["modules"].append(self._notes.attempt("Describing modules", self.modules.table) or [])

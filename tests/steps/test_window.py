@@ -31,6 +31,39 @@ def test_a_step_of_many_modules_gets_a_shorter_window_or_none(record, monkeypatc
     assert (run.operator_steps, "no_operators" in notices(run)) == (steps, not steps)
 
 
+@pytest.mark.parametrize(("steps", "recorded"), [(9, 3), (2, 0)])
+def test_a_long_evaluation_ahead_of_training_does_not_stand_for_it(record, steps, recorded):
+    model = nn.Linear(4, 4)
+
+    def job():
+        with torch.no_grad():
+            for _ in range(300):
+                model(torch.ones(2, 4))
+        for _ in range(steps):
+            model(torch.ones(2, 4)).sum().backward()
+
+    run = record(job)
+    backward = sum(operator.count for operator in run.operators if operator.name == "SumBackward0")
+    assert (run.operator_steps, backward, run.calls is None) == (recorded, recorded, not recorded)
+    assert run.settings["torch.grad_enabled"] is True
+
+
+@pytest.mark.parametrize("after_step", [3, 4, 5, 6])
+def test_an_evaluation_just_before_the_window_or_in_it_puts_it_off(record, after_step):
+    model = nn.Sequential(*(nn.Identity() for _ in range(50)), nn.Linear(4, 4))
+
+    def job():
+        for step in range(1, 16):
+            model(torch.ones(2, 4)).sum().backward()
+            with torch.no_grad():
+                for _ in range(200 * (step == after_step)):
+                    model(torch.ones(2, 4))
+
+    run = record(job)
+    assert (calls_per_step(run, "SumBackward0"), calls_per_step(run, "aten::linear")) == (1, 1)
+    assert "no_operators" not in notices(run)
+
+
 def test_a_flood_of_operators_outside_any_module_ends_the_window(record, monkeypatch):
     """Memory is made to grow with each operator, since a process that has run other tests has room to spare."""
     model, total, recorded = nn.Linear(4, 4), torch.zeros(()), [0]

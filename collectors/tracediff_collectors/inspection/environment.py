@@ -7,6 +7,8 @@ import os
 import sys
 from typing import Any
 
+from tracediff_collectors.sampling.gc_pause import jobs_threshold
+
 VARIABLES = """
     ATEN_CPU_CAPABILITY CUBLAS_WORKSPACE_CONFIG CUDA_DEVICE_MAX_CONNECTIONS CUDA_LAUNCH_BLOCKING CUDA_MODULE_LOADING
     DNNL_MAX_CPU_ISA GOMP_CPU_AFFINITY GOMP_SPINCOUNT KMP_AFFINITY KMP_BLOCKTIME MALLOC_ARENA_MAX
@@ -34,7 +36,7 @@ def read() -> dict[str, Any]:
         "hardware.cpu": _processor(),
         "hardware.cpu_quota": _quota(),
         "python.gc_enabled": gc.isenabled(),
-        "python.gc_threshold": gc.get_threshold()[0],
+        "python.gc_threshold": jobs_threshold(),
         "python.tracing": sys.gettrace() is not None,
     }
     for name in PACKAGES:

@@ -58,6 +58,9 @@ class Inspection:
     def start_over(self) -> None:
         """Training has begun. What came before may have been evaluation."""
         self._forwards = min(self._forwards, 1) if self._notes.settings.get("torch.grad_enabled", True) else 0
+        if "torch.grad_enabled" in self._notes.settings:
+            # A model that runs only inside an autograd.Function is never seen with gradients on.
+            self._notes.settings.update({"torch.grad_enabled": True, "torch.inference_mode": False})
 
     def follow_another_thread(self) -> None:
         """What was seen so far was not the loop."""

@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, Callable
 
 from tracediff_collectors.clock import now_ns
 from tracediff_collectors.sampling.garbage import Collections
-from tracediff_collectors.sampling.stacks import Stacks, without_collections
+from tracediff_collectors.sampling.gc_pause import without_collections
+from tracediff_collectors.sampling.stacks import Stacks
 
 if TYPE_CHECKING:
     from types import FrameType

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import opcode
 import sys
-from typing import TYPE_CHECKING, Any, Callable, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from types import CodeType, FrameType
@@ -15,7 +14,6 @@ _OWN = -1
 _OWN_PACKAGE = __name__.partition(".")[0]
 _MOST_DEPTH = 400
 _MOST_CACHED = 20_000
-_Result = TypeVar("_Result")
 
 
 class Stacks:
@@ -86,21 +84,6 @@ class Stacks:
             self._frame_count += 1
             self.new_frames.append([lines[line], name, code.co_filename, line, module, code.co_firstlineno])
         return lines[line]
-
-
-def without_collections(action: Callable[..., _Result], *args: Any) -> _Result:
-    """Call `action` with the garbage collector off, as anything must be that reads another thread's frames.
-
-    A collection runs finalizers, which may let that thread go on and free the frames. Python 3.11 then reads freed
-    memory, or deadlocks. Finalizers also expect to run on one of the job's own threads.
-    """
-    if not gc.isenabled():
-        return action(*args)
-    try:
-        gc.disable()
-        return action(*args)
-    finally:
-        gc.enable()
 
 
 def _just_entered(frame: FrameType) -> bool:

@@ -53,7 +53,7 @@ def with_code(runs: Sequence[Run], own: Sequence[Process], every: Sequence[Proce
 
 def _calls(process: Process, files: Mapping[str, str]) -> CallCounts | None:
     """The latest count, since the operator window may have been tried again on more typical steps."""
-    if not (counted := process.tables.get("calls")):
+    if not (counted := process.tables.get("calls")) or not counted[-1][1]:
         return None
     steps, rows = counted[-1]
     sampled = {row[2]: row[4] for row in process.tables.get("frames", [])}
