@@ -18,7 +18,7 @@ from tracediff_collectors.inspection import settings
 from tracediff_collectors.inspection.inspection import Inspection
 from tracediff_collectors.memory import Memory
 from tracediff_collectors.unseen import unseen
-from tracediff_collectors.usage import Usage, collections
+from tracediff_collectors.usage import Usage, collections, graph_nodes
 from tracediff_collectors.watcher import ask_main_thread
 from tracediff_collectors.window import Window
 
@@ -109,7 +109,8 @@ class Follower:
             self.device.mark_step(urgent=slowed or loop.untimed or recorded in _EARLY_SNAPSHOTS)
         if now - self._snapshot_ns >= _SNAPSHOT_NS or recorded in _EARLY_SNAPSHOTS:
             self._snapshot_ns = now
-            self._notes.attempt("Reading the clocks", self._usage.snapshot, recorded, self._sampler.clocks())
+            clocks = {**self._sampler.clocks(), "graph_nodes": graph_nodes()}
+            self._notes.attempt("Reading the clocks", self._usage.snapshot, recorded, clocks)
             self._memory.read_host()
             if self.device and not self.device.left_alone:
                 self._memory.read_device(self._notes.facts["device"], getattr(self.device, "index", None))

@@ -45,6 +45,8 @@ ROWS_PER_DOUBLING = 8192
 MOST_PASSES = 32
 """Up to this many passes over one fetched batch are one step. More are steps that reuse a batch."""
 _MOST_ROOTS = 256
+_MOST_OPTIMIZERS = 4
+"""More updates than this after one pass began are a loop of their own, which that pass only came before."""
 _MOST_SWITCHES = 4 * ROWS_PER_DOUBLING
 """So many rows may be spent on keeping training and other passes apart, in a run whose segments share rows."""
 
@@ -86,7 +88,7 @@ class Segments:
         self._roots: list[int] = []
         self._rows = self._tokens = 0
         self._forward_is_fed = self._detached = self._had_backward = False
-        self._switches = 0
+        self._switches = self._updates_before = 0
         self._fetches_waiting = 0
         self._fetched_rows = 0
         self._backward_is_fed = False
@@ -191,7 +193,11 @@ class Segments:
         """Gradients are asked for."""
         if self._had_backward:
             if self._roots:
-                return
+                updates = self.updates - self._updates_before
+                if updates <= _MOST_OPTIMIZERS or self.row is None:
+                    return
+                self.row[_BACKWARDS] += updates - 1
+                self.row[_BACKWARD_ROWS] += (updates - 1) * self._rows
             # No module marks where such a step begins, so it begins where the last one fell silent.
             self._cut(at_ns=max(self.active_ns, self.began_ns))
         row = self.row or self._cut()
@@ -252,7 +258,7 @@ class Segments:
                 self._on_step()
                 now = self._clock()  # Closing the operator window is charged to the window's own last step.
         self._roots.clear()
-        self._had_backward = False
+        self._had_backward, self._updates_before = False, self.updates
         self._rows = self._tokens = 0
         self._segments_in_row += 1
         self.began_ns = now = at_ns if at_ns and not was_untimed else now

@@ -57,6 +57,12 @@ class Usage:
         return times
 
 
+def graph_nodes() -> int:
+    """How many operators this thread has recorded for a backward pass so far, or 0 if torch does not say."""
+    count: int = getattr(sys.modules.get("torch.autograd"), "_get_sequence_nr", int)()
+    return count
+
+
 def collections() -> dict[str, int]:
     """How often the garbage collector has run, by generation."""
     return {f"gc.collections.{age}": stats["collections"] for age, stats in enumerate(gc.get_stats())}

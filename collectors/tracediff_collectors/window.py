@@ -9,7 +9,7 @@ from tracediff_collectors.clock import now_ns
 from tracediff_collectors.counting import CallCounter
 from tracediff_collectors.modules import ModuleSpans
 from tracediff_collectors.profiler import Profiler
-from tracediff_collectors.usage import resident_bytes
+from tracediff_collectors.usage import graph_nodes, resident_bytes
 
 if TYPE_CHECKING:
     from tracediff_collectors.device.launches import LaunchTrace
@@ -128,8 +128,7 @@ class Window:
         """The steps that the saved trace holds."""
 
     def _measure_step(self, loop: Loop) -> None:
-        nodes = getattr(sys.modules["torch"].autograd, "_get_sequence_nr", int)()
-        counts, before = (loop.calls, nodes, loop.updates), self._counts
+        counts, before = (loop.calls, graph_nodes(), loop.updates), self._counts
         self._counts = counts
         self._step_events = _EVENTS_PER_MODULE * (counts[0] - before[0]) + _EVENTS_PER_NODE * (counts[1] - before[1])
         self._lopsided |= self.is_open and self._step_events > _LOPSIDED * self._usual_events > 0

@@ -26,3 +26,17 @@ def test_the_programs_around_the_loop_are_its_set_up_and_finish(jobs, command):
     assert min(seconds["set-up (prepare)"], seconds["finish (publish)"]) > 0.25
     assert shown["steps"] == 30
     assert shown["working_seconds"] < shown["wall_seconds"]
+
+
+def test_loops_that_run_side_by_side_are_counted_and_those_in_a_row_are_not(jobs):
+    together = """
+        import os, sys
+        open(f"ready-{os.getpid()}", "w").close()
+        while len([name for name in os.listdir() if name.startswith("ready-")]) < int(sys.argv[1]):
+            time.sleep(0.005)
+        loop(150)
+    """
+    jobs.write("train.py", LOOP, together)
+    (run,) = jobs.record("sh", "-c", "python train.py 2 & python train.py 2; wait")
+    (alone,) = jobs.record("sh", "-c", "python train.py 0; python train.py 0")
+    assert (run.settings.get("job.loops_at_once"), alone.settings.get("job.loops_at_once")) == (2, None)

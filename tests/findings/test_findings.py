@@ -287,3 +287,29 @@ def test_the_locks_that_a_fork_takes_are_not_logging():
 def test_a_cost_of_every_step_that_is_larger_at_first_is_not_also_called_paid_once():
     candidate = scripted(lambda step: {**PLAIN, (MAIN, "train.py:smooth"): 20_000 if step else 900_000})
     assert [(each.id, each.paid) for each in found(candidate)] == [("hotspot", "per_step")]
+
+
+@pytest.mark.parametrize(("after", "titles"), [(900, []), (2700, ["`solve` takes longer"])])
+def test_a_function_that_moves_to_another_layer_is_compared_with_itself(after, titles):
+    inside = (MAIN, "@torch/autograd/function.py:Function.apply", "train.py:Adjoint.forward", "train.py:solve")
+    result = compared(scripted({**PLAIN, (MAIN, "train.py:solve"): 900}), scripted({**PLAIN, inside: after}))
+    assert ([finding.title for finding in result.findings], result.savings) == (titles, ())
+    assert [finding.seconds for finding in result.findings] == pytest.approx([1800e-6] * len(titles))
+
+
+@pytest.mark.parametrize(("nodes", "said"), [(3000, True), (1000, False)])
+def test_with_no_operator_window_autograds_count_shows_more_work(nodes, said):
+    def run(costs, nodes):
+        counters = {"span_steps": 100, "graph_nodes": 100 * nodes}
+        return scripted(costs, operators=(), operator_steps=0, counters=counters)
+
+    evidence = [one.evidence for one in found(run(slowed(3), nodes), run(PLAIN, 1000)) if one.id == "more_work"]
+    assert ["records 3,000 operators per step, against 1,000" in text for text in evidence] == [True] * said
+
+
+def test_workers_that_start_once_are_not_said_to_restart():
+    starting = (MAIN, "@torch/utils/data/dataloader.py:_MultiProcessingDataLoaderIter._shutdown_workers")
+    candidate = scripted(lambda step: {**PLAIN, starting: 500 * (step >= 100)}, workers=Workers(1, 4, "fork"))
+    (finding,) = found(candidate)
+    assert (finding.id, finding.paid, finding.advice) == ("startup", "once", "")
+    assert finding.seconds == pytest.approx(0.05, rel=0.05)

@@ -368,3 +368,31 @@ def test_two_backward_passes_after_long_inference_make_no_training_run(record):
             model(torch.rand(8, 4)).sum().backward()
 
     assert counted(record(job, operators=False)) == (102, 816)
+
+
+def test_a_loop_that_calls_no_module_after_one_call_ahead_of_it(record):
+    """As when a temperature or an input is fitted to what a model gave once."""
+    model, scale = nn.Linear(4, 4), torch.ones(4, requires_grad=True)
+    optimizer = torch.optim.SGD([scale], lr=0.01)
+
+    def job():
+        logits = model(torch.rand(8, 4)).detach()
+        for _ in range(30):
+            (logits * scale).square().mean().backward()
+            optimizer.step()
+
+    assert counted(record(job))[0] == 30
+
+
+def test_many_backward_passes_with_no_update_between_are_one_step(record):
+    model, optimizer = learner()
+
+    def job():
+        for _ in range(10):
+            for output in model(torch.rand(8, 4)).flatten():
+                output.backward(retain_graph=True)
+            optimizer.step()
+
+    run = record(job)
+    assert counted(run) == (10, 80)
+    assert run.counters["graph_nodes"] >= 3 * run.counters["span_steps"] > 0

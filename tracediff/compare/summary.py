@@ -23,7 +23,7 @@ from tracediff.profile.sides import Side
 _MOST_WORKER_FUNCTIONS = 12
 _BOUND_BY_WAITING = 0.4
 """With this share, data or communication limits a step, since some of it always hides behind the rest."""
-_AFFECT_OPERATORS = ("torch.", "env.", "hardware.", "model.", "input.", "python.")
+_AFFECT_OPERATORS = ("torch.", "env.", "hardware.", "model.", "input.", "python.", "job.")
 _OPERATOR_LIBRARIES = ("version.torch", "version.cuda")
 
 

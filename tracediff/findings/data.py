@@ -31,6 +31,13 @@ def worker_startup(case: Case) -> Iterator[Claim]:
         frames = case.frames
         node = case.leader(group, lambda path: next((up for up in reversed(path.nodes) if frames[up].package), None))
     evidence = f"Starting and stopping workers takes {case.times(group)}."
+    # In a single epoch, one launch is the training loader's and another the validation loader's.
+    if workers and workers.launches <= 1 + (case.candidate.totals.epochs == 1):
+        evidence += " No loader started them twice."
+        yield case.claim(
+            "startup", group, node, title="Starting DataLoader workers", evidence=evidence, advice="", paid="once"
+        )
+        return
     found = advise(case, "worker_startup", group)
     advice, override = found.text, found.override
     saving = None

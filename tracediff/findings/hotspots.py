@@ -1,7 +1,9 @@
 """Costly functions that no rule knows."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 
+from tracediff.compare.edits import NEW
 from tracediff.findings import culprit
 from tracediff.findings.calls import counted, only_in_the_candidate
 from tracediff.findings.case import MOSTLY, Case, Claim, Group
@@ -77,7 +79,7 @@ def _hotspots(case: Case, groups: Iterable[Group], share: float) -> Iterator[Cla
     places: dict[str, list[int]] = {}
     for group in groups:
         for spender, own in list(case.split(group, lambda path: _spender(case, path)).items())[:_MOST]:
-            if own.delta >= share * group.delta > 0 and case.grew(own):
+            if own.delta >= share * group.delta > 0 and case.grew(own := _with_its_old_place(case, spender, own)):
                 above = (node for node, rows in places.items() if _grew_along(case, own, node, case.group(rows)))
                 places.setdefault(_differing(case, own) or next(above, spender), []).extend(own.rows)
     cut = any(notice.id == "partial_table" for notice in case.baseline.run.notices)
@@ -94,6 +96,17 @@ def _hotspots(case: Case, groups: Iterable[Group], share: float) -> Iterator[Cla
         frame = case.frames[node]
         name = f"The top level of {frame.file}" if frame.name == "<module>" else case.name(node)
         yield case.claim("hotspot", own, node, title=f"{name} {what}", evidence=evidence, advice="")
+
+
+def _with_its_old_place(case: Case, spender: str, group: Group) -> Group:
+    """The group, and the function's time in layers that it has left. A new caller can move it to another layer."""
+    paths, layers = case.paths, {case.paths[row].layer for row in group.rows if case.paths[row].candidate}
+    timed = dataclasses.replace(case, taken=frozenset(group.rows)).where(lambda label: label.layer not in layers)
+    same = case.group(
+        row for row in timed.rows if spender in paths[row].nodes and _spender(case, paths[row]) == spender
+    )
+    left = (own for own in case.split(same, lambda path: path.layer).values() if own.candidate < NEW * own.baseline)
+    return case.group((*group.rows, *(row for own in left for row in own.rows)))
 
 
 def _grew_along(case: Case, group: Group, caller: str, callers: Group) -> bool:

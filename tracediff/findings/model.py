@@ -8,13 +8,15 @@ from tracediff.findings.advice import advise
 from tracediff.findings.case import MOSTLY, Case, Claim, Group
 from tracediff.findings.data import dataset_function
 from tracediff.findings.explain import at_line
-from tracediff.findings.modes import suspects
+from tracediff.findings.modes import suspects, waits_more
 from tracediff.findings.modules import changed_modules, untimed_changes
+from tracediff.findings.overhead import on_the_cpu
 from tracediff.findings.suspect import shares
 from tracediff.findings.upgrades import is_same_job
 from tracediff.model.run import Setting
 from tracediff.model.units import duration
 from tracediff.profile.classify import within
+from tracediff.profile.facts import counters
 from tracediff.stats.thresholds import VERDICT_WITHOUT_INTERVAL
 
 _PER_CALL_LAYERS = ("framework", "hooks.dispatch", "data.transfer", "data.collate", "data.wait")
@@ -70,17 +72,19 @@ def padding(case: Case) -> Iterator[Claim]:
 
 def changed_modes(case: Case) -> Iterator[Claim]:
     """Settings that slow every operator. One is blamed only if the model's time really grew."""
-    found, group = list(suspects(case)), model_time(case)
+    found, group, subject = list(suspects(case)), model_time(case), "The model"
     if any(suspect.id == "anomaly_mode" for suspect in found):
         # Its stack traces are taken wherever an operator runs, in the framework's code too.
         paths, frames = case.paths, case.frames
         elsewhere = case.layers("framework", "user", "hooks.dispatch").rows
         tracing = [row for row in elsewhere if any(frames[node].file == "traceback.py" for node in paths[row].nodes)]
         group = case.group({*group.rows, *tracing})
+    if any(suspect.id == "threads" for suspect in found) and waits_more(case):
+        subject, group = "The loop's own work", case.group({*group.rows, *on_the_cpu(case).rows})
     if found and _grew_or_cannot_tell(case, group):
         parts = shares(found)
         for suspect, part in zip(found, parts or [1.0] * len(found), strict=True):
-            evidence = f"{suspect.evidence} The model takes {case.times(group)}."
+            evidence = f"{suspect.evidence} {subject} takes {case.times(group)}."
             if others := [other.title.lower().partition(":")[0] for other in found if other is not suspect]:
                 evidence += f" That time is shared with another change ({'; '.join(others)})"
                 evidence += ", and this one's part is an estimate." if parts else ": try one at a time."
@@ -133,9 +137,13 @@ def more_work(case: Case) -> Iterator[Claim]:
     whole_traces = not case.candidate.totals.steps and all(
         side.run.operators for side in (case.baseline, case.candidate)
     )
-    if group is None or not (whole_traces or same_model_work(case.baseline, case.candidate, case.basis) is False):
+    if group is None:
         return
-    operators, added = _largest_operator_changes(case)
+    same = same_model_work(case.baseline, case.candidate, case.basis)
+    if whole_traces or same is False:
+        operators, added = _largest_operator_changes(case)
+    else:
+        operators, added = _larger_graph(case, group) if same is None else ("", 0.0)
     if added < _OPERATORS_PART * group.delta:
         return  # Other operators, but not enough of them to be the cause.
     subject, inputs = "The model", "the model, its inputs and their lengths"
@@ -161,6 +169,17 @@ def more_work(case: Case) -> Iterator[Claim]:
     yield case.claim(
         "more_work", group, node, title=title, evidence=evidence, advice=advice, where=at_line(case, group, node)
     )
+
+
+def _larger_graph(case: Case, group: Group) -> tuple[str, float]:
+    """For steps too large for the operator window: a sentence on autograd's count, and the time that it explains."""
+    sides = [(counters(side.run), side.per_step) for side in (case.baseline, case.candidate)]
+    before, after = (own.graph_nodes / (own.span_steps * units) if own.span_steps else 0.0 for own, units in sides)
+    if not before or after - before < _MORE_CALLS * before:
+        return "", 0.0
+    per = "in all" if case.basis.unit == "run" else f"per {case.basis.unit}"
+    sentence = f"Autograd records {_count(after)} operators {per}, against {_count(before)}."
+    return sentence, group.baseline * (after / before - 1)
 
 
 def _grew_or_cannot_tell(case: Case, group: Group) -> bool:

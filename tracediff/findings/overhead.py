@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tracediff.findings.advice import advise
-from tracediff.findings.case import Case, Claim
+from tracediff.findings.case import Case, Claim, Group
 from tracediff.model.units import duration
 from tracediff.profile.facts import counters
 from tracediff.profile.form import Stage
@@ -66,13 +66,18 @@ def compiled_most(case: Case) -> str:
     return f" `{name}` was compiled {after[name]:,} times{case.against(f'{before.get(name, 0):,}')}."
 
 
+def on_the_cpu(case: Case) -> Group:
+    """What competition for a core or for the GIL slows down."""
+    slowed = case.layers("compute", "padding", "user", "framework", "hooks.dispatch", "data.fetch", "data.collate")
+    # Work on a thread that the loop waits for is a cost of its own, and no competition.
+    return case.group(row for row in slowed.rows if not case.labels[row].thread)
+
+
 def background_threads(case: Case) -> Iterator[Claim]:
     """Another Python thread that competes with the loop for the GIL, and so slows every layer."""
     own = counters(case.candidate.run)
     extra, waits = own.background - counters(case.baseline.run).background, 1 - own.share(own.loop_cpu_ns)
-    slowed = case.layers("compute", "padding", "user", "framework", "hooks.dispatch", "data.fetch", "data.collate")
-    # Work on a thread that the loop waits for is a cost of its own, and no competition.
-    group = case.group(row for row in slowed.rows if not case.labels[row].thread)
+    group = on_the_cpu(case)
     if min(extra, waits) < BUSY_SHARE or not case.grew(group):
         return
     where = max(own.thread_ns, key=own.thread_ns.__getitem__)

@@ -11,6 +11,7 @@ from tracediff.findings.modes import THREAD_SETTINGS
 from tracediff.findings.modules import undone
 from tracediff.findings.stacks import with_stacks
 from tracediff.model.results import Finding, PackageChange, SourceDiff
+from tracediff.model.run import LOOPS_AT_ONCE
 from tracediff.model.units import byte_size, duration
 
 _TITLES = {
@@ -40,7 +41,7 @@ _SETTINGS = {
     "autograd": ("torch.grad_enabled", "torch.inference_mode"),
     "batching": ("dataloader.batch_size", "pipeline.batch_size"),
     "dtype": ("model.dtype", "input.", "torch.autocast"),
-    "threads": THREAD_SETTINGS,
+    "threads": (*THREAD_SETTINGS, LOOPS_AT_ONCE),
     "worker_startup": ("dataloader.persistent_workers", "dataloader.num_workers", "dataloader.start_method"),
 }
 """Those that each kind of finding is about."""

@@ -41,6 +41,8 @@ class Notice:
 
 SET_DURATION = "set_duration"
 """The id of the notice on a recording that has no steps and was ended by the clock."""
+LOOPS_AT_ONCE = "job.loops_at_once"
+"""The setting that says how many of the job's processes ran a loop side by side, if several did and were not ranks."""
 ENDED_EARLY = "ended_early"
 """The id of the notice on a comparison that is undecided, since a run with no steps did not finish."""
 

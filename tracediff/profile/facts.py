@@ -48,6 +48,8 @@ class Counters:
     evaluations: int = 0
     updates: int = 0
     tokens: int = 0
+    graph_nodes: int = 0
+    """Operators that were recorded for a backward pass."""
     round: int = 0
     young_collections: int = 0
     full_collections: int = 0

@@ -12,7 +12,7 @@ import numpy as np
 
 from tracediff.model.builder import StackTable
 from tracediff.model.errors import TracediffError
-from tracediff.model.run import SET_DURATION, Notice, Padding, Passes, Run, Samples, Steps
+from tracediff.model.run import LOOPS_AT_ONCE, SET_DURATION, Notice, Padding, Passes, Run, Samples, Steps
 from tracediff.readers.spool import samplers, workers
 from tracediff.readers.spool.code import with_code
 from tracediff.readers.spool.device import on_device_time
@@ -77,7 +77,19 @@ def merge(folder: Path, launch: Launch) -> tuple[Run, ...]:
     other_loops = sum(bool(turns.loop) for _, turns in candidates) - len(by_rank) if leading.loop else 0
     ranks = sorted(by_rank, key=lambda rank: rank or 0)
     runs = [_run(*by_rank[rank], processes, launch, other_loops) for rank in ranks]
+    if len(ranks) == 1 and (at_once := _loops_at_once(candidates)) > 1:
+        runs = [dataclasses.replace(run, settings={**run.settings, LOOPS_AT_ONCE: at_once}) for run in runs]
     return tuple(with_code(runs, [by_rank[rank][0] for rank in ranks], processes, launch.own_source))
+
+
+def _loops_at_once(candidates: Sequence[tuple[Process, Turns]]) -> int:
+    """How many processes, on average, were in a loop during the first one's."""
+    zero_ns = candidates[0][0].clock_zero_ns
+    loops = [turns.loop for process, turns in candidates if same_clock(process.clock_zero_ns, zero_ns)]
+    spans = [(int(loop.steps.start_ns[0]), int(loop.steps.end_ns[-1])) for loop in loops if loop]
+    if not spans or (first := spans[0])[0] == first[1]:
+        return 0
+    return round(sum(max(0, min(end, first[1]) - max(start, first[0])) for start, end in spans) / (first[1] - first[0]))
 
 
 def _claim(candidate: tuple[Process, Turns]) -> tuple[int, bool, int]:

@@ -1,0 +1,35 @@
+"""Threads and processes that compete for cores slow everything, and nothing that they slow is a second cause."""
+
+import pytest
+
+from scripted import PLAIN, compared, scripted
+
+TWO_CORES = {"hardware.cores": 2, "torch.num_threads": 2, "dataloader.num_workers": 0}
+EVERYTHING_SLOWER = {stack: 4 * cost for stack, cost in PLAIN.items()}
+
+
+def found(settings, waiting):
+    counters = {"span_ns": 10**9, "waiting_for_core_ns": round(waiting * 10**9)}
+    candidate = scripted(EVERYTHING_SLOWER, settings=TWO_CORES | settings, counters=counters, operators=())
+    shared = {key: value for key, value in settings.items() if key == "hardware.cores"}
+    return compared(scripted(PLAIN, settings=TWO_CORES | shared, operators=()), candidate).findings
+
+
+@pytest.mark.parametrize(
+    ("settings", "title", "advice"),
+    [
+        ({"job.loops_at_once": 3}, "The job's processes compete for the cores", "torch.set_num_threads(1)"),
+        ({"dataloader.num_workers": 4}, "DataLoader workers compete with the loop for the cores", "num_workers=0"),
+        ({"torch.num_threads": 16}, "More threads than cores", "torch.set_num_threads(2)"),
+    ],
+)
+def test_the_whole_gap_goes_to_the_crowding(settings, title, advice):
+    (finding,) = found(settings, waiting=0.6)
+    assert (finding.title, finding.seconds) == (title, pytest.approx(3000e-6))
+    assert advice in finding.advice
+
+
+@pytest.mark.parametrize("more", [{"job.loops_at_once": 3}, {"dataloader.num_workers": 4}])
+@pytest.mark.parametrize(("cores", "waiting"), [(2, 0.02), (64, 0.6)])
+def test_processes_are_not_blamed_if_the_loop_gets_its_core_or_there_are_enough(more, cores, waiting):
+    assert "threads" not in [finding.id for finding in found({**more, "hardware.cores": cores}, waiting)]
