@@ -2,17 +2,22 @@
 
 import pytest
 
-from scripted import PLAIN, compared, scripted
+from scripted import PLAIN, scripted, side
+from tracediff import engine
 
 TWO_CORES = {"hardware.cores": 2, "torch.num_threads": 2, "dataloader.num_workers": 0}
 EVERYTHING_SLOWER = {stack: 4 * cost for stack, cost in PLAIN.items()}
 
 
 def found(settings, waiting):
-    counters = {"span_ns": 10**9, "waiting_for_core_ns": round(waiting * 10**9)}
-    candidate = scripted(EVERYTHING_SLOWER, settings=TWO_CORES | settings, counters=counters, operators=())
-    shared = {key: value for key, value in settings.items() if key == "hardware.cores"}
-    return compared(scripted(PLAIN, settings=TWO_CORES | shared, operators=()), candidate).findings
+    """In interleaved rounds, since a single crowded run may be the machine's doing."""
+
+    def rounds(costs, settings, **counters):
+        return side(*(scripted(costs, settings=settings, counters={**counters, "round": one}) for one in (1, 2, 3)))
+
+    machine = TWO_CORES | {key: value for key, value in settings.items() if key == "hardware.cores"}
+    crowded = rounds(EVERYTHING_SLOWER, machine | settings, span_ns=10**9, waiting_for_core_ns=round(waiting * 10**9))
+    return engine.compare(rounds(PLAIN, machine), crowded).findings
 
 
 @pytest.mark.parametrize(

@@ -309,7 +309,32 @@ def test_with_no_operator_window_autograds_count_shows_more_work(nodes, said):
 
 def test_workers_that_start_once_are_not_said_to_restart():
     starting = (MAIN, "@torch/utils/data/dataloader.py:_MultiProcessingDataLoaderIter._shutdown_workers")
-    candidate = scripted(lambda step: {**PLAIN, starting: 500 * (step >= 100)}, workers=Workers(1, 4, "fork"))
+    candidate = scripted(
+        lambda step: {**PLAIN, starting: 500 * (step >= 100)},
+        workers=Workers(starts=4, launches=1, start_method="fork"),
+    )
     (finding,) = found(candidate)
     assert (finding.id, finding.paid, finding.advice) == ("startup", "once", "")
     assert finding.seconds == pytest.approx(0.05, rel=0.05)
+
+
+def test_a_call_at_the_top_of_the_script_is_named():
+    (finding,) = found(with_cost("@torchvision/utils.py:save_image", "!zlib.py:compress"))
+    assert finding.title == "Calling `save_image` at the top level of train.py takes longer"
+
+
+def test_more_optimizers_are_not_less_accumulation():
+    def run(updates):
+        return scripted({**PLAIN, (MAIN, *UPDATE): 3 * updates}, counters={"updates": updates})
+
+    (finding,) = found(run(400), run(240))
+    assert (finding.title, "ccumulat" in finding.advice) == ("More updates for each batch", False)
+
+
+def test_a_frameworks_work_between_epochs_is_not_helped_by_larger_batches():
+    def costs(step):
+        parts = ((MAIN, *FIT, f"@pytorch_lightning/loops/progress.py:part{index}") for index in range(8))
+        return {**dict.fromkeys(parts, 500 * (step % 10 == 0)), **PLAIN}
+
+    (finding,) = found(scripted(costs, flags=dict.fromkeys(range(0, 200, 10), StepFlag.EPOCH_START)))
+    assert (finding.id, finding.paid, finding.advice) == ("fixed_overhead", "per_epoch", "")

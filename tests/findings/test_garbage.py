@@ -63,6 +63,12 @@ def test_one_long_collection_blames_nobody():
     assert (finding.title, finding.where, finding.advice) == ("One long garbage collection", None, "")
 
 
+def test_one_long_collection_in_the_baseline_is_no_saving():
+    unlucky = scripted({**PLAIN, (MAIN, COLLECTING): 400}, counters=counted(300, 1))
+    result = compared(unlucky, scripted(PLAIN, counters=counted(300, 0)))
+    assert (result.verdict, result.savings) == ("faster", ())
+
+
 def test_the_loops_counts_say_nothing_of_collections_after_it():
     def job(milliseconds):
         scoring = (

@@ -122,6 +122,20 @@ def test_two_optimizers_for_each_batch_are_one_step(record):
     assert sum(op.count for op in run.operators if op.name == "MeanBackward0") == 2 * run.operator_steps == 6
 
 
+def test_a_second_model_that_trains_on_some_batches_adds_no_steps(record):
+    (generator, first), (critic, second) = learner(), learner()
+
+    def job():
+        for index, (rows,) in enumerate(loader(400)):
+            critic(rows).mean().backward()
+            second.step()
+            if index % 5 == 0:
+                critic(generator(rows)).mean().backward()
+                first.step()
+
+    assert counted(record(job)) == (50, 400)
+
+
 def test_accumulation_counts_batches(record):
     model, optimizer = learner()
 

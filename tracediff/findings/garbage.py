@@ -10,6 +10,7 @@ from tracediff.model.results import CallPath
 from tracediff.profile.facts import counters
 from tracediff.profile.form import Stage
 
+ONE_COLLECTION = "One long garbage collection"
 _YOUNG_FOR_EACH_FULL = 100
 """Left to itself, Python collects the young objects at least this often between full collections."""
 _SAME_RATE = 1.5
@@ -59,7 +60,7 @@ def collections(case: Case, group: Group) -> Claim:
         if one_place and node and case.frames[node].origin == "script":
             advice = f"Call `gc.collect()` less often in {case.name(node)}, or not at all."
     elif reason == _Reason.ONE_FULL:
-        title, node = "One long garbage collection", None
+        title, node = ONE_COLLECTION, None
         evidence += " Python goes through all live objects now and then, so it may be chance that one fell here."
     elif reason == _Reason.MORE_ALIVE:
         title, node = "Garbage collections take longer", None
@@ -118,8 +119,9 @@ def _reason(case: Case, group: Group) -> _Reason:
         return _Reason.UNKNOWN
     if full - 1 - young / _YOUNG_FOR_EACH_FULL > MOSTLY * full:
         return _Reason.ASKED_FOR
-    if full == 1 and not before.full_collections and young < _YOUNG_FOR_EACH_FULL:
+    as_often = young * before.span_steps < _SAME_RATE * before.young_collections * after.span_steps
+    if full == 1 and not before.full_collections and (as_often or young < _YOUNG_FOR_EACH_FULL):
         return _Reason.ONE_FULL
-    if young * before.span_steps < _SAME_RATE * before.young_collections * after.span_steps:
+    if as_often:
         return _Reason.MORE_ALIVE
     return _Reason.ALLOCATION

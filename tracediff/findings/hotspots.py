@@ -93,9 +93,19 @@ def _hotspots(case: Case, groups: Iterable[Group], share: float) -> Iterator[Cla
         elif (counts := counted(case, node, own)) and counts.explain(case, own):
             what = "is called more often" if counts.calls.baseline else "adds work to every step"
         evidence = f"It takes {case.times(own)}.{case.blocked(own)}"
-        frame = case.frames[node]
-        name = f"The top level of {frame.file}" if frame.name == "<module>" else case.name(node)
+        name = _at_the_top(case, node, own) if case.frames[node].name == "<module>" else case.name(node)
         yield case.claim("hotspot", own, node, title=f"{name} {what}", evidence=evidence, advice="")
+
+
+def _at_the_top(case: Case, top: str, group: Group) -> str:
+    """A script's top level holds everything, so name the call in it that grew, if there is one."""
+
+    def callee(path: CallPath) -> str | None:
+        return next(filter(case.is_place, path.nodes[path.nodes.index(top) + 1 :]), None) if top in path.nodes else None
+
+    place = f"top level of {case.frames[top].file}"
+    called = (node for node, own in case.split(group, callee).items() if own.delta > MOSTLY * group.delta)
+    return f"Calling {case.name(node)} at the {place}" if (node := next(called, None)) else f"The {place}"
 
 
 def _with_its_old_place(case: Case, spender: str, group: Group) -> Group:

@@ -23,7 +23,10 @@ def fixed_overhead(case: Case) -> Iterator[Claim]:
     name = layer.partition(".")[2] if layer else "the framework"
     shown = name.capitalize() if name == "lightning" else name
     evidence = f"Its loop, wrappers and hook dispatch take {case.times(group)}, in many small calls."
-    if case.candidate.totals.steps and group.is_new:
+    advice = advise(case, "fixed_overhead", group).text
+    if case.paid(group) == "per_epoch":
+        evidence, advice = f"Its work takes {case.times(group)}, most of it between epochs.", ""
+    elif case.candidate.totals.steps and group.is_new:
         per_step = group.delta * case.candidate.per_step
         evidence += (
             f" That does not depend on the model, and falls under {_NEGLIGIBLE:.0%} once a step takes over "
@@ -35,7 +38,7 @@ def fixed_overhead(case: Case) -> Iterator[Claim]:
         case.leader(group, case.entry),
         title=f"{'Fixed' if group.is_new else 'More'} overhead of {shown}",
         evidence=evidence,
-        advice=advise(case, "fixed_overhead", group).text,
+        advice=advice,
     )
 
 

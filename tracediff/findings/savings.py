@@ -7,6 +7,7 @@ from typing import Literal
 from tracediff.findings import claims
 from tracediff.findings.case import Case, Claim, spell
 from tracediff.findings.explain import explained
+from tracediff.findings.garbage import ONE_COLLECTION
 from tracediff.findings.modes import THREAD_SETTINGS
 from tracediff.findings.modules import undone
 from tracediff.findings.stacks import with_stacks
@@ -50,7 +51,8 @@ _OPPOSITE: dict[str, Literal["added", "removed"]] = {"added": "removed", "remove
 
 def savings(case: Case, exchanged: Case) -> tuple[Finding, ...]:
     """`exchanged` has the same rows, and this case's baseline for its candidate."""
-    costs = explained(exchanged, claims(exchanged))
+    # That the baseline happened to have one full collection in its loop is no saving of the candidate's.
+    costs = (one for one in explained(exchanged, claims(exchanged)) if one.finding.title != ONE_COLLECTION)
     found = [with_stacks(case, _turned(case, exchanged, one)) for one in costs if one.finding.in_gap]
     found.sort(key=lambda one: (-one.seconds * (1 if one.paid == "once" else case.candidate.units), one.id, one.title))
     return tuple(found)

@@ -90,8 +90,15 @@ def accumulation(case: Case) -> Iterator[Claim]:
     optimizer = case.layers("compute.optimizer")
     if not before or after <= _MORE_OFTEN * before or not case.grew(optimizer):
         return
-    evidence = f"Batches for each update went from {1 / before:.3g} to {1 / after:.3g}. The optimizer takes "
-    evidence += f"{case.times(optimizer)}."
+    title, evidence = (
+        "Less gradient accumulation",
+        f"Batches for each update went from {1 / before:.3g} to {1 / after:.3g}.",
+    )
+    advice = f"Accumulate {1 / before:.3g} batches for each update if the runs should train alike."
+    if before * _MORE_OFTEN > 1:  # Several optimizers, or several updates by one.
+        title, evidence = "More updates for each batch", f"They went from {before:.3g} to {after:.3g}."
+        advice = "Check that both runs are meant to update their weights as often."
+    evidence += f" The optimizer takes {case.times(optimizer)}."
     group, around = optimizer, case.layers("framework", "hooks.dispatch")
     if 0 < around.delta < around.baseline * after / before:
         evidence += f" The trainer's code around each update adds {case.per_unit(around.delta)}."
@@ -101,9 +108,9 @@ def accumulation(case: Case) -> Iterator[Claim]:
         "batching",
         group,
         case.leader(optimizer, lambda path: next((n for n in path.nodes[::-1] if frames[n].function == "step"), None)),
-        title="Less gradient accumulation",
+        title=title,
         evidence=evidence,
-        advice=f"Accumulate {1 / before:.3g} batches for each update if the runs should train alike.",
+        advice=advice,
     )
 
 

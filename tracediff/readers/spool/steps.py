@@ -39,7 +39,7 @@ def find_loop(rows: Sequence[Sequence[int]], end_ns: int) -> Loop | None:
     table = dict(zip(layout.COLUMNS, column(rows).T, strict=True))
     total = {name: int(values.sum()) for name, values in table.items()}
     training = _trains(table, total)
-    reading = _reading(total, training)
+    reading = _reading(table, total, training)
     counted = np.flatnonzero(table[reading]) if reading else column()
     if not reading or not len(counted):
         return None
@@ -75,7 +75,7 @@ def _trains(table: dict[str, Column], total: dict[str, int]) -> bool:
     return total["backwards"] >= _FEW_BACKWARDS or total["forwards"] <= layout.MOST_PASSES * among
 
 
-def _reading(total: dict[str, int], training: bool) -> str | None:
+def _reading(table: dict[str, Column], total: dict[str, int], training: bool) -> str | None:
     if total["marks"]:
         return "marks"
     passes = "backwards" if training else "forwards"
@@ -84,10 +84,12 @@ def _reading(total: dict[str, int], training: bool) -> str | None:
     # Several passes for each batch (two optimizers, twin encoders) are one step. Many passes over a batch that was
     # fetched once are many steps, and so are the passes over batches that were fetched several at a time.
     batches = max(total["fed_" + passes], total["fetches"] - (total["evaluations"] if training else 0))
-    several_each = (
-        total["fed_" + passes] > 1 and 1.5 * batches <= total[passes] <= layout.MOST_PASSES * total["fed_" + passes]
-    )
-    return "fed_" + passes if several_each else passes
+    fed = total["fed_" + passes]
+    several_each = fed > 1 and 1.5 * batches <= total[passes] <= layout.MOST_PASSES * fed
+    # So is a pass that only some batches get, as a generator's after every fifth of its critic's.
+    with_more = np.unique(np.cumsum(table["fed_" + passes])[table[passes] > table["fed_" + passes]])
+    some_have_several = training and fed == batches and len(with_more) >= _FEW_BACKWARDS and total[passes] < 2 * fed
+    return "fed_" + passes if several_each or some_have_several else passes
 
 
 def _first_segments(table: dict[str, Column], counted: Column, reading: str) -> Column:
