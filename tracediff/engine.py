@@ -26,8 +26,9 @@ from tracediff.model.errors import TracediffError
 from tracediff.model.results import CallPath, Comparison, Gap, LayerChange, Overview, Phase, Unit
 from tracediff.profile.sides import Side
 from tracediff.stats.choice import choose_estimator
-from tracediff.stats.drift import Drift, estimate_drift
+from tracediff.stats.drift import Drift, estimate_drift, waiting_share
 from tracediff.stats.estimator import Estimator
+from tracediff.stats.thresholds import BUSY_SHARE
 
 _PADDING_ERROR = 0.25
 """How far the estimate of padding's cost may be off, as a share of its change."""
@@ -159,6 +160,9 @@ def _estimator(basis: Basis, alignment: Alignment) -> Estimator:
             raise TracediffError(f"{side.name} covers no time, so there is nothing to compare.{why}")
     changed = differences(before.run, after.run)
     comparable = before.totals.steps and after.totals.steps and not any(map(affects_operators, changed))
+    if abs(waiting_share(after) - waiting_share(before)) >= BUSY_SHARE:
+        # The job's own workers may be what takes its cores.
+        comparable = comparable and all(row.key != "dataloader.num_workers" for row in changed)
     # Another release of a library may run the same operators through slower Python, which is not the machine.
     released = {row.key for row in changed}
     matched = {

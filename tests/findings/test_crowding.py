@@ -2,22 +2,17 @@
 
 import pytest
 
-from scripted import PLAIN, scripted, side
-from tracediff import engine
+from scripted import PLAIN, compared, scripted
 
 TWO_CORES = {"hardware.cores": 2, "torch.num_threads": 2, "dataloader.num_workers": 0}
 EVERYTHING_SLOWER = {stack: 4 * cost for stack, cost in PLAIN.items()}
 
 
 def found(settings, waiting):
-    """In interleaved rounds, since a single crowded run may be the machine's doing."""
-
-    def rounds(costs, settings, **counters):
-        return side(*(scripted(costs, settings=settings, counters={**counters, "round": one}) for one in (1, 2, 3)))
-
     machine = TWO_CORES | {key: value for key, value in settings.items() if key == "hardware.cores"}
-    crowded = rounds(EVERYTHING_SLOWER, machine | settings, span_ns=10**9, waiting_for_core_ns=round(waiting * 10**9))
-    return engine.compare(rounds(PLAIN, machine), crowded).findings
+    counters = {"span_ns": 10**9, "waiting_for_core_ns": round(waiting * 10**9)}
+    crowded = scripted(EVERYTHING_SLOWER, settings=machine | settings, counters=counters)
+    return compared(scripted(PLAIN, settings=machine), crowded).findings
 
 
 @pytest.mark.parametrize(
