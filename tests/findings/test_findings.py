@@ -338,3 +338,12 @@ def test_a_frameworks_work_between_epochs_is_not_helped_by_larger_batches():
 
     (finding,) = found(scripted(costs, flags=dict.fromkeys(range(0, 200, 10), StepFlag.EPOCH_START)))
     assert (finding.id, finding.paid, finding.advice) == ("fixed_overhead", "per_epoch", "")
+
+
+@pytest.mark.parametrize(("still_us", "said"), [(0, True), (100, False)])
+def test_new_work_is_set_beside_the_call_that_it_replaces(still_us, said):
+    old = (MAIN, "train.py:read", "train.py:as_arrays")
+    new = (MAIN, "train.py:read", "train.py:as_lists", "train.py:convert")
+    (finding,) = found(scripted({**PLAIN, old: still_us, new: 900}), scripted({**PLAIN, old: 100}))
+    sentence = "The runs part ways in `read`, which calls `as_lists` where the baseline calls `as_arrays`."
+    assert (sentence in finding.evidence) == said

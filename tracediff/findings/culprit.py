@@ -20,6 +20,8 @@ from tracediff.profile.classify import within
 
 _NOTABLE = 0.15
 """Of the growth. A function with less is one of many."""
+_FEW_TICKS = 4
+"""A function with no more samples than this may be missing from the other run by chance."""
 _SERVICES = (
     "logging",
     "checkpoint",
@@ -122,6 +124,24 @@ def caller(case: Case, paths: Paths, node: str, test: Callable[[str], bool] | No
         return next((own for own in callers if case.is_place(own) and (test is None or test(own))), None)
 
     return _leader(through(paths, node), above)
+
+
+def parting(case: Case, paths: Paths) -> tuple[str, str, str] | None:
+    """For new work: the last function that both runs go through, what it calls now, and what it called instead."""
+    if not total(paths).is_new:
+        return None
+    graph = case.graph.nodes
+    shared = (node for node in reversed(holders(case, paths)) if node in graph and graph[node]["inclusive"][0])
+    if not (parent := next(filter(case.is_place, shared), None)) or case.frames[parent].name == "<module>":
+        return None
+    under = through(dict(enumerate(case.paths)), parent)
+    if not (now := _leader(through(paths, parent), lambda path: _callee(case, path, parent))):
+        return None
+    for before, branch in _split(under, lambda path: _callee(case, path, parent)).items():
+        time = total(branch)
+        if not time.candidate and time.baseline > max(MOSTLY * total(under).baseline, _FEW_TICKS * case.baseline.tick):
+            return parent, now, before
+    return None
 
 
 def changed(case: Case, paths: Paths, grew: Callable[[Group], bool], origins: Container[str]) -> Culprit | None:

@@ -138,6 +138,9 @@ def _with_place(case: Case, claim: Claim, node: str, paths: Paths) -> Claim:
         sentences.append(_without_text(source))
         where = dataclasses.replace(case.frames[node], line=_costly_line(case, node, own)).where
         finding = dataclasses.replace(finding, where=where, calls=calls, source=source)
+    if finding.id in ("hotspot", "gc") and (fork := search.parting(case, own)):
+        parent, now, before = map(case.name, fork)
+        sentences.append(f"The runs part ways in {parent}, which calls {now} where the baseline calls {before}.")
     package = change_of(case, node, paths)
     if finding.id in _MAY_COME_WITH_A_RELEASE and not finding.settings and (other := upgraded_on_the_way(case, paths)):
         package = other
