@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 FLUSH_NS = 800_000_000
 MOST_SPOOL_FILES = 1024
+_SOONEST_FLUSH_NS = 50_000_000
 _WINDOW_WATCH_NS = 40_000_000
 
 active: Recorder | None = None
@@ -85,28 +86,41 @@ class Recorder:
         self.watcher = Watcher(self._watch)
         self._counter = CallCounter(self.notes)
         self._loops: dict[int, Loop] = {}
-        self._skipping = self.options.first_step > 0
+        self._skipping, self._has_begun = self.options.first_step > 0, False
         self._begin_ns = self._loop_start_ns = self._watched_ns = 0
         self._flushed_ns = now_ns()
         self._flushing = allocate_lock()
 
     def begin(self) -> None:
         """Check in, and start sampling."""
-        if self._begin_ns or self.stopped:
+        if self._has_begun or self.stopped:
+            return
+        self._has_begun, is_main = True, self.notes.facts["role"] == "main"
+        if self._player and is_main:
+            self._player.begin()
+        self._start_recording()
+        if self.options.count_calls and is_main:
+            self.notes.notice("per_call_profiler", "Every call was counted, which overstates the time in Python code.")
+            self._counter.start()
+
+    def _start_recording(self) -> None:
+        if self._begin_ns:
             return
         self._begin_ns, role, wanted = now_ns(), self.notes.facts["role"], self.options.sampler
         header = {"pid": os.getpid(), "role": role, "begin_ns": self._begin_ns, "clock_zero_ns": clock_zero_ns()}
         self.spool.append({**header, "main_thread": threading.main_thread().ident})
         self.notes.facts["sampler"] = "none"
         self.follower.read_process_state()
-        if self._player and role == "main":
-            self._player.begin()
         if role == "worker" or not self._skipping:
             self._start_sampling("timer" if role == "worker" and wanted in outside.BY_NAME else wanted)
         self.notes.attempt("Starting the collectors' thread", self.watcher.start)
-        if self.options.count_calls and role == "main":
-            self.notes.notice("per_call_profiler", "Every call was counted, which overstates the time in Python code.")
-            self._counter.start()
+
+    def begin_in_pool(self) -> None:
+        """See `Job`."""
+        self.notes.facts["in_pool"] = True
+        ours = self.options.sampler not in ("none", *outside.BY_NAME) and not (self._skipping or self.stopped)
+        if ours and len(os.listdir(self.options.spool)) < MOST_SPOOL_FILES:
+            self._start_recording()
 
     def begin_worker(self) -> None:
         """See `Job`, as for the next four."""
@@ -237,7 +251,9 @@ class Recorder:
             self._watched_ns = now + (_WINDOW_WATCH_NS if self.follower.watch_window() else 5 * _WINDOW_WATCH_NS)
             if not self._loop_start_ns and self.sampling.outside and now >= self.deadline_ns():
                 ask_main_thread(self._stop_outside_sampler)
-        if now - self._flushed_ns >= FLUSH_NS:
+        # A pool ends its workers with a signal, and what they have not written by then is lost.
+        early_ns = max(_SOONEST_FLUSH_NS, (now - self._begin_ns) // 8) if "in_pool" in self.notes.facts else FLUSH_NS
+        if now - self._flushed_ns >= min(FLUSH_NS, early_ns):
             self._flushed_ns = now
             if self.follower.device:
                 self.follower.device.read_marks()

@@ -159,7 +159,7 @@ def _operator_totals(run: Run, windows: int) -> dict[str, OperatorTotal]:
 
 
 def _workers(profile: Profile) -> WorkerSummary | None:
-    workers = profile.run.workers
+    workers = profile.run.loader_workers
     if workers is None:
         return None
     seconds: defaultdict[tuple[str, str], float] = defaultdict(float)

@@ -20,7 +20,7 @@ _WORKERS_PART = 0.3
 def worker_startup(case: Case) -> Iterator[Claim]:
     """Workers that are started and stopped again and again."""
     group = case.where(lambda label: label.layer == "data.worker_startup" and label.stage != Stage.WARMUP)
-    workers = case.candidate.run.workers
+    workers = case.candidate.run.loader_workers
     # A few long stalls are few samples, but the count of process starts vouches for them.
     least = max(_LEAST_COUNTED_SHARE * (case.baseline.total or case.candidate.total), group.baseline)
     counted = workers and workers.launches > 1 and group.delta > least
@@ -43,7 +43,7 @@ def worker_startup(case: Case) -> Iterator[Claim]:
     saving = None
     if workers:
         each = duration(group.candidate * case.candidate.units / max(1, workers.launches))
-        before = case.baseline.run.workers
+        before = case.baseline.run.loader_workers
         evidence += (
             f" {workers.starts} processes were started by {workers.start_method} in {workers.launches} rounds of about "
             f"{each} each{case.against(str(before.starts if before else 'none'))}."
@@ -92,17 +92,17 @@ def slow_dataset(case: Case) -> Iterator[Claim]:
     node, advice = culprit.locate(case, culprit.paths_of(case, group)), ""
     made_here = any(dataset_function(case, case.paths[row]) for row in group.rows)
     # With workers, the loop's own thread only asks for batches and unpacks them.
-    if waiting.delta <= group.delta / 2 and (made_here or not case.candidate.run.workers):
+    if waiting.delta <= group.delta / 2 and (made_here or not case.candidate.run.loader_workers):
         evidence += f" They are made on the loop's own thread, in {case.name(node)}.{case.blocked(group)}"
         advice = advise(case, "slow_dataset", group).text
     elif _workers_explain(case, waiting):
         node, seconds = _busiest_in_workers(case)
-        spent = case.per_unit(seconds) + (" more" if case.baseline.run.workers else "")
+        spent = case.per_unit(seconds) + (" more" if case.baseline.run.loader_workers else "")
         evidence += f" The loop waits for its workers, which spend {spent} in {case.name(node)}."
         behind, advice = tuple(case.behind(Actor.WORKERS).values()), advise(case, "slow_dataset", group).text
     else:
         node, title = case.leader(group, case.entry), "Waiting for batches"
-        if case.candidate.run.workers:
+        if case.candidate.run.loader_workers:
             evidence += " The workers did no more work than before, so they are too few, or handing over is slow."
             advice = "Try other values of `num_workers`, 0 among them, and return fewer and larger tensors in a batch."
         else:

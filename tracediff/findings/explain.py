@@ -157,7 +157,7 @@ def _with_place(case: Case, claim: Claim, node: str, paths: Paths) -> Claim:
 def _paths(case: Case, claim: Claim) -> Paths:
     """Per unit, also for time that the ledger leaves out. For a wait, those of the workers behind it."""
     finding = claim.finding
-    if finding.id == "slow_dataset" and finding.behind:
+    if any(path.thread == "workers" for path in finding.behind):
         return case.behind(Actor.WORKERS)
     if finding.paid != "once":
         return {row: case.paths[row] for row in claim.rows}

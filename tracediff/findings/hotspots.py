@@ -8,6 +8,7 @@ from tracediff.findings import culprit
 from tracediff.findings.calls import counted, only_in_the_candidate
 from tracediff.findings.case import MOSTLY, Case, Claim, Group
 from tracediff.findings.changes import blamed
+from tracediff.findings.pools import taken_from_the_pool
 from tracediff.frameworks.rules import FAMILIES
 from tracediff.model.results import CallPath
 
@@ -87,6 +88,8 @@ def _hotspots(case: Case, groups: Iterable[Group], share: float) -> Iterator[Cla
         own = case.group(rows)
         if cut and case.alignment.status[node] == "inserted":
             continue  # The baseline's table may merely leave it out.
+        if own.is_new and node in taken_from_the_pool(case):
+            continue  # The baseline does the same work, in other processes.
         what = "takes longer"
         if only_in_the_candidate(case, node, own):
             what = "runs only in the candidate"

@@ -64,7 +64,7 @@ def first_steps(case: Case) -> Iterator[Claim]:
         return
     layer = _largest(case, group, lambda path: path.layer)
     node = _largest(case, group, lambda path: case.entry(path) if path.layer == layer else None)
-    workers = case.candidate.run.workers
+    workers = case.candidate.run.loader_workers
     if layer == "data.worker_startup" and workers and workers.launches > 1:
         return  # The first of many starts is no cause of its own.
     can_fork = layer == "data.worker_startup" and workers is not None and workers.start_method != "fork"

@@ -19,11 +19,13 @@ class Grounds(enum.IntEnum):
     """A setting changed, and the time grew where it acts."""
     SOURCE = 2
     """A function changed, and the time grew at or behind the lines that did."""
-    LAYER = 3
+    WORKERS = 3
+    """What other processes did meanwhile says what a wait was for."""
+    LAYER = 4
     """The layer, or one function of it, says what the time is."""
-    DIFFUSE = 4
+    DIFFUSE = 5
     """Much small work, once its large pieces have been named."""
-    REST = 5
+    REST = 6
 
 
 def settle(case: Case, finders: Mapping[Finder, Grounds]) -> Iterator[Claim]:

@@ -10,6 +10,8 @@ import msgspec
 Origin = Literal["script", "library", "stdlib", "builtin", "operator", "annotation", "kernel", "marker"]
 Line = Annotated[int, msgspec.Meta(ge=-1, le=2**31)]
 """Python gives -1 for an instruction that has no line."""
+POOL_FILES = ("multiprocessing/", "multiprocess/", "concurrent/futures/", "joblib/")
+"""How the files of the libraries that run tasks in other processes begin."""
 
 
 @dataclass(frozen=True, slots=True)

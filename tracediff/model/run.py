@@ -203,12 +203,12 @@ class Padding:
 
 @dataclass(frozen=True, eq=False)
 class Workers:
-    """DataLoader worker processes. They explain waiting and add no wall time of their own."""
+    """The worker processes of DataLoaders, or else of pools. They explain waiting and add no wall time of their own."""
 
     starts: Amount
     """Processes started."""
     launches: Amount
-    """Times that a set of workers was started."""
+    """Times that a loader started a set of workers. It is 0 for a pool's."""
     start_method: str
     stack: Column = field(default_factory=column)
     weight_ns: Column = field(default_factory=column)
@@ -286,3 +286,8 @@ class Run:
     modules: tuple[Module, ...] = ()
     memory: Memory | None = None
     device_memory: Memory | None = None
+
+    @property
+    def loader_workers(self) -> Workers | None:
+        """`workers`, unless they are a pool's."""
+        return self.workers if self.workers and self.workers.launches else None

@@ -40,8 +40,9 @@ def _speedscope(runs: Sequence[Run]) -> dict[str, Any]:
         weights = [_divided(weight, per_unit) for weight in run.samples.weight_ns.tolist()]
         add(_title(run), [stacks[index] for index in run.samples.stack.tolist()], weights, unit)
         if run.workers and len(run.workers.stack):
+            owner = "DataLoader" if run.loader_workers else "pool"
             in_workers = [stacks[index] for index in run.workers.stack.tolist()]
-            add(f"{_title(run)}: DataLoader workers", in_workers, run.workers.weight_ns.tolist(), "nanoseconds")
+            add(f"{_title(run)}: {owner} workers", in_workers, run.workers.weight_ns.tolist(), "nanoseconds")
     return {
         "$schema": "https://www.speedscope.app/file-format-schema.json",
         "exporter": "tracediff",

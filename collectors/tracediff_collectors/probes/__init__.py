@@ -17,10 +17,11 @@ def attach(job: Job) -> None:
         loaders,
         mxnet,
         onnxruntime,
+        pools,
         pytorch,
         tensorflow,
         transformers,
     )
 
-    for library in (accelerators, jax, keras, loaders, mxnet, onnxruntime, pytorch, tensorflow, transformers):
+    for library in (accelerators, jax, keras, loaders, mxnet, onnxruntime, pools, pytorch, tensorflow, transformers):
         library.attach(job)

@@ -42,3 +42,6 @@ class Job(Protocol):
 
     def begin_worker(self) -> None:
         """This process is a loader's worker: sample it, and count no steps in it."""
+
+    def begin_in_pool(self) -> None:
+        """This process is a pool's worker: sample it. It may yet turn out to run the loop."""

@@ -13,7 +13,7 @@ import numpy as np
 from tracediff.model.builder import StackTable
 from tracediff.model.errors import TracediffError
 from tracediff.model.run import LOOPS_AT_ONCE, SET_DURATION, Notice, Padding, Passes, Run, Samples, Steps
-from tracediff.readers.spool import samplers, workers
+from tracediff.readers.spool import pools, samplers, workers
 from tracediff.readers.spool.code import with_code
 from tracediff.readers.spool.device import on_device_time
 from tracediff.readers.spool.location import LAUNCH
@@ -94,7 +94,7 @@ def _loops_at_once(candidates: Sequence[tuple[Process, Turns]]) -> int:
 
 def _claim(candidate: tuple[Process, Turns]) -> tuple[int, bool, int]:
     process, turns = candidate
-    loop_ns = turns.loop.span_ns if turns.loop else -1
+    loop_ns = turns.loop.span_ns if turns.loop else -1 - process.in_pool
     return loop_ns, process.state.get("rank") is not None, process.state.get("cpu_ns", 0)
 
 
@@ -122,6 +122,7 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
     if sampled.sampler == "timer" and not launch.first_step:
         samples = with_neighbours(samples, process, processes, table, (origin_ns, end_ns))
     summary = workers.summarise(process, own_workers, table, (origin_ns, end_ns))
+    summary = summary or pools.summarise(process, processes, table, (origin_ns, end_ns))
     padding = Padding(**state["padding"]) if state.get("padding", {}).get("batches") else None
     ending = _what_cut_it_short(process, launch)
     loader = state.get("latest_loader", {}) if loop and not loop.counters["forwards"] else {}

@@ -19,7 +19,7 @@ def with_neighbours(
         return other.begin_ns < process.last_seen_ns and process.begin_ns < other.last_seen_ns
 
     for other in sorted(others, key=overlaps):
-        if other is process or other.role != "main" or other.state.get("rank") is not None:
+        if other is process or other.role != "main" or other.in_pool or other.state.get("rank") is not None:
             continue
         if other.state.get("sampler") != "timer" or not same_clock(other.clock_zero_ns, process.clock_zero_ns):
             continue

@@ -36,6 +36,11 @@ class Process:
         return self.log.with_suffix(f".{suffix}")
 
     @property
+    def in_pool(self) -> bool:
+        """Whether it is a worker of a process pool."""
+        return bool(self.state.get("in_pool"))
+
+    @property
     def last_seen_ns(self) -> int:
         """When it was last known to be recording."""
         return int(self.state.get("flushed_ns", self.begin_ns))
