@@ -347,3 +347,12 @@ def test_new_work_is_set_beside_the_call_that_it_replaces(still_us, said):
     (finding,) = found(scripted({**PLAIN, old: still_us, new: 900}), scripted({**PLAIN, old: 100}))
     sentence = "The runs part ways in `read`, which calls `as_lists` where the baseline calls `as_arrays`."
     assert (sentence in finding.evidence) == said
+
+
+@pytest.mark.parametrize("baseline_us", [0, 100])
+def test_checkpointing_is_named_by_its_stacks_if_only_the_candidate_has_it(baseline_us):
+    backward = ("@torch/_tensor.py:Tensor.backward", "@torch/autograd/__init__.py:backward")
+    again = (MAIN, *backward, "@torch/utils/checkpoint.py:recompute_fn", *FORWARD)
+    first = found(scripted({**PLAIN, again: 400}), scripted({**PLAIN, again: baseline_us}))[:1]
+    named = [(one.where, one.seconds) for one in first if "checkpointing" in one.title]
+    assert named == ([] if baseline_us else [("Net.forward (train.py:1)", pytest.approx(400e-6))])

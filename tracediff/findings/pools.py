@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tracediff.findings import culprit
 from tracediff.findings.case import MOSTLY, Case, Claim, Group
 from tracediff.model.frames import POOL_FILES
+from tracediff.model.results import CallPath
 from tracediff.profile.classify import IMPORTS, within
 from tracediff.profile.form import Actor
 
@@ -24,7 +25,15 @@ def taken_from_the_pool(case: Case) -> set[str]:
     if case.candidate.run.workers or case.baseline.run.loader_workers:
         return set()
     tasks = (path for path in case.behind(Actor.WORKERS).values() if not within(path.layer, IMPORTS))
-    return {node for path in tasks for node in path.nodes if case.is_place(node)}
+    ran = {node for path in tasks for node in path.nodes if case.is_place(node)}
+    return ran.difference(*(path.nodes for path in _outside_the_pool(case) if path.baseline))
+
+
+def _outside_the_pool(case: Case) -> Iterator[CallPath]:
+    """A helper that the baseline's own process calls too says nothing of where the tasks went."""
+    return (
+        path for path in case.paths if not any(case.frames[node].file.startswith(POOL_FILES) for node in path.nodes)
+    )
 
 
 def without_the_pool(case: Case) -> Iterator[Claim]:
