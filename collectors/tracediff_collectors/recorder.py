@@ -247,7 +247,8 @@ class Recorder:
             sampler.look(watcher.gil_was_free)
             watcher.keen = sampler.looks_alone
         now = now_ns()
-        if now >= self._watched_ns:
+        # An open window can take in a few hundred operator calls in a millisecond, and each adds to its stall.
+        if now >= self._watched_ns or self._window.is_open:
             self._watched_ns = now + (_WINDOW_WATCH_NS if self.follower.watch_window() else 5 * _WINDOW_WATCH_NS)
             if not self._loop_start_ns and self.sampling.outside and now >= self.deadline_ns():
                 ask_main_thread(self._stop_outside_sampler)
