@@ -195,7 +195,7 @@ class Follower:
             self._usage = Usage()
             self.inspection.follow_another_thread()
         self.leader, loop.look_ns = loop, 0
-        self._notes.facts["has_loop"] = True
+        self._notes.facts["has_loop"], self._sampler.scatters = True, False
         self._schedule.begin()
         self.inspection.read_process()
         return True

@@ -50,6 +50,7 @@ class Sampling:
                 f"The sampling thread must wait its turn here ({error}), and so sees too little of pure Python code. "
                 "The gap is unaffected; for its layers, try --sampler py-spy.",
             )
+        self.sampler.scatters = not self._notes.facts.get("has_loop")
         self.sampler.start(thread_clocks=linux and hasattr(time, "pthread_getcpuclockid"))
         if facts["sampler"] == "timer":
             from tracediff_collectors.sampling.cpu_timer import CpuTimer

@@ -91,6 +91,12 @@ class Sampler:
         self.lone_looks = [0, 0]
         """How many came on time and how many late, while there was nothing but looks to go by."""
         self.running = False
+        self.scatters = False
+        """Whether each lone look comes at a chance moment within a period after its tick.
+
+        Regular looks can fall in with a loop's rhythm, and then see some parts of it only. Once there are steps, the
+        reader evens that out, for which it needs the looks on their ticks.
+        """
         self.timer: CpuTimer | None = None
         self.on_ticks: Callable[[int, int], None] | None = None
         """Is told the time and the weight of each look, before the stacks are read."""
@@ -146,14 +152,16 @@ class Sampler:
     def look(self, gil_was_free: bool) -> None:
         """Give the ticks that are due to each thread's stack."""
         now = self._clock()
-        if now - self._counted_ns >= self.period_ns:
+        if self._ticks_due(now) > 0:
             self._guarded(without_collections, self._look, now, gil_was_free)
             self._look_ns = self._clock() - now
 
     def time_to_next_look(self) -> int:
         """That is the next tick, unless there are so many threads that looking at each tick would slow the job."""
         rest_ns = min(int(self._look_ns / _LOOKING_SHARE), 8 * self.period_ns) if len(self.tracks) > _FEW_THREADS else 0
-        return rest_ns + self.period_ns - (self._clock() + rest_ns - self._counted_ns) % self.period_ns
+        then_ns = self._clock() + rest_ns
+        tick_ns = self._counted_ns + (max(0, self._ticks_due(then_ns)) + 1) * self.period_ns
+        return rest_ns + tick_ns + self._lag_ns(tick_ns) - then_ns
 
     def on_signal(self, _number: int, frame: FrameType | None) -> None:
         """The CPU timer has fired."""
@@ -177,6 +185,13 @@ class Sampler:
         """By thread, the row that may still grow."""
         return {thread: row[:] for thread, track in list(self.tracks.items()) if (row := track.growing)}
 
+    def _lag_ns(self, tick_ns: int) -> int:
+        return hash((tick_ns, 0)) % self.period_ns if self.scatters and self.looks_alone else 0
+
+    def _ticks_due(self, now: int) -> int:
+        ticks, since_ns = divmod(now - self._counted_ns, self.period_ns)
+        return ticks - (since_ns < self._lag_ns(now - since_ns))
+
     def _guarded(self, action: Callable[..., None], *args: object) -> None:
         # Either thread may find the other stopped halfway through a sample. Its own ticks then stay due.
         if not self.running or self._lock.locked():
@@ -197,10 +212,10 @@ class Sampler:
         # Whole ticks, and not the time since the last look: a native call that keeps the GIL delays the look, and
         # would swallow the Python time that came before it.
         period_ns = self.period_ns
-        ticks = (now - self._counted_ns) // period_ns
+        ticks = self._ticks_due(now)
         self._counted_ns += ticks * period_ns
         elapsed_ns, self._looked_ns = now - self._looked_ns, now
-        self.lone_looks[now - self._counted_ns > _LATE_NS] += self.looks_alone
+        self.lone_looks[now - self._counted_ns - self._lag_ns(self._counted_ns) > _LATE_NS] += self.looks_alone
         if self.on_ticks:
             self.on_ticks(self._counted_ns, ticks * period_ns)
         frames = sys._current_frames()
