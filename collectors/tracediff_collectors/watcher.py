@@ -116,22 +116,35 @@ class Watcher:
 
 
 class _Errand:
-    def __init__(self, action: Callable[[], None]) -> None:
-        self._action = action
+    """There is one, since Python 3.11 hangs if a pending call is added while another runs under a profiler."""
+
+    def __init__(self) -> None:
+        self.action: Callable[[], None] | None = None
+        self.taken = allocate_lock()
 
     def __bool__(self) -> bool:
-        self._action()
+        try:
+            if self.action:
+                self.action()
+        finally:
+            self.action = None
+            self.taken.release()
         return False
 
 
-_errands: dict[Callable[[], None], _Errand] = {}
+_errand = _Errand()
 
 
 def ask_main_thread(action: Callable[[], None]) -> None:
-    """Have the main thread call `action` between two of its bytecodes, as it would a signal handler."""
+    """Have the main thread call `action` between two of its bytecodes, as it would a signal handler.
+
+    Nothing happens if it has an errand already, so ask until the action has had its effect.
+    """
     import ctypes
 
-    errand = _errands.setdefault(action, _Errand(action))  # The interpreter holds no reference.
     # A ctypes callback would swallow a Ctrl-C that came meanwhile. `PyObject_IsTrue` hands it on to the job.
     add = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(("Py_AddPendingCall", ctypes.pythonapi))
-    add(ctypes.pythonapi.PyObject_IsTrue, errand)
+    if _errand.taken.acquire(blocking=False):
+        _errand.action = action
+        if add(ctypes.pythonapi.PyObject_IsTrue, _errand):
+            _errand.taken.release()

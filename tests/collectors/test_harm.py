@@ -175,3 +175,33 @@ def test_pure_python_between_sleeps_is_seen(job, sampler, where):
     seconds = written.sampled()
     assert (written.state["sampler"], written.state["notices"]) == (sampler, {})
     assert min(seconds["pure"], seconds["nap"]) > 0.08
+
+
+def test_an_errand_asked_for_while_one_runs_under_a_profiler_does_not_hang_the_job(job, sampler):
+    """Python 3.11 spins at a profiled function's entry while a pending call waits behind a running one."""
+    script = """
+        import cProfile, threading
+        from tracediff_collectors.watcher import ask_main_thread
+        signal.alarm(20)
+        done = []
+
+        def note():
+            done.append(1)
+
+        def errand():
+            if not done:
+                asker = threading.Thread(target=ask_main_thread, args=(errand,))
+                asker.start()
+                asker.join()
+            note()
+
+        cProfile.Profile().enable()
+        ask_main_thread(errand)
+        while not done:
+            time.sleep(0.001)
+        ask_main_thread(note)
+        while len(done) < 2:
+            time.sleep(0.001)
+        print("finished")
+    """
+    assert output(job(script, sampler=sampler)) == "finished\n"

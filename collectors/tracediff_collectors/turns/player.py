@@ -65,9 +65,8 @@ class Player:
         self._board = open_board(folder)
         self._process = process
         self._pid = self._main = 0
-        self._importing = self._exiting = self._in_window = self._asked = self._refilling = False
+        self._importing = self._exiting = self._in_window = self._refilling = False
         self._device_turns = self._turn_steps = 0
-        self._errand = self._offer_between_bytecodes
         patches.wrap(sys.modules["_frozen_importlib"], "_load_unlocked", self._timing_imports)
         patches.wrap(threading, "_shutdown", self._timing_the_exit)
 
@@ -76,7 +75,7 @@ class Player:
         self._process.notes.facts["in_turns"] = True
         self._pid, main = os.getpid(), threading.main_thread()
         self._main, self._board[THREAD] = main.ident or 0, main.native_id or 0
-        self._importing = self._exiting = self._in_window = self._asked = False
+        self._importing = self._exiting = self._in_window = False
         self._say_whether_holding()
         for stream in (sys.__stdout__, sys.__stderr__):
             # Under `python -u`, nothing writes the rest of a write that was cut short.
@@ -136,16 +135,14 @@ class Player:
         left_ns = due_ns + (_LOOK_NS if leader and leader.just_active() else 0) - now_ns()
         if left_ns > 0:
             return left_ns
-        if not self._asked and self._is_due():
-            self._asked = True
-            ask_main_thread(self._errand)
+        if self._is_due():
+            ask_main_thread(self._offer_between_bytecodes)
         return _LOOK_NS // 2
 
     def _is_due(self) -> bool:
         return now_ns() >= self._board[DUE] and not (self._importing or self._exiting or self._in_window)
 
     def _offer_between_bytecodes(self) -> None:
-        self._asked = False
         if self._pid == os.getpid() and self._is_due() and not self._board[ON_DEVICE]:
             self._offer()
 
