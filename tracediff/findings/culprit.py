@@ -135,9 +135,9 @@ def parting(case: Case, paths: Paths) -> tuple[str, str, str] | None:
     if not (parent := next(filter(case.is_place, shared), None)) or case.frames[parent].name == "<module>":
         return None
     under = through(dict(enumerate(case.paths)), parent)
-    if not (now := _leader(through(paths, parent), lambda path: _callee(case, path, parent))):
+    if not (now := _leader(through(paths, parent), lambda path: callee_of(case, path, parent))):
         return None
-    for before, branch in _split(under, lambda path: _callee(case, path, parent)).items():
+    for before, branch in _split(under, lambda path: callee_of(case, path, parent)).items():
         time = total(branch)
         if not time.candidate and time.baseline > max(MOSTLY * total(under).baseline, _FEW_TICKS * case.baseline.tick):
             return parent, now, before
@@ -252,7 +252,7 @@ def _stands_in(case: Case, paths: Paths, node: str, grew: Callable[[Group], bool
     """An unchanged caller falls back on this function, since the one that it used to call is gone."""
     if not (parent := caller(case, paths, node)):
         return None
-    branches = _split(through(paths, parent), lambda path: _callee(case, path, parent))
+    branches = _split(through(paths, parent), lambda path: callee_of(case, path, parent))
     if not total(own := branches.get(node, {})).is_new:
         return None
     for lost, old in branches.items():
@@ -270,7 +270,7 @@ def _replaced(case: Case, paths: Paths, node: str) -> dict[int, CallPath]:
     if (parent := next((one for one in above if total(through(paths, one)).baseline), None)) is None:
         return {}
     beside = {row: path for row, path in through(paths, parent).items() if row not in own}
-    branches = _split(beside, lambda path: _callee(case, path, parent) or parent)
+    branches = _split(beside, lambda path: callee_of(case, path, parent) or parent)
     replaced: dict[int, CallPath] = {}
     for callee, branch in branches.items():
         # Work that the candidate still does, by way of some other function, is that one's to answer for.
@@ -285,7 +285,8 @@ def _above(paths: Paths, node: str) -> dict[int, CallPath]:
     return {row: dataclasses.replace(own, nodes=own.nodes[: own.nodes.index(node)]) for row, own in paths.items()}
 
 
-def _callee(case: Case, path: CallPath, node: str) -> str | None:
+def callee_of(case: Case, path: CallPath, node: str) -> str | None:
+    """The next function on the path, plumbing aside."""
     return next(filter(case.is_place, path.nodes[_depth(path, node) + 1 :]), None)
 
 

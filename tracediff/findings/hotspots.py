@@ -104,7 +104,7 @@ def _at_the_top(case: Case, top: str, group: Group) -> str:
     """A script's top level holds everything, so name the call in it that grew, if there is one."""
 
     def callee(path: CallPath) -> str | None:
-        return next(filter(case.is_place, path.nodes[path.nodes.index(top) + 1 :]), None) if top in path.nodes else None
+        return culprit.callee_of(case, path, top) if top in path.nodes else None
 
     place = f"top level of {case.frames[top].file}"
     called = (node for node, own in case.split(group, callee).items() if own.delta > MOSTLY * group.delta)

@@ -13,11 +13,14 @@ _WORKERS_PART = 0.3
 """Of the added wait, for each worker that can run at a time. They overlap, and so explain a wait only roughly."""
 
 
+def _through_a_pool(case: Case, path: CallPath) -> bool:
+    return any(case.frames[node].file.startswith(POOL_FILES) for node in path.nodes)
+
+
 def _calls(case: Case) -> Group:
     """The time under a pool's functions. A compiler's own pool is the compiler's cost."""
-    frames, paths = case.frames, case.paths
     rows = case.where(lambda label: not within(label.layer, IMPORTS, "compile")).rows
-    return case.group(row for row in rows if any(frames[node].file.startswith(POOL_FILES) for node in paths[row].nodes))
+    return case.group(row for row in rows if _through_a_pool(case, case.paths[row]))
 
 
 def taken_from_the_pool(case: Case) -> set[str]:
@@ -26,14 +29,8 @@ def taken_from_the_pool(case: Case) -> set[str]:
         return set()
     tasks = (path for path in case.behind(Actor.WORKERS).values() if not within(path.layer, IMPORTS))
     ran = {node for path in tasks for node in path.nodes if case.is_place(node)}
-    return ran.difference(*(path.nodes for path in _outside_the_pool(case) if path.baseline))
-
-
-def _outside_the_pool(case: Case) -> Iterator[CallPath]:
-    """A helper that the baseline's own process calls too says nothing of where the tasks went."""
-    return (
-        path for path in case.paths if not any(case.frames[node].file.startswith(POOL_FILES) for node in path.nodes)
-    )
+    # A helper that the baseline's own process calls too says nothing of where the tasks went.
+    return ran.difference(*(path.nodes for path in case.paths if path.baseline and not _through_a_pool(case, path)))
 
 
 def without_the_pool(case: Case) -> Iterator[Claim]:

@@ -1,15 +1,13 @@
 """The workers of process pools. Like a DataLoader's, they explain waiting and add no wall time of their own."""
 
 import itertools
-from collections import Counter
 from collections.abc import Sequence
-
-import numpy as np
 
 from tracediff.model.builder import StackTable
 from tracediff.model.frames import POOL_FILES, Frame
-from tracediff.model.run import Samples, Workers, column
+from tracediff.model.run import Workers
 from tracediff.readers.spool.process import Process
+from tracediff.readers.spool.workers import time_at_work
 from tracediff_collectors.clock import same_clock
 from tracediff_collectors.probes.pools import WORKER_FUNCTIONS
 
@@ -21,16 +19,7 @@ def summarise(job: Process, others: Sequence[Process], table: StackTable, span_n
     workers = [one for one in others if one.in_pool and same_clock(one.clock_zero_ns, job.clock_zero_ns)]
     if job.in_pool or not workers:
         return None
-    weights: Counter[int] = Counter()
-    for worker in workers:
-        own = StackTable()
-        samples = worker.samples(own, span_ns[0]).get(worker.main_thread, Samples())
-        late_ns = np.clip(samples.time_ns - (span_ns[1] - span_ns[0]), 0, samples.weight_ns)
-        frames, stacks = own.frames, own.stacks
-        for stack, weight_ns in enumerate(np.bincount(samples.stack, samples.weight_ns - late_ns).tolist()):
-            if weight_ns and (task := _task([frames[index] for index in stacks[stack]])):
-                weights[table.stack(map(table.frame, task))] += int(weight_ns)
-    return Workers(len(workers), 0, "", column(list(weights)), column(list(weights.values())))
+    return Workers(len(workers), 0, "", *time_at_work(workers, _task, table, span_ns))
 
 
 def _task(path: list[Frame]) -> list[Frame]:

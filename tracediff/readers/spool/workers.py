@@ -1,14 +1,15 @@
 """DataLoader workers: what they did, and when the loop was waiting for them to start."""
 
 import dataclasses
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tracediff.model.builder import StackTable
-from tracediff.model.frames import marker
-from tracediff.model.run import Samples, Setting, Workers, column
+from tracediff.model.frames import Frame, marker
+from tracediff.model.run import Column, Samples, Setting, Workers, column
 from tracediff.readers.spool.process import Process
 
 
@@ -28,6 +29,19 @@ def summarise(loop: Process, workers: Sequence[Process], table: StackTable, span
     """Time spent making batches within `span_ns`, by stack. Idle workers explain nothing."""
     if not loop.state.get("worker_starts"):
         return None
+    counts = (loop.state["worker_starts"], loop.state["worker_launches"], loop.state["start_method"])
+    return Workers(*counts, *time_at_work(workers, _fetch, table, span_ns))
+
+
+def _fetch(path: list[Frame]) -> list[Frame]:
+    """The part of a stack that makes a batch. A forked worker's stack begins with its parent's frames."""
+    return list(itertools.dropwhile(lambda frame: not frame.file.endswith("data/_utils/fetch.py"), path))
+
+
+def time_at_work(
+    workers: Sequence[Process], work: Callable[[list[Frame]], list[Frame]], table: StackTable, span_ns: tuple[int, int]
+) -> tuple[Column, Column]:
+    """Stacks and their weights within `span_ns`. `work` gives the part of a stack to keep, or nothing if it is idle."""
     weights: Counter[int] = Counter()
     for worker in workers:
         own = StackTable()
@@ -35,18 +49,9 @@ def summarise(loop: Process, workers: Sequence[Process], table: StackTable, span
         late_ns = np.clip(samples.time_ns - (span_ns[1] - span_ns[0]), 0, samples.weight_ns)
         frames, stacks = own.frames, own.stacks
         for stack, weight_ns in enumerate(np.bincount(samples.stack, samples.weight_ns - late_ns).tolist()):
-            path = [frames[index] for index in stacks[stack]]
-            # A forked worker's stack begins with its parent's frames.
-            fetches = [depth for depth, frame in enumerate(path) if frame.file.endswith("data/_utils/fetch.py")]
-            if fetches and weight_ns:
-                weights[table.stack(map(table.frame, path[fetches[0] :]))] += int(weight_ns)
-    return Workers(
-        loop.state["worker_starts"],
-        loop.state["worker_launches"],
-        loop.state["start_method"],
-        column(list(weights)),
-        column(list(weights.values())),
-    )
+            if weight_ns and (kept := work([frames[index] for index in stacks[stack]])):
+                weights[table.stack(map(table.frame, kept))] += int(weight_ns)
+    return column(list(weights)), column(list(weights.values()))
 
 
 def mark_startup(
