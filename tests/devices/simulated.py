@@ -19,15 +19,23 @@ import types
 import torch
 from torch import nn
 
+from tracediff_collectors import options
+from tracediff_collectors.turns.board import PAUSED, open_board
+
 QUEUE_SECONDS = 0.3
 breaches = []
-state = {"done": 0.0, "graph": None, "index": 0, "kind": "cuda", "pid": os.getpid()}
+state = {"done": 0.0, "graph": None, "index": 0, "kind": "cuda", "pid": os.getpid(), "paused_ns": 0}
+recording = options.inherited()
+board = open_board(recording.turns) if recording and recording.turns else None
 
 
 def launch(seconds):
     if state["graph"] is not None:
         state["graph"].append(seconds)
         return
+    if board and (pause_ns := board[PAUSED] - state["paused_ns"]):
+        state["paused_ns"] += pause_ns
+        assert state["done"] <= time.perf_counter() - pause_ns / 1e9, "the device worked in the other job's turn"
     began = time.perf_counter()
     while time.perf_counter() - began < 5e-6:
         pass

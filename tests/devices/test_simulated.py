@@ -65,7 +65,7 @@ def test_work_after_the_loop_is_not_taken_for_the_loops(captured):
     (run,) = readers.read(captured("then-sample")[0])
     later = run.samples.stack[run.samples.time_ns > run.steps.end_ns[-1]]
     names = [[run.frames[frame].name for frame in run.stacks[stack]] for stack in later]
-    on_device = [path for path in names if path[-1].endswith("on the device")]
+    on_device = [path for path in names if path and path[-1].endswith("on the device")]
     assert sum("sample" in path for path in on_device) > 0.8 * len(on_device) > 20
 
 
@@ -149,7 +149,5 @@ def test_a_device_does_no_work_for_free_while_its_job_is_paused(tmp_path):
     done = subprocess.run([*run, *commands], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
-    share = min(result[side]["seconds_per_unit"] for side in ("baseline", "candidate")) / STEP_SECONDS
-    if 0.85 < share <= 0.95:
-        pytest.xfail("A known fault: draining the device between turns can make its steps read up to a tenth short.")
-    assert share > 0.95
+    for side in ("baseline", "candidate"):
+        assert result[side]["seconds_per_unit"] == pytest.approx(STEP_SECONDS, rel=0.05)

@@ -256,7 +256,7 @@ class Timeline:
     max_seconds: tuple[float, ...] = ()
     epoch_starts: tuple[int, ...] = ()
     untimed: tuple[tuple[int, int], ...] = ()
-    """Half-open ranges of steps in the operator window."""
+    """Half-open ranges of steps that were not timed, such as the operator window's."""
     warmup_steps: int = 0
 
 

@@ -134,7 +134,7 @@ def _timeline(result: Result, run: RunSummary) -> dict[str, Any]:
 
 
 def _so_far(run: RunSummary) -> tuple[float, ...]:
-    """The loop's time at the end of each point. A step in the operator window counts as a usual one."""
+    """The loop's time at the end of each point. A step that was not timed counts as a usual one."""
     timeline = run.timeline
     usual = statistics.median(timeline.mean_seconds)
     spans = pairwise((*timeline.step, max(run.steps or 0, timeline.step[-1] + 1)))

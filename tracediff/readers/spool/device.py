@@ -120,13 +120,28 @@ def on_device_time(run: Run, process: Process, origin_ns: int) -> Run:
 
 def _steps_as_done(steps: Steps, host_ns: Column, device_ns: Column) -> Steps:
     """Each bound moves to when the device had done all that was launched before it."""
-    start_ns, end_ns = (
-        np.maximum(time_ns, column(np.interp(time_ns, host_ns, device_ns)))
-        for time_ns in (steps.start_ns, steps.end_ns)
-    )
-    # The recording ended with these still in the queue.
-    unknown = (steps.end_ns > host_ns[-1] + 2 * MARK_EVERY_NS) & (device_ns[-1] - host_ns[-1] > MARK_EVERY_NS)
-    return replace(steps, start_ns=start_ns, end_ns=end_ns, flags=steps.flags | unknown * StepFlag.UNTIMED)
+    launched_ns = np.append(steps.start_ns, steps.end_ns[-1])
+    done_ns = np.maximum(launched_ns, column(np.interp(launched_ns, host_ns, device_ns)))
+    mark = (np.searchsorted(host_ns, launched_ns, side="right") - 1).clip(0)
+    lag_ns = device_ns - host_ns
+    behind = lag_ns[-1] >= _LEAST_WAIT_NS
+    # A host that is ahead launches some steps in no time and then waits in one. The device takes as long for each.
+    most_lag_ns = np.maximum(lag_ns, np.append(lag_ns[1:], np.inf if behind else 0))[mark]
+    paced_ns = np.minimum(_at_the_usual_pace(done_ns, steps.count, mark), launched_ns + most_lag_ns)
+    done_ns = np.maximum.accumulate(np.maximum(done_ns, column(paced_ns)))
+    unknown = behind & ((steps.start_ns >= host_ns[-1]) | (steps.end_ns > host_ns[-1] + 2 * MARK_EVERY_NS))
+    return replace(steps, start_ns=done_ns[:-1], end_ns=done_ns[1:], flags=steps.flags | unknown * StepFlag.UNTIMED)
+
+
+def _at_the_usual_pace(bounds_ns: Column, count: Column, mark: Column) -> Column:
+    """Space the bounds that follow one `mark` as steps usually are, or closer if they would pass the next mark's."""
+    before = np.append(0, np.cumsum(count))
+    _, firsts, group = np.unique(mark, return_index=True, return_inverse=True)
+    if len(firsts) < 2:
+        return bounds_ns
+    each_ns = np.diff(bounds_ns[firsts]) / np.diff(before[firsts])
+    pace_ns = np.minimum(np.append(each_ns, np.inf), np.median(each_ns))
+    return column(bounds_ns[firsts][group] + (before - before[firsts][group]) * pace_ns[group])
 
 
 def _read_launches(process: Process, table: StackTable) -> _Launches:
