@@ -151,6 +151,10 @@ def test_a_child_writes_its_own_steps_and_helpers_write_nothing(job, method):
             child = multiprocessing.get_context("{method}").Process(target=loop, args=(7,))
             child.start()
             child.join()
+            # A helper is known by its parent, so this one waits for them. On a busy machine they start late.
+            from multiprocessing import forkserver, resource_tracker
+            forkserver._forkserver._stop()
+            resource_tracker._resource_tracker._stop()
     """
     done = job(script)
     assert (done.returncode, done.stderr) == (0, "")

@@ -26,7 +26,7 @@ def captured(tmp_path_factory):
     folder = tmp_path_factory.mktemp("device")
 
     @functools.cache
-    def capture(words=""):
+    def capture(words):
         path = folder / f"{len(list(folder.glob('*.json')))}.json"
         command = [sys.executable, "-m", "tracediff", "capture", "-o", path, "--", sys.executable, "job.py"]
         variables = {**os.environ, "TRACEDIFF_SPOOL": str(folder)}
@@ -48,7 +48,7 @@ def warnings(path):
 
 
 def costly(captured, baseline, candidate):
-    findings = tracediff.compare(captured(baseline)[0], captured(candidate)[0]).findings()
+    findings = tracediff.compare(captured(baseline)[0], captured(candidate)[0], per="step").findings()
     return [finding for finding in findings if finding["paid"] != "once" and finding["seconds"] > 0.3 * STEP_SECONDS]
 
 
@@ -75,7 +75,7 @@ def test_the_rate_falls_as_it_does_without_a_device(captured):
 
 
 def test_the_error_of_dividing_the_devices_work_widens_its_layers_intervals_and_not_the_gaps(captured):
-    (run,) = readers.read(captured()[0])
+    (run,) = readers.read(captured("")[0])
 
     def widths(error_ns):
         unsure = dataclasses.replace(run, device=dataclasses.replace(run.device, split_error_ns=error_ns))
@@ -89,7 +89,7 @@ def test_the_error_of_dividing_the_devices_work_widens_its_layers_intervals_and_
 
 
 def test_a_doubled_cost_on_the_device_is_seen(captured):
-    result = tracediff.compare(captured()[0], captured("doubled")[0]).to_dict()
+    result = tracediff.compare(captured("")[0], captured("doubled")[0], per="step").to_dict()
     assert (result["verdict"], result["gap"]["delta"]) == ("slower", pytest.approx(0.012, rel=0.25))
 
 
@@ -105,7 +105,7 @@ def test_the_hook_costs_once_a_read_has_drained_the_queue(captured):
 
 
 def test_the_read_that_exposes_a_hook_is_named(captured):
-    findings = tracediff.compare(captured("hook")[0], captured("item hook")[0]).findings()
+    findings = tracediff.compare(captured("hook")[0], captured("item hook")[0], per="step").findings()
     sync = next(finding for finding in findings if finding["id"] == "device_sync")
     assert sync["where"].startswith("read (simulated.py")
 
