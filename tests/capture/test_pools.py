@@ -1,5 +1,7 @@
 """Jobs that hand their work to a pool of processes."""
 
+import re
+
 import pytest
 
 import tracediff
@@ -43,7 +45,10 @@ def findings(jobs, baseline, candidate):
 def test_the_function_that_keeps_the_workers_is_named(jobs, kind):
     first = findings(jobs, kind, f"{kind} more")[0]
     assert first["title"] == "`translate` takes longer in the pool's workers"
-    assert first["seconds"] == pytest.approx(1.6, rel=0.3)
+    # The wait for the pool also holds its workers' start, which a busy machine stretches. Their sleeps it does not.
+    in_workers = re.search(r"that function takes ([\d.]+) s,", first["evidence"])[1]
+    assert float(in_workers) == pytest.approx(40 * 0.08, rel=0.3)
+    assert first["seconds"] > 0.8
 
 
 def test_work_that_moves_out_of_a_pool_has_not_become_slower(jobs):
