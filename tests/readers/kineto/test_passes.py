@@ -1,5 +1,8 @@
 """A trace with no step marks has a step for each pass through the model, and none for each layer."""
 
+import json
+from decimal import Decimal
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -19,10 +22,18 @@ def steps_of(tmp_path, job):
 
 
 def profiled(tmp_path, work, shapes):
+    """A real trace on a clock that ticks once at each start and end, so that no stall of the machine shows in it."""
     with torch.profiler.profile(record_shapes=shapes) as profiler:
         work()
-    profiler.export_chrome_trace(str(tmp_path / "t.json"))
-    return tracediff.load(tmp_path / "t.json").to_dict()
+    profiler.export_chrome_trace(str(path := tmp_path / "t.json"))
+    events = json.loads(path.read_text(), parse_float=Decimal)["traceEvents"]
+    spans = [event for event in events if event["ph"] == "X"]
+    edges = sorted({edge for event in spans for edge in (event["ts"], event["ts"] + event["dur"])})
+    tick = {edge: number for number, edge in enumerate(edges)}
+    for event in spans:
+        event.update(ts=tick[event["ts"]], dur=tick[event["ts"] + event["dur"]] - tick[event["ts"]])
+    path.write_text(json.dumps({"traceEvents": spans}, default=float))
+    return tracediff.load(path).to_dict()
 
 
 @pytest.mark.parametrize("shapes", [True, False])
