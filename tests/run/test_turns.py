@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import shutil
 import signal
 import socket
@@ -179,7 +180,10 @@ def test_temporary_files_are_no_obstacle_even_in_a_folder_with_a_long_name(conte
     script = "import tempfile\nwith tempfile.NamedTemporaryFile('w') as file:\n    print(name, file=file)\n    loop()"
     made = contest(script)
     assert why_not(measured(made, take_turns=True)) is None
-    assert {path[-6:] for survey in made._surveys.values() for path in survey.footprint.paths} == {"A.runs", "B.runs"}
+    written = {os.path.basename(path) for survey in made._surveys.values() for path in survey.footprint.paths}
+    # `tempfile` tries out its folder with a file of a random name, which a look at the open files may just catch.
+    assert written >= {"A.runs", "B.runs"}
+    assert [len(name) for name in written - {"A.runs", "B.runs"}] in ([], [8])
 
 
 def test_a_file_that_the_warm_up_did_not_show_is_still_written_by_one_job_at_a_time(contest, tmp_path):
