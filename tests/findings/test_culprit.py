@@ -77,6 +77,26 @@ def test_a_function_that_moved_to_another_file_is_compared_with_its_old_self():
     assert (finding.where, finding.source.status) == ("rank (kit/core.py:9)", "changed")
 
 
+@pytest.mark.parametrize("sampled", ["baseline", "candidate"])
+def test_a_function_that_moved_has_not_grown_when_one_run_also_sampled_its_namesake(sampled):
+    api = "def rank(rows):\n    return backend.rank(rows)\n"
+
+    def side(name, version, files, home, costs):
+        stacks = {("run#rank(", f"@{home}:rank#sort("): 2000, **costs}
+        if name == sampled:
+            stacks["run#rank(", "@kit/api.py:rank#backend"] = 10
+        return release(version, {"kit/api.py": api, **files}, stacks)
+
+    before = {"kit/core.py": CALLER, "kit/ranks.py": FAST}
+    after = {"kit/core.py": RUN.format("check(rows)"), "kit/order.py": FAST.replace("sort(rows)", "sort(list(rows))")}
+    baseline = side("baseline", "1.0", before, "kit/ranks.py", {})
+    candidate = side("candidate", "1.1", after, "kit/order.py", {("run#check(",): 900})
+    result = compared(baseline, candidate)
+    (moved,) = (node for node in result.graph.nodes if node.name == "rank" and node.file != "kit/api.py")
+    assert (moved.status, moved.baseline, moved.candidate) == ("matched", pytest.approx(2e-3), pytest.approx(2e-3))
+    assert [finding.where for finding in result.findings] == ["run (kit/core.py:3)"]
+
+
 @pytest.mark.parametrize(("kept", "known"), [(None, True), (["kit/other.py"], False)])
 def test_a_function_runs_only_in_the_candidate_if_the_baselines_source_shows_so(kept, known):
     baseline = release("1.0", {"kit/core.py": CALLER, "kit/other.py": "x = 1"}, {}, kept=kept)

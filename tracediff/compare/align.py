@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tracediff.compare.namesakes import suffixes
+from tracediff.compare.stored import Stored, twin_of
 from tracediff.model.frames import Frame
 from tracediff.model.results import Status
 from tracediff.model.run import Column, column
@@ -66,7 +67,7 @@ def align(baseline: Side, candidate: Side) -> Alignment:
     """Match the functions, and give equal stacks one label."""
     packages = {frame.package for side in (baseline, candidate) for frame in side.mean.frames} - {""}
     sides = [side.each(lambda profile: _with_libraries(profile, packages)) for side in (baseline, candidate)]
-    names = _names(sides[0].mean.frames, sides[1].mean.frames)
+    names = _names(sides[0].mean, sides[1].mean)
     ids = [
         {frame: named[frame.file, frame.name] + apart.get(frame, "") for frame in side.mean.frames}
         for side, named, apart in zip(sides, names, suffixes(sides[0].mean, sides[1].mean), strict=True)
@@ -134,9 +135,9 @@ def _shown_frames(profile: Profile, nodes: dict[Frame, str]) -> dict[str, Frame]
     return {nodes[frame]: frame for frame in frames}
 
 
-def _names(baseline: Iterable[Frame], candidate: Iterable[Frame]) -> list[dict[Function, str]]:
+def _names(baseline: Profile, candidate: Profile) -> list[dict[Function, str]]:
     """A node id for each function of each side. Looser keys match only what is left over, and only one to one."""
-    sides = [{(frame.file, frame.name): frame for frame in frames} for frames in (baseline, candidate)]
+    sides = [{(frame.file, frame.name): frame for frame in side.frames} for side in (baseline, candidate)]
     names = [{key: f"{key[0]}:{key[1]}" if key[0] else key[1] for key in side} for side in sides]
     left = [{key: frame for key, frame in side.items() if key not in other} for side, other in (sides, sides[::-1])]
     looser: tuple[Callable[[Frame], Hashable], ...] = (
@@ -153,7 +154,23 @@ def _names(baseline: Iterable[Frame], candidate: Iterable[Frame]) -> list[dict[F
             if len(before) == len(after) == 1 and not _are_different_classes(left[0][before[0]], left[1][after[0]]):
                 names[0][before[0]] = names[1][after[0]]
                 del left[0][before[0]], left[1][after[0]]
+    for old, new in _moved(left[0], left[1], Stored(baseline), Stored(candidate)):
+        names[0][old] = names[1][new]
     return names
+
+
+def _moved(
+    before: Mapping[Function, Frame], after: Mapping[Function, Frame], old: Stored, new: Stored
+) -> Iterator[tuple[Function, Function]]:
+    """Where a package has several functions of one name, only the source can tell which of them moved."""
+    unmatched, named = set(before), {(frame.package, frame.name) for frame in before.values()}
+    for key, frame in after.items():
+        if (frame.package, frame.name) not in named or old.content(frame.file) == new.content(frame.file):
+            continue
+        twin = (text := new.at(frame)) and twin_of(text, new, old, frame.file)
+        if twin and (place := (twin.file, frame.name)) in unmatched:
+            unmatched.remove(place)
+            yield place, key
 
 
 def _are_different_classes(before: Frame, after: Frame) -> bool:

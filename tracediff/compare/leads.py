@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tracediff.compare.edits import Pairing, names_read, set_by
-from tracediff.compare.sources import Sources, Text, Versions
+from tracediff.compare.sources import Sources, Versions
+from tracediff.compare.stored import Text
 from tracediff.model.definitions import Statement
 
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import SequenceMatcher
 
-from tracediff.compare.sources import Text
+from tracediff.compare.stored import Text
 from tracediff.model.definitions import Statement
 from tracediff.model.results import SourceLine
 
