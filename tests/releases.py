@@ -11,7 +11,7 @@ SCRIPT = "def main():\n    kit.run()\n\nmain()\n"
 TOP = ("train.py:<module>#main()", "train.py:main#kit.run")
 
 
-def release(version, files, costs, calls=None, script=SCRIPT, kept=None, **settings):
+def release(version, files, costs, calls=None, script=SCRIPT, kept=None, plain=PLAIN, **settings):
     """A run with these microseconds in each step beside the plain ones.
 
     A stack's frame is `function#text`, where the text picks the running line, with `file:` before it unless that is
@@ -24,7 +24,7 @@ def release(version, files, costs, calls=None, script=SCRIPT, kept=None, **setti
         (*TOP, *(own if ":" in own.partition("#")[0] else f"@kit/core.py:{own}" for own in stack)): cost
         for stack, cost in costs.items()
     }
-    run = scripted({**PLAIN, **stacks}, settings={"version.kit": version, **settings})
+    run = scripted({**plain, **stacks}, settings={"version.kit": version, **settings})
     code = Code(
         texts={file: packed(texts[file].encode()) for file in kept or files},
         fingerprints={"train.py": fingerprints(definitions(script))},

@@ -16,6 +16,7 @@ from tracediff.findings import (
     schedule,
     straggler,
 )
+from tracediff.findings.backward import with_backward_passes
 from tracediff.findings.case import Case, Claim
 from tracediff.findings.explain import explained
 from tracediff.findings.garbage import with_collections
@@ -62,7 +63,7 @@ FINDERS: dict[Finder, Grounds] = {
 
 def claims(case: Case) -> list[Claim]:
     """What the finders settle on, and then what lies behind it: allocation, a part of the model, a setting."""
-    found = with_collections(case, settle(case, FINDERS))
+    found = with_collections(case, with_backward_passes(case, settle(case, FINDERS)))
     return list(blame_settings(case, name_modules(case, found)))
 
 

@@ -38,7 +38,7 @@ def upgrade_advice(case: Case, package: PackageChange | None, *, certain: bool, 
     if not (package and old and new and old != new and code and package.name in code.distributions):
         return ""
     pin = f"`{code.distributions[package.name]}=={old}`"
-    if not (certain or _is_the_only_change(case, package.name)):
+    if not (certain or is_the_only_change(case, package.name)):
         return f"Other things differ too, so test this by running the candidate with {pin}."
     with contextlib.suppress(InvalidVersion):
         if Version(new) < Version(old):
@@ -46,7 +46,8 @@ def upgrade_advice(case: Case, package: PackageChange | None, *, certain: bool, 
     return f"Pin {pin} for now, and report this {'diff' if has_diff else 'comparison'} to its maintainers."
 
 
-def _is_the_only_change(case: Case, package: str) -> bool:
+def is_the_only_change(case: Case, package: str) -> bool:
+    """Whether the job, the machine and the other packages are the same in both runs."""
     others = (row for row in case.changed("version.", "hardware.", "env.") if None not in (row.baseline, row.candidate))
     return is_same_job(case) and all(row.key == f"version.{package}" for row in others)
 
