@@ -1,6 +1,7 @@
 """The sampler and the segments, on a clock that the test moves."""
 
 import gc
+import itertools
 import sys
 import threading
 
@@ -97,6 +98,22 @@ def test_a_thread_that_stays_in_one_place_takes_one_row(sampler, clock):
         clock.now += PERIOD_NS
         sampler.look(True)
     assert ticks_by_marker(sampler) == [("", 100)]
+
+
+@pytest.mark.parametrize("reading", [1, 2], ids=["in a look", "as the period doubles"])
+def test_the_job_may_stop_the_timer_while_the_other_thread_uses_it(sampler, timer, clock, reading):
+    """As when a job first uses a device, or sets a wake-up descriptor."""
+    readings = itertools.count(1)
+
+    def cpu_ns():
+        if next(readings) == reading:
+            sampler.stop_timer()
+        return timer.cpu
+
+    timer.cpu_ns = cpu_ns
+    clock.now += TICKS_PER_DOUBLING * PERIOD_NS
+    sampler.look(True)
+    assert (sampler.running, sampler.timer, sampler.period_ns) == (True, None, 2 * PERIOD_NS + 1)
 
 
 @pytest.mark.parametrize("gil_was_free", [True, False])

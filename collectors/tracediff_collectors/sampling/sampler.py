@@ -129,11 +129,11 @@ class Sampler:
 
     def use_timer(self, timer: CpuTimer) -> None:
         """Leave the main thread's running time to `timer`."""
-        self._counted_cpu_ns, self.timer = timer.cpu_ns(), timer
-        timer.fire(self._counted_cpu_ns + self.period_ns, self.period_ns)
+        self._arm(timer)
+        self.timer = timer
 
     def stop_timer(self) -> None:
-        """Go on with looks alone."""
+        """Go on with looks alone. The other thread may be halfway through a look, which then keeps its timer."""
         timer, self.timer = self.timer, None
         if timer:
             timer.stop()
@@ -185,6 +185,10 @@ class Sampler:
         """By thread, the row that may still grow."""
         return {thread: row[:] for thread, track in list(self.tracks.items()) if (row := track.growing)}
 
+    def _arm(self, timer: CpuTimer) -> None:
+        self._counted_cpu_ns = timer.cpu_ns()
+        timer.fire(self._counted_cpu_ns + self.period_ns, self.period_ns)
+
     def _lag_ns(self, tick_ns: int) -> int:
         return hash((tick_ns, 0)) % self.period_ns if self.scatters and self.looks_alone else 0
 
@@ -227,10 +231,10 @@ class Sampler:
             counted, blocked = ticks, ran_ns is not None and ran_ns < _BLOCKED_SHARE * elapsed_ns
             if thread != self._main:
                 others_ns += min(ran_ns or 0, elapsed_ns)
-            elif self.timer and not self.looks_alone:
+            elif (timer := self.timer) and not self.looks_alone:
                 self._take_cpu_ticks(frame)  # Any that are due belong to a native call that has not returned yet.
                 off_cpu_ns = 0 if ran_ns is None else elapsed_ns - ran_ns
-                counted, blocked = self._ticks_asleep(self.timer, ticks, off_cpu_ns, gil_was_free), True
+                counted, blocked = self._ticks_asleep(timer, ticks, off_cpu_ns, gil_was_free), True
             self._add(thread, frame, self._counted_ns, counted, BLOCKED if blocked else RUNNING, moved=ran_ns != 0)
         self._others_share += (others_ns - self._others_share * elapsed_ns) / max(_SHARING_MEMORY_NS, elapsed_ns)
         self._until_doubling -= ticks
@@ -238,8 +242,8 @@ class Sampler:
             self._until_doubling = self._early.pop(0) if self._early else TICKS_PER_DOUBLING
             self.period_ns = period_ns * 2 + 1
             self.periods.append((now, self.period_ns))
-            if self.timer:
-                self.use_timer(self.timer)
+            if timer := self.timer:
+                self._arm(timer)
 
     def _time_run(self, thread: int, track: Track) -> int | None:
         """The thread's CPU time since the last look at it, if that is known."""
