@@ -191,3 +191,16 @@ def test_a_small_gap_in_turns_gets_its_function_unless_code_only_moved_there(mov
     assert next(row for row in result.layers if row.id == "user").low < 0
     assert next(node for node in result.graph.nodes if node.name == "audit").low > 0
     assert [finding.where.split()[0] for finding in result.findings] == blamed
+
+
+def test_whole_rounds_with_no_sampler_are_judged_by_their_spread_and_divided_by_a_sampled_run(rng):
+    def timed(runs):
+        stackless = {"frames": simulation.FRAMES[:1], "stacks": ((0,),) * 4, "tick_ns": 0, "sampler": None}
+        return [dataclasses.replace(one, counters=one.counters | {TIMED_TURNS: 0}, **stackless) for one in runs]
+
+    sides = rounds(rng, np.exp(rng.normal(0, 0.05, 12)), {"user": 0.3})
+    stacks = [run(rng, slowness=1.5, added=added, counters={SAMPLED_TURNS: 1}) for added in (None, {"user": 0.3})]
+    result = compared(*([*timed(side), sampled] for side, sampled in zip(sides, stacks, strict=True)))
+    assert dataclasses.astuple(result.gap) == pytest.approx(dataclasses.astuple(compared(*sides).gap))
+    assert "6 interleaved rounds, timed with no sampler" in result.precision.method
+    assert [finding.where.split()[0] for finding in result.findings] == ["augment"]

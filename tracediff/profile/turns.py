@@ -1,4 +1,4 @@
-"""A side that took turns: its timed runs had no sampler, and its sampled runs say how their time divides."""
+"""A side that `run` measured: its timed runs had no sampler, and its sampled runs say how their time divides."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,7 +11,10 @@ from tracediff.profile.form import SAMPLE, Actor, Label, Mode, Profile, Stage
 from tracediff.profile.merge import Mean
 
 TIMED_TURNS = "turns.timed"
-"""In the counters of a run with no sampler: the number of even turns that would share the machine's luck as well."""
+"""In the counters of a run with no sampler: the number of even turns that would share the machine's luck as well.
+
+It is 0 for a whole run, made before or after its partner.
+"""
 SAMPLED_TURNS = "turns.sampled"
 """The same, for a run that is there for its stacks. It is 1 for one that ran by itself."""
 STALLED_PER_MILLE = "turns.stalled_per_mille"

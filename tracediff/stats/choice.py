@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tracediff.profile.form import Profile
 from tracediff.profile.sides import Side
+from tracediff.profile.turns import TIMED_TURNS
 from tracediff.stats import repeated, single, spread, turns
 from tracediff.stats.drift import Drift
 from tracediff.stats.estimator import Estimator
@@ -12,8 +13,9 @@ from tracediff.stats.thresholds import ONCE_RATIO, ONCE_SLACK_SECONDS, PICKED_CO
 
 def choose_estimator(baseline: Side, candidate: Side, drift: Drift) -> Estimator:
     """The one that makes the most of how these runs were recorded."""
-    if turns.took_turns(baseline, candidate):
-        return turns.TakingTurns(baseline, candidate, drift)
+    if turns.are_timed_pairs(baseline, candidate):
+        in_turns = any(run.run.counters[TIMED_TURNS] for run in baseline.repeats)
+        return (turns.TakingTurns if in_turns else turns.TimedRounds)(baseline, candidate, drift)
     if repeated.are_repeated(baseline, candidate):
         kind = repeated.PairedRounds if repeated.are_paired(baseline, candidate) else repeated.IndependentRuns
         return kind(baseline, candidate, drift)

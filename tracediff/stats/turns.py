@@ -1,4 +1,4 @@
-"""Pairs of runs that took turns. Clocks give each pair's ratio, and samples from other runs divide it."""
+"""Pairs of runs timed with no sampler. Clocks give each pair's ratio, and samples from other runs divide it."""
 
 import functools
 import math
@@ -13,7 +13,7 @@ from tracediff.profile.sides import Side
 from tracediff.profile.turns import SAMPLED_TURNS, STALLED_PER_MILLE, TIMED_TURNS, is_timed
 from tracediff.stats import spread
 from tracediff.stats.estimator import Estimator, level
-from tracediff.stats.repeated import are_paired, in_rounds
+from tracediff.stats.repeated import are_paired, are_repeated, in_rounds
 from tracediff.stats.spread import Spread
 from tracediff.stats.thresholds import (
     LUCK_DEVIATION,
@@ -26,8 +26,8 @@ from tracediff.stats.thresholds import (
 )
 
 
-def took_turns(baseline: Side, candidate: Side) -> bool:
-    """Whether each run was timed in turns with one of the other side."""
+def are_timed_pairs(baseline: Side, candidate: Side) -> bool:
+    """Whether each run was timed with no sampler, and has a partner on the other side."""
     return all(is_timed(run.run) for run in (*baseline.repeats, *candidate.repeats)) and are_paired(baseline, candidate)
 
 
@@ -65,12 +65,14 @@ class TakingTurns(Estimator):
         if self.verdict() == "no_difference":
             gap = math.log(self.candidate.mean.total / self.baseline.mean.total)
             needed = spread.rounds_to_show(gap, totals, pairs)
-        counted = "one pair of runs" if pairs == 1 else f"{pairs} pairs of runs"
-        method = f"Spread between {counted} that took turns, timed with no sampler or profiler."
+        method = f"Spread between {self._describe(pairs)}, timed with no sampler or profiler."
         return Precision(method, math.expm1(totals.margin() + totals.margin(2 * POWER - 1)), needed and needed - pairs)
 
     def caveats(self) -> Iterator[Notice]:
         yield from ()
+
+    def _describe(self, pairs: int) -> str:
+        return ("one pair" if pairs == 1 else f"{pairs} pairs") + " of runs that took turns"
 
     @functools.cached_property
     def _between_pairs(self) -> Spread:
@@ -100,3 +102,17 @@ class TakingTurns(Estimator):
         share = min(1.0, (before + after) / (baseline.total + candidate.total))
         uneven = Spread((SHARE_DEVIATION**2 + PRIOR_DEVIATION**2 / turns) * before * after * (1 - share) ** 2)
         return math.hypot(uneven.margin(confidence), self._between_pairs.margin(confidence) * math.sqrt(before * after))
+
+
+class TimedRounds(TakingTurns):
+    """Rounds of whole runs, one after the other. They share less of the machine's luck than runs in turns do."""
+
+    def _describe(self, pairs: int) -> str:
+        return "whole runs, paired within " + ("one round" if pairs == 1 else f"{pairs} interleaved rounds")
+
+    @functools.cached_property
+    def _between_pairs(self) -> Spread:
+        if not are_repeated(self.baseline, self.candidate):
+            return Spread(PRIOR_DEVIATION**2, LUCK_FREEDOM)
+        before, after = ([run.total for run in in_rounds(side)] for side in (self.baseline, self.candidate))
+        return spread.of_log_ratio(before, after, paired=True)
