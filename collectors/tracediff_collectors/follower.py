@@ -18,7 +18,7 @@ from tracediff_collectors.inspection import settings
 from tracediff_collectors.inspection.inspection import Inspection
 from tracediff_collectors.memory import Memory
 from tracediff_collectors.unseen import unseen
-from tracediff_collectors.usage import Usage, collections, graph_nodes
+from tracediff_collectors.usage import Usage, collections, graph_nodes, kernel_work
 from tracediff_collectors.watcher import ask_main_thread
 from tracediff_collectors.window import Window
 
@@ -172,7 +172,8 @@ class Follower:
     def state(self) -> dict[str, Any]:
         """What is not in the notes, for the spool."""
         usage = self._usage
-        counters = dict(usage.totals) or collections()  # With no steps, they are the whole process's.
+        # With no steps, the counts are the whole process's.
+        counters = dict(usage.totals) or {**collections(), **kernel_work()}
         return {"counters": counters, "thread_places": dict(usage.thread_places), **self.inspection.state()}
 
     def _end_window(self) -> None:

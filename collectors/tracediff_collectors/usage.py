@@ -1,4 +1,4 @@
-"""Exact clocks that are cheap: CPU time by thread, waiting for a core, and garbage collection."""
+"""Exact clocks that are cheap: CPU time by thread, waiting for a core, page faults, and garbage collection."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Usage:
             "span_ns": now_ns(),
             "span_steps": steps,
             "cpu_ns": time.process_time_ns(),
-            "system_ns": round(os.times().system * 1e9),
+            **kernel_work(),
             "loop_cpu_ns": time.thread_time_ns(),
             "waiting_for_core_ns": _scheduler_times(threading.get_native_id())[1],
             **clocks,
@@ -66,6 +66,17 @@ def graph_nodes() -> int:
 def collections() -> dict[str, int]:
     """How often the garbage collector has run, by generation."""
     return {f"gc.collections.{age}": stats["collections"] for age, stats in enumerate(gc.get_stats())}
+
+
+def kernel_work() -> dict[str, int]:
+    """The process's system time so far, and its page faults where the system counts them."""
+    work = {"system_ns": round(os.times().system * 1e9)}
+    if sys.platform != "win32":
+        import resource
+
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        work["page_faults"] = usage.ru_minflt + usage.ru_majflt
+    return work
 
 
 def resident_bytes() -> int:

@@ -21,6 +21,20 @@ _STRING_OR_COMMENT = re.compile(
 
 
 @dataclass(frozen=True)
+class Flag:
+    """A flag of the job's command line."""
+
+    spellings: tuple[str, ...]
+    """Such as `-b` and `--batch-size`."""
+    default: bool | int | float | None = None
+    """Only a number or a truth value is kept, since text may be private."""
+    words: Count | None = None
+    """How many words follow it; None if that is not fixed, or not known."""
+    lines: dict[str, tuple[tuple[Count, Count], ...]] = field(default_factory=dict)
+    """By file of the job's own: the first and last line of each statement that reads it, blocks included."""
+
+
+@dataclass(frozen=True)
 class Code:
     """The files that did the work, and as many of their neighbours as there was room for."""
 
@@ -32,6 +46,8 @@ class Code:
     """Every imported file of the installed packages that did work."""
     distributions: dict[str, str] = field(default_factory=dict)
     """The name by which each imported package is installed."""
+    flags: dict[str, Flag] = field(default_factory=dict)
+    """By the attribute that each sets, such as `batch_size`."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +79,7 @@ def joined(one: Code | None, other: Code | None) -> Code | None:
         union(one.fingerprints, other.fingerprints),
         tuple(sorted({*one.loaded, *other.loaded})),
         union(one.distributions, other.distributions),
+        union(one.flags, other.flags),
     )
 
 

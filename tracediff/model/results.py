@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tracediff.model.bisection import Bisection
+from tracediff.model.changes import Change
 from tracediff.model.parts import MemorySummary, ModuleChange
 from tracediff.model.run import Notice, Setting
 
@@ -159,6 +160,8 @@ class Finding:
     """None when they were not counted. `evidence` says the same in words."""
     package: PackageChange | None = None
     """The package of that code."""
+    changes: tuple[str, ...] = ()
+    """The keys of the comparison's `changes` that may be its cause, likeliest first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -410,6 +413,8 @@ class Comparison:
     packages: tuple[PackageChange, ...] = ()
     """Largest change first. Each side sums to its time per unit, with `(script)` for the job's own code and `(other)`
     for time under no package."""
+    changes: tuple[Change, ...] = ()
+    """Every difference between the runs, blamed or not, likeliest cause first."""
 
 
 @dataclass(frozen=True)

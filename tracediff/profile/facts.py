@@ -40,6 +40,7 @@ class Counters:
     cpu_ns: int = 0
     system_ns: int = 0
     """The part of `cpu_ns` in the kernel."""
+    page_faults: int = 0
     loop_cpu_ns: int = 0
     waiting_for_core_ns: int = 0
     sampler_ns: int = 0

@@ -138,9 +138,16 @@ def _of_lightning(trainer: Any, found_roles: dict[str, str]) -> dict[str, Any]:
         **_scalars("trainer", trainer, _LIGHTNING),
         "trainer.callbacks": _class_names(trainer.callbacks),
         "trainer.loggers": _class_names(loggers),
+        "trainer.metrics": _class_names(_metrics(trainer.lightning_module)),
         "trainer.enable_progress_bar": trainer.progress_bar_callback is not None,
         "trainer.strategy": type(getattr(trainer, "strategy", None) or trainer.training_type_plugin).__name__,
     }
+
+
+def _metrics(model: Any) -> list[Any]:
+    """The torchmetrics objects that a module holds."""
+    metric = getattr(sys.modules.get("torchmetrics"), "Metric", ())
+    return [part for part in model.modules() if isinstance(part, metric)] if model is not None else []
 
 
 def _library_frames() -> Iterator[tuple[str, str, dict[str, Any]]]:

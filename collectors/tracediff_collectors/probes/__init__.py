@@ -12,6 +12,7 @@ def attach(job: Job) -> None:
     """Attach all of them."""
     from tracediff_collectors.probes import (
         accelerators,
+        arguments,
         jax,
         keras,
         loaders,
@@ -23,5 +24,6 @@ def attach(job: Job) -> None:
         transformers,
     )
 
-    for library in (accelerators, jax, keras, loaders, mxnet, onnxruntime, pools, pytorch, tensorflow, transformers):
+    frameworks = (jax, keras, loaders, mxnet, onnxruntime, pools, pytorch, tensorflow, transformers)
+    for library in (accelerators, arguments, *frameworks):
         library.attach(job)

@@ -13,6 +13,7 @@ from tracediff.model.code import MOST_FILE_BYTES, CallCounts, Code, packed, unpa
 from tracediff.model.definitions import definitions, fingerprints
 from tracediff.model.frames import Frame, python_frame
 from tracediff.model.run import Run, Samples, Workers
+from tracediff.readers.spool.flags import flags
 from tracediff.readers.spool.installed import Module, distributions, imported, versions
 from tracediff.readers.spool.process import Process
 
@@ -47,8 +48,17 @@ def with_code(runs: Sequence[Run], own: Sequence[Process], every: Sequence[Proce
         code,
         loaded=tuple(sorted(file for file, module in modules.items() if module.package in busy)),
         distributions={package: own[0].name for package, own in sorted(installed.items()) if len(own) == 1},
+        flags=flags(own[0], runs[0].command, _scripts(found, modules)),
     )
     return [dataclasses.replace(found[0], code=code), *found[1:]]
+
+
+def _scripts(runs: Sequence[Run], modules: Mapping[str, Module]) -> Iterator[tuple[str, str]]:
+    """The name and text of each of the job's own files that was sampled at work."""
+    scripts = {frame.file for run in runs for frame in run.frames if frame.origin == "script"}
+    for file in sum(map(_working_files, runs), Counter[str]()):
+        if file in scripts and file in modules and (data := _read(modules[file])):
+            yield file, unpacked(data) or ""
 
 
 def _calls(process: Process, files: Mapping[str, str]) -> CallCounts | None:
