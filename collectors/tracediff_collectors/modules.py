@@ -8,6 +8,7 @@ from _thread import get_ident
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 from tracediff_collectors.inputs import first_array
+from tracediff_collectors.inspection.variables import variables_of
 from tracediff_collectors.unseen import tracing_test, unseen
 
 if TYPE_CHECKING:
@@ -112,8 +113,7 @@ class ModuleSpans:
         while frame.f_back and str(frame.f_globals.get("__name__")).startswith((__package__, "torch.")):
             frame = frame.f_back
         named = [(name, value) for name, value in list(frame.f_globals.items()) if self._is_module(value)]
-        # Reading locals keeps them alive until the function returns, which a trainer's step soon does.
-        if frame.f_code.co_name.endswith("_step") and self._is_module(own := frame.f_locals.get("self")):
+        if frame.f_code.co_name.endswith("_step") and self._is_module(own := variables_of(frame).get("self")):
             named.append((type(own).__name__, own))
         owner, most = (type(module).__name__, module), 0
         for name, model in named[:_MOST_MODELS]:

@@ -9,6 +9,8 @@ import sys
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator, Sequence, TypeVar
 
+from tracediff_collectors import lookups
+
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
@@ -105,9 +107,17 @@ class Patches:
     def wrap(self, owner: Any, name: str, make: Callable[[Function], Function]) -> Patch:
         """Replace the function `owner.name` with `make(original)`."""
         original = getattr(owner, name)
-        patch = Patch(owner, name, functools.wraps(original)(uncounted(make(original))))
+        probe = functools.wraps(original)(uncounted(make(original)))
+        if isinstance(owner, type) and probe.__name__ != name:
+            # Pickle finds a function by this name, and the original's is an alias that still leads to the original.
+            probe.__module__, probe.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
+        patch = Patch(owner, name, probe)
         self._undo.append(patch.remove)
         return patch
+
+    def before_lookup(self, module: ModuleType, name: str, action: Callable[[], None]) -> None:
+        """Call `action` before the job first gets hold of `module.name`. For built-ins, which are never replaced."""
+        self._undo.append(lookups.watch(module, name, action))
 
     def on_removal(self, undo: Callable[[], None]) -> None:
         """Have `undo` called with the rest."""

@@ -65,7 +65,8 @@ class Recorder:
         self.threads = Threads(self._new_loop)
         probes.attach(self)
         self._own_patches.after_import("multiprocessing.process", self._on_multiprocessing)
-        self.patches.wrap(sys, "settrace", self._giving_way_to_debuggers)
+        # Only then, since an audit hook doubles the time of code that calls `id` a lot, such as `copy.deepcopy`.
+        self.patches.before_lookup(sys, "settrace", lambda: sys.addaudithook(self._give_way_to_tracers))
         if options.overrides:
             from tracediff_collectors.probes import overrides
 
@@ -316,20 +317,17 @@ class Recorder:
 
         self._own_patches.wrap(module.BaseProcess, "_bootstrap", finishing)
 
-    def _giving_way_to_debuggers(self, original: Function) -> Function:
-        def settrace(function: Any, /) -> None:
-            if function is not None:
-                self.sampling.sampler.stop_timer()
-                self.follower.drive_window(self._window.close)
-                self.patches.remove()
-                self.notes.notice(
-                    "debugger",
-                    "The job started a debugger or another tracer, which would have stepped into the probes. They were "
-                    "taken off, so later steps are not counted.",
-                )
-            original(function)
-
-        return settrace
+    def _give_way_to_tracers(self, event: str, _arguments: object) -> None:
+        if event == "sys.settrace" and not self.stopped:
+            sampler = self.sampling.sampler
+            sampler.stop() if sampler.main_looks_at_itself else sampler.stop_timer()
+            self.follower.drive_window(self._window.close)
+            self.patches.remove()
+            self.notes.notice(
+                "debugger",
+                "The job started a debugger or another tracer, which would have stepped into the probes. They were "
+                "taken off, so later steps are not counted.",
+            )
 
     def _before_fork(self) -> None:
         if not self.stopped:

@@ -9,7 +9,7 @@ import threading
 import time
 
 from tracediff_collectors.clock import now_ns
-from tracediff_collectors.sampling.gc_pause import without_collections
+from tracediff_collectors.sampling import snapshot
 
 _MOST_THREADS = 64
 
@@ -41,19 +41,17 @@ class Usage:
 
     def _other_threads(self) -> dict[str, int]:
         others = [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
-        frames = without_collections(sys._current_frames) if others else {}
         times = {}
         for thread in others[:_MOST_THREADS]:
-            key, frame = f"thread.{thread.name}", frames.get(thread.ident or 0)
-            if frame is None:
-                continue
+            key = f"thread.{thread.name}"
             if key in self.totals or len(self.thread_places) < _MOST_THREADS:
                 times[key] = _scheduler_times(thread.native_id or 0)[0]
                 # What the thread was started to do says more than where it happens to be.
-                while frame.f_back and not frame.f_back.f_code.co_filename.endswith("threading.py"):
-                    frame = frame.f_back
-                code = frame.f_code
-                self.thread_places[key] = f"{code.co_name} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"
+                codes = snapshot.of_thread(thread.ident or 0).codes
+                started = [code for code in codes if not code.co_filename.endswith("threading.py")][-1:] or codes[:1]
+                self.thread_places[key] = "".join(
+                    f"{code.co_name} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})" for code in started
+                )
         return times
 
 

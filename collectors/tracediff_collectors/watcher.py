@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import warnings
-from _thread import allocate_lock, get_ident, start_new_thread
+from _thread import _count, allocate_lock, get_ident, start_new_thread
 from typing import TYPE_CHECKING, Any, Callable
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class Watcher:
         self.alarm: Alarm | None = None
         """With none, the thread waits its turn for the GIL like any other."""
         self.keen = False
+        self._alarm_in_use = allocate_lock()
         self.gil_was_free = False
         """Whether the thread got the GIL without waiting when it last woke. Only Linux tells."""
         self._work = work
@@ -59,6 +60,15 @@ class Watcher:
         if alarm := self.alarm:
             alarm.ring()
 
+    def drop_alarm(self) -> None:
+        """Go on without the alarm. When this returns, it has rung for the last time."""
+        alarm, self.alarm = self.alarm, None
+        if alarm:
+            while not self._alarm_in_use.acquire(timeout=0.001):
+                alarm.ring()
+            self._alarm_in_use.release()
+            alarm.close()
+
     def stop(self) -> None:
         """End the thread."""
         self._stopping = True
@@ -70,7 +80,7 @@ class Watcher:
         """From 3.12, Python warns of a fork in a process with threads. Ours alone is no reason to, for a moment."""
         if sys.version_info >= (3, 12) and self._thread and not self._fork_filter:
             tasks = "/proc/self/task"
-            if (len(os.listdir(tasks)) if os.path.isdir(tasks) else len(sys._current_frames())) <= 2:
+            if (len(os.listdir(tasks)) if os.path.isdir(tasks) else _count() + 1) <= 2:
                 warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
                 self._fork_filter = warnings.filters[0]
 
@@ -95,15 +105,15 @@ class Watcher:
                     self._drop_fork_filter()
         finally:
             self._drop_fork_filter()
-            if self.alarm:
-                self.alarm.close()
+            self.drop_alarm()
             self._alive.release()
 
     def _sleep(self, delay_ns: int) -> None:
         try:
-            if self.alarm:
-                self.alarm.sleep(delay_ns, self.keen)
-                return
+            with self._alarm_in_use:
+                if alarm := self.alarm:
+                    alarm.sleep(delay_ns, self.keen)
+                    return
         except OSError:
             pass  # The job has taken every descriptor or thread, and may give some back.
         self._asleep.acquire(timeout=delay_ns / 1e9)
@@ -126,6 +136,8 @@ class _Errand:
         try:
             if self.action:
                 self.action()
+        except RecursionError:
+            pass  # The job is near its limit.
         finally:
             self.action = None
             self.taken.release()

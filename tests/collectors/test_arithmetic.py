@@ -11,6 +11,7 @@ from tracediff_collectors.notes import Notes
 from tracediff_collectors.sampling import sampler as sampling
 from tracediff_collectors.sampling.garbage import Collections
 from tracediff_collectors.sampling.sampler import BLOCKED, ON_CPU, PERIOD_NS, TICKS_PER_DOUBLING, Sampler
+from tracediff_collectors.sampling.snapshot import of_frame
 from tracediff_collectors.sampling.stacks import Stacks
 from tracediff_collectors.segments import COLUMNS, ROWS_PER_DOUBLING, Segments
 
@@ -174,7 +175,7 @@ def test_every_frame_has_the_line_that_it_is_running():
     stacks = Stacks()
 
     def inner():
-        return stacks.number(sys._getframe(), ""), sys._getframe(1).f_lineno
+        return stacks.number(of_frame(sys._getframe()), ""), sys._getframe(1).f_lineno
 
     first = inner()
     second = inner()
@@ -186,7 +187,7 @@ def test_a_very_deep_stack_keeps_both_of_its_ends():
     stacks = Stacks()
 
     def descend(depth):
-        return descend(depth - 1) if depth else stacks.number(sys._getframe(), "")
+        return descend(depth - 1) if depth else stacks.number(of_frame(sys._getframe()), "")
 
     assert descend(500) == descend(600)
     ((_, _, frames),) = stacks.new_stacks

@@ -52,6 +52,102 @@ def test_the_job_keeps_its_own_switch_interval(job, sampler):
     assert output(job(script, sampler=sampler)) == "[0.005, 0.25] 0.25\n"
 
 
+@pytest.mark.parametrize("hook", ["", "sys.addaudithook(lambda *_: None)"])
+def test_a_call_frees_its_variables_as_it_returns(job, sampler, hook):
+    """The sampler is made to look as often as it can, and to lose the GIL whenever it runs bytecode."""
+    if hook and sys.version_info < (3, 9):
+        pytest.skip("Python 3.8 cannot give a frame's code without calling the audit hooks")
+    script = f"""
+        import threading, weakref
+        {hook}
+        sys.setswitchinterval(1e-6)
+        recorder.active.sampling.sampler.period_ns = 100_000
+        kept = []
+
+        def call():
+            variable = set()
+            for _ in range(200):
+                pass
+            return weakref.ref(variable)
+
+        def calls():
+            until = time.perf_counter() + 0.5
+            while time.perf_counter() < until:
+                if call()() is not None:
+                    kept.append(1)
+
+        other = threading.Thread(target=calls)
+        other.start()
+        calls()
+        other.join()
+        print(len(kept))
+    """
+    done = job(script, sampler=sampler)
+    assert (output(done), "call" in done.written[0].sampled()) == ("0\n", True)
+
+
+def test_a_method_frees_a_variable_that_it_deletes(job, sampler):
+    script = """
+        import weakref
+        from tracediff_collectors.inspection.variables import variables_of
+
+        class Trainer:
+            def fit(self):
+                batch = set()
+                alive = weakref.ref(batch)
+                loop()
+                print(sorted(variables_of(sys._getframe())))
+                del batch
+                print(alive())
+
+        Trainer().fit()
+    """
+    done = job(script, sampler=sampler)
+    assert output(done) == "['alive', 'batch', 'self']\nNone\n"
+    assert "Trainer.fit" in [name for _, name, *_ in done.written[0].rows("frames")]
+
+
+def test_the_job_gets_the_real_built_ins(job, sampler):
+    script = """
+        import pickle
+        names = [(module, name) for module in (sys, signal) for name in dir(module) if "_" != name[0]]
+        loop(2)
+        from signal import *
+        functions = [set_wakeup_fd, sys.settrace, sys.getswitchinterval, sys.setswitchinterval]
+        print({type(function) for function in functions}, pickle.loads(pickle.dumps(functions)) == functions)
+        print(all(name in vars(module) for module, name in names), (sys, "settrace") in names, hasattr(sys, "absent"))
+        loop(2)
+    """
+    done = job(script, sampler=sampler)
+    assert output(done) == "{<class 'builtin_function_or_method'>} True\nTrue True False\n"
+    assert done.written[0].marks == 4
+
+
+def test_a_job_may_work_close_to_its_recursion_limit(job, sampler):
+    script = """
+        def descend(frames, turns):
+            if frames:
+                return descend(frames - 1, turns)
+            while turns:
+                turns -= 1
+
+        deepest = sys.getrecursionlimit() - 2
+        for spare in (1, 2, 3, 4):
+            descend(deepest - spare, 1_000_000)
+    """
+    assert output(job(script, sampler=sampler)) == ""
+
+
+@pytest.mark.parametrize("on_path", [False, True], ids=["beside the script", "on PYTHONPATH"])
+def test_the_job_keeps_its_modules_with_standard_names(job, sampler, tmp_path, on_path):
+    folder = tmp_path / "lib" if on_path else tmp_path
+    (folder / "struct").mkdir(parents=True)
+    for name in ("json.py", "struct/__init__.py"):
+        (folder / name).write_text("print(__name__)")
+    done = job("loop(); print('begun'); import json, struct", path=[folder] * on_path, sampler=sampler, first_step=2)
+    assert (output(done), done.written[0].marks) == ("begun\njson\nstruct\n", 8)
+
+
 def test_a_signal_that_the_job_blocks_waits_for_it(job, sampler):
     script = """
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])

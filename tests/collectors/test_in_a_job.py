@@ -207,6 +207,36 @@ def test_after_the_last_wanted_step_nothing_of_ours_is_left(job):
     )
 
 
+def test_without_a_gil_no_other_threads_frames_are_read(job):
+    script = """
+        import threading
+        sys._is_gil_enabled = bool
+        sys.addaudithook(lambda event, _: event == "sys._current_frames" and print("read"))
+        threading.Thread(target=time.sleep, args=(20,), daemon=True).start()
+        loop(31)
+    """
+    written = only(job(script, first_step=3))
+    assert (written.marks, written.sampled()["work"] > 0.1) == (28, True)
+    assert "only its main thread" in written.state["notices"]["sampler_fallback"][0]
+
+
+def test_a_probed_method_is_pickled_by_its_name(job):
+    script = """
+        import pickle
+        from tracediff_collectors.probes import calls
+
+        class Model:
+            def run(self):
+                pass
+
+            __call__ = run
+
+        recorder.active.patches.wrap(Model, "__call__", calls.forward_probe(recorder.active))
+        print(pickle.loads(pickle.dumps(Model.__call__)) is Model.__call__)
+    """
+    only(job(script), "True\n")
+
+
 def test_a_probe_does_not_shift_a_warning(job):
     script = """
         import types, warnings

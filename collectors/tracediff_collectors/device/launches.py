@@ -51,7 +51,7 @@ class LaunchTrace:
     def cut(self, thread: int) -> None:
         """What `thread` does is about to change in the middle of a native call. Any thread may say so."""
         if self._on and thread == self._thread:
-            self._mark(sys._current_frames().get(thread), "")
+            self._mark(None, "")
 
     def _on_event(self, frame: FrameType, event: str, function: Any) -> None:
         self._calls += 1

@@ -8,6 +8,7 @@ from typing import Any, Iterable, Iterator
 
 from tracediff_collectors.inputs import first_array
 from tracediff_collectors.inspection import roles
+from tracediff_collectors.inspection.variables import variables_of
 
 _LOADER = "batch_size num_workers persistent_workers pin_memory prefetch_factor drop_last in_order os_cache"
 _BACKENDS = """
@@ -160,7 +161,7 @@ def _library_frames() -> Iterator[tuple[str, str, dict[str, Any]]]:
             *("generate", "__call__", "train", "evaluate"),
             *("fit", "validate", "test", "predict"),
         ):
-            yield package, function, frame.f_locals
+            yield package, function, variables_of(frame)
         frame = frame.f_back
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import signal
 import sys
 import time
 from typing import TYPE_CHECKING
 
 from tracediff_collectors.clock import now_ns
-from tracediff_collectors.sampling import outside
+from tracediff_collectors.sampling import outside, snapshot
 from tracediff_collectors.sampling.sampler import Sampler
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from tracediff_collectors.sampling.gil import SwitchInterval
     from tracediff_collectors.spool import Spool
     from tracediff_collectors.watcher import Watcher
+
+_INTERVAL_IN_USE = "the job uses the switch interval"
 
 
 class Sampling:
@@ -28,6 +31,8 @@ class Sampling:
         self._patches = patches
         self._notes = notes
         self._interval: SwitchInterval | None = None
+        self._watcher: Watcher | None = None
+        self._job_uses_interval = self._job_uses_wakeups = False
 
     def start(self, wanted: str, spool: Spool, watcher: Watcher) -> None:
         """Begin, and note the name of the sampler that is really used."""
@@ -41,18 +46,14 @@ class Sampling:
                 message = f"{wanted} could not be used ({refusal}), so the timer sampled instead."
                 self._notes.notice("sampler_fallback", message)
         linux = sys.platform == "linux" and wanted != "portable"
+        self._watcher, self.sampler.main_looks_at_itself = watcher, not snapshot.has_gil()
         try:
             facts["sampler"] = self._wake_on_time(watcher, linux)
         except (ImportError, OSError) as error:
-            facts["sampler"] = "thread"
-            self._notes.notice(
-                "sampler_fallback",
-                f"The sampling thread must wait its turn here ({error}), and so sees too little of pure Python code. "
-                "The gap is unaffected; for its layers, try --sampler py-spy.",
-            )
+            self._wait_for_turns(str(error))
         self.sampler.scatters = not self._notes.facts.get("has_loop")
         self.sampler.start(thread_clocks=linux and hasattr(time, "pthread_getcpuclockid"))
-        if facts["sampler"] == "timer":
+        if facts["sampler"] == "timer" and not self._job_uses_wakeups:
             from tracediff_collectors.sampling.cpu_timer import CpuTimer
 
             with contextlib.suppress(OSError):
@@ -72,8 +73,9 @@ class Sampling:
 
     def after_fork(self, notes: Notes) -> None:
         """In the child: the timers and the thread stayed with the parent."""
-        if self._interval:
+        if self._interval and not self._job_uses_interval:
             self._interval.restore()
+        self._watcher = None
         self.sampler.timer = None
         self.sampler.stop()
         if self.outside:
@@ -81,12 +83,21 @@ class Sampling:
         self.sampler, self.outside, self._notes = Sampler(notes), None, notes
 
     def _wake_on_time(self, watcher: Watcher, linux: bool) -> str:
+        if self.sampler.main_looks_at_itself:
+            self._notes.notice(
+                "sampler_fallback", "This Python runs without the GIL, so only its main thread is sampled."
+            )
+            return "thread"
+        if self._job_uses_interval:
+            raise OSError(_INTERVAL_IN_USE)
         from tracediff_collectors.sampling import alarms, cpu_timer, gil
 
         if self._interval is None:
             self._interval = gil.SwitchInterval()
-            self._interval.hide(self._patches)
+            for name in ("getswitchinterval", "setswitchinterval"):
+                self._patches.before_lookup(sys, name, self._leave_interval)
             if linux:
+                self._patches.before_lookup(signal, "set_wakeup_fd", self._leave_wakeups)
                 cpu_timer.give_way_to_the_job(
                     self._patches, lambda: self.sampler.timer, lambda: self.sampler.stop_timer()
                 )
@@ -96,3 +107,23 @@ class Sampling:
                 return "timer"
         watcher.alarm = alarms.PortableAlarm(self._interval)
         return "portable"
+
+    def _leave_interval(self) -> None:
+        """The job may read or set the switch interval at any moment from now on, so the alarm must not write to it."""
+        self._job_uses_interval = True
+        if self._watcher and self._watcher.alarm:
+            self._watcher.drop_alarm()
+            self._wait_for_turns(_INTERVAL_IN_USE)
+
+    def _leave_wakeups(self) -> None:
+        """Each of the timer's signals would write to the job's wake-up descriptor."""
+        self._job_uses_wakeups = True
+        self.sampler.stop_timer()
+
+    def _wait_for_turns(self, reason: str) -> None:
+        self._notes.facts["sampler"] = "thread"
+        self._notes.notice(
+            "sampler_fallback",
+            f"The sampling thread must wait its turn here ({reason}), and so may see too little of pure Python code. "
+            "The gap is unaffected; for its layers, try --sampler py-spy.",
+        )

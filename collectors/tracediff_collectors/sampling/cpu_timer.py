@@ -7,6 +7,7 @@ away at fork and at exec. SIGURG is ignored by default, so a signal that is stil
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
 import signal
@@ -40,9 +41,9 @@ class CpuTimer:
         current = signal.getsignal(signal.SIGURG)
         if current is None or (callable(current) and not faults.is_ours(current)):
             raise OSError("the job handles SIGURG itself")
-        wakeup = signal.set_wakeup_fd(-1)
+        wakeup = _signal.set_wakeup_fd(-1)
         if wakeup != -1:
-            signal.set_wakeup_fd(wakeup)
+            _signal.set_wakeup_fd(wakeup)
             raise OSError("the job has a signal wake-up descriptor, which the timer would flood")
         # PyDLL keeps the GIL, so that these calls never hand it to another thread.
         libc = ctypes.PyDLL(None)
@@ -96,7 +97,7 @@ def _kernel_is_safe() -> bool:
 
 
 def give_way_to_the_job(patches: Patches, running: Callable[[], CpuTimer | None], stop: Callable[[], None]) -> None:
-    """Have `stop` called before the job does something that the signal would disturb."""
+    """Have `stop` called before the job handles the timer's signal itself."""
 
     def handling(original: Function) -> Function:
         def probe(signalnum: Any, handler: Any) -> Any:
@@ -117,17 +118,4 @@ def give_way_to_the_job(patches: Patches, running: Callable[[], CpuTimer | None]
 
         return probe
 
-    def waking(original: Function) -> Function:
-        def probe(*args: Any, **kwargs: Any) -> Any:
-            if args[:1] != (-1,):
-                stop()  # Each signal would write to the descriptor, and a full one loses the job's own signals.
-            try:
-                return original(*args, **kwargs)
-            except BaseException as error:
-                faults.step_out(error)
-                raise
-
-        return probe
-
     patches.wrap(signal, "signal", handling)
-    patches.wrap(signal, "set_wakeup_fd", waking)

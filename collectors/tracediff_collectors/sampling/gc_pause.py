@@ -1,7 +1,4 @@
-"""Keeping the garbage collector from running while we read another thread's frames.
-
-A collection runs finalizers, which may let that thread go on and free the frames. Python 3.11 then reads freed memory,
-or deadlocks. Finalizers also expect to run on one of the job's own threads.
+"""Keeping the garbage collector from running on our thread, since finalizers expect one of the job's.
 
 The job may get the GIL in the middle of a pause. So the threshold is raised and `gc.disable` is left to the job: we
 could not tell its call from ours, and would undo it.

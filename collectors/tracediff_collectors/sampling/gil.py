@@ -10,10 +10,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from tracediff_collectors.patching import Function, Patches
+from typing import Any
 
 _SEARCHED_BYTES = 32_768 if sys.version_info >= (3, 12) else 1280
 """Within the structure that holds the GIL: the main interpreter's, and before Python 3.12 the runtime's."""
@@ -31,25 +28,6 @@ class SwitchInterval:
     def restore(self) -> None:
         """Put the job's own interval back."""
         self._word.value = self._jobs_own
-
-    def hide(self, patches: Patches) -> None:
-        """Have the job read its own interval at all times, and keep one that it sets."""
-
-        def getting(original: Function) -> Function:
-            def get() -> float:
-                return 1e-6 * self._jobs_own
-
-            return get
-
-        def setting(original: Function) -> Function:
-            def set_(interval: Any) -> None:
-                original(interval)
-                self._jobs_own = int(1e6 * float(interval))
-
-            return set_
-
-        patches.wrap(sys, "getswitchinterval", getting)
-        patches.wrap(sys, "setswitchinterval", setting)
 
 
 def _find() -> ctypes.c_ulong:

@@ -4,6 +4,8 @@ The collectors' thread looks at all threads at each tick of the wall clock. When
 most often just as the job goes to sleep. So on Linux the main thread's running time is sampled by a `CpuTimer`
 instead, and looks count for that thread only while it sleeps, and for no longer than its CPU clock stood still. That
 takes knowing who held the GIL, so while other threads are at work too, looks alone count for all of them.
+
+Free-threaded Python has no GIL to hold a thread still. There the main thread is asked to look at itself.
 """
 
 from __future__ import annotations
@@ -17,9 +19,11 @@ from _thread import allocate_lock, get_ident
 from typing import TYPE_CHECKING, Callable
 
 from tracediff_collectors.clock import now_ns
+from tracediff_collectors.sampling import snapshot
 from tracediff_collectors.sampling.garbage import Collections
 from tracediff_collectors.sampling.gc_pause import without_collections
 from tracediff_collectors.sampling.stacks import Stacks
+from tracediff_collectors.watcher import ask_main_thread
 
 if TYPE_CHECKING:
     from types import FrameType
@@ -97,6 +101,7 @@ class Sampler:
         Regular looks can fall in with a loop's rhythm, and then see some parts of it only. Once there are steps, the
         reader evens that out, for which it needs the looks on their ticks.
         """
+        self.main_looks_at_itself = False
         self.timer: CpuTimer | None = None
         self.on_ticks: Callable[[int, int], None] | None = None
         """Is told the time and the weight of each look, before the stacks are read."""
@@ -152,7 +157,9 @@ class Sampler:
     def look(self, gil_was_free: bool) -> None:
         """Give the ticks that are due to each thread's stack."""
         now = self._clock()
-        if self._ticks_due(now) > 0:
+        if self.main_looks_at_itself and get_ident() != self._main:
+            ask_main_thread(lambda: self.look(gil_was_free))
+        elif self._ticks_due(now) > 0:
             self._guarded(without_collections, self._look, now, gil_was_free)
             self._look_ns = self._clock() - now
 
@@ -165,12 +172,15 @@ class Sampler:
 
     def on_signal(self, _number: int, frame: FrameType | None) -> None:
         """The CPU timer has fired."""
-        self._guarded(self._take_cpu_ticks, frame)
+        try:  # noqa: SIM105
+            self._guarded(self._take_cpu_ticks, frame)
+        except RecursionError:
+            pass  # The job is near its limit, where even `contextlib.suppress` has no room.
 
     def stack_of(self, thread: int, frame: FrameType | None) -> int:
-        """The number of a stack that is wanted for something other than a sample."""
+        """The number of a stack that is wanted for something other than a sample. Give `frame` on `thread` alone."""
         with self._lock:
-            return self.stacks.number(frame, self.markers.get(thread, ""))
+            return self.stacks.number(self._stack(thread, frame), self.markers.get(thread, ""))
 
     def finished_rows(self) -> dict[int, list[list[int]]]:
         """By thread, the rows that will not grow any more. The caller removes from these lists what it has written."""
@@ -184,6 +194,11 @@ class Sampler:
     def growing_rows(self) -> dict[int, list[int]]:
         """By thread, the row that may still grow."""
         return {thread: row[:] for thread, track in list(self.tracks.items()) if (row := track.growing)}
+
+    def _stack(self, thread: int, frame: FrameType | None) -> snapshot.Snapshot:
+        if frame is None and thread != get_ident():
+            return snapshot.of_thread(thread)
+        return snapshot.of_frame(frame or sys._getframe(1))
 
     def _arm(self, timer: CpuTimer) -> None:
         self._counted_cpu_ns = timer.cpu_ns()
@@ -222,20 +237,19 @@ class Sampler:
         self.lone_looks[now - self._counted_ns - self._lag_ns(self._counted_ns) > _LATE_NS] += self.looks_alone
         if self.on_ticks:
             self.on_ticks(self._counted_ns, ticks * period_ns)
-        frames = sys._current_frames()
-        frames.pop(get_ident(), None)
+        threads = {self._main} if self.main_looks_at_itself else set(snapshot.thread_ids()) - {get_ident()}
         others_ns = 0
-        for thread, frame in frames.items():
+        for thread in threads:
             track = self.tracks.get(thread) or self.tracks.setdefault(thread, Track())
             ran_ns, track.seen_ns = self._time_run(thread, track), now
             counted, blocked = ticks, ran_ns is not None and ran_ns < _BLOCKED_SHARE * elapsed_ns
             if thread != self._main:
                 others_ns += min(ran_ns or 0, elapsed_ns)
             elif (timer := self.timer) and not self.looks_alone:
-                self._take_cpu_ticks(frame)  # Any that are due belong to a native call that has not returned yet.
+                self._take_cpu_ticks(None)  # Any that are due belong to a native call that has not returned yet.
                 off_cpu_ns = 0 if ran_ns is None else elapsed_ns - ran_ns
                 counted, blocked = self._ticks_asleep(timer, ticks, off_cpu_ns, gil_was_free), True
-            self._add(thread, frame, self._counted_ns, counted, BLOCKED if blocked else RUNNING, moved=ran_ns != 0)
+            self._add(thread, None, self._counted_ns, counted, BLOCKED if blocked else RUNNING, moved=ran_ns != 0)
         self._others_share += (others_ns - self._others_share * elapsed_ns) / max(_SHARING_MEMORY_NS, elapsed_ns)
         self._until_doubling -= ticks
         if self._until_doubling <= 0:
@@ -294,12 +308,13 @@ class Sampler:
             return
         joins = row is not None and state != ON_CPU and (row[0], row[3]) == (until_ns - weight_ns, state)
         if moved or not joins:
+            calls = self._stack(thread, frame)
             if garbage_ns := self._collections.ticks(thread, until_ns - weight_ns, until_ns, period_ns) * period_ns:
                 weight_ns, joins = weight_ns - garbage_ns, False
                 track.end_row()
-                track.rows.append([until_ns - weight_ns, self.stacks.number(frame, _GARBAGE), garbage_ns, state])
+                track.rows.append([until_ns - weight_ns, self.stacks.number(calls, _GARBAGE), garbage_ns, state])
             awaited = self.awaited.get(thread, "") if state == BLOCKED else ""
-            stack = self.stacks.number(frame, self.markers.get(thread) or awaited)
+            stack = self.stacks.number(calls, self.markers.get(thread) or awaited)
             if row is None or not joins or row[1] != stack:
                 track.end_row()
                 track.growing = row = [until_ns, stack, 0, state] if weight_ns else None
@@ -309,5 +324,5 @@ class Sampler:
 
 def _thread_clocks() -> dict[int, int]:
     """Each thread's CPU clock. Asking about one that has ended may crash, so no bytecode runs between list and ask."""
-    threads, again = itertools.tee(itertools.chain.from_iterable(itertools.starmap(sys._current_frames, [()])))
+    threads, again = itertools.tee(snapshot.thread_ids() if snapshot.has_gil() else [get_ident()])
     return dict(zip(threads, map(time.pthread_getcpuclockid, again)))

@@ -1,18 +1,22 @@
-"""Turning live frames into small numbers, quickly enough to do it while the job waits."""
+"""Turning stacks into small numbers, quickly enough to do it while the job waits."""
 
 from __future__ import annotations
 
 import opcode
 import sys
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from types import CodeType, FrameType
 
+    from tracediff_collectors.sampling.snapshot import Snapshot
+
 _RESUME = opcode.opmap.get("RESUME")
 _OWN = -1
 _OWN_PACKAGE = __name__.partition(".")[0]
 _MOST_DEPTH = 400
+_MOST_DECORATORS = 8
 _MOST_CACHED = 20_000
 
 
@@ -39,27 +43,29 @@ class Stacks:
             self._native_calls.clear()
         self._native_calls[id(caller.f_code), caller.f_lasti] = marker, caller.f_code
 
-    def number(self, frame: FrameType | None, marker: str) -> int:
-        """The number of the stack that ends in `frame`."""
-        if frame is not None and _just_entered(frame):
-            # A thread can be stopped on entering a function, so the ticks that are due were spent by its caller.
-            frame = frame.f_back
+    def number(self, stack: Snapshot, marker: str) -> int:
+        """The number of `stack`, less the collectors' own calls."""
         if len(self._stacks) > _MOST_CACHED or len(self._instructions) > _MOST_CACHED:
             self._stacks.clear()
             self._instructions.clear()
             self._functions.clear()
         known = self._instructions
         chain: list[Any] = [marker]
-        while frame is not None:
-            instruction = (id(frame.f_code), frame.f_lasti)
+        innermost = True
+        for code, offset, module in zip(*stack):
+            instruction = (id(code), offset)
             number = known.get(instruction)
             if number is None:
-                number = known[instruction] = self._line_number(frame)
-            if number != _OWN:
-                if len(chain) == 1 and not marker and (native := self._native_calls.get(instruction)):
-                    chain[0] = marker = native[0]
-                chain.append(number)
-            frame = frame.f_back
+                number = known[instruction] = self._line_number(code, offset, module if type(module) is str else "")
+            if number == _OWN:
+                continue
+            if innermost:
+                innermost = False
+                if _just_entered(code, offset):
+                    continue  # A thread can be stopped on entering a function. Its caller spent the ticks that are due.
+            if len(chain) == 1 and not marker and (native := self._native_calls.get(instruction)):
+                chain[0] = marker = native[0]
+            chain.append(number)
         if len(chain) > _MOST_DEPTH:
             del chain[_MOST_DEPTH // 2 : -_MOST_DEPTH // 2]
         key = tuple(chain)
@@ -70,12 +76,10 @@ class Stacks:
             self.new_stacks.append([found, marker, chain[1:]])
         return found
 
-    def _line_number(self, frame: FrameType) -> int:
-        code, line = frame.f_code, frame.f_lineno or 0
-        module = frame.f_globals.get("__name__")
-        module = module if isinstance(module, str) else ""
+    def _line_number(self, code: CodeType, offset: int, module: str) -> int:
+        line = _line_at(code, offset)
         if id(code) not in self._functions:
-            self._functions[id(code)] = (code, _qualified_name(frame), {})
+            self._functions[id(code)] = (code, _qualified_name(code, module), {})
         if module.partition(".")[0] == _OWN_PACKAGE:
             return _OWN
         _, name, lines = self._functions[id(code)]
@@ -86,19 +90,41 @@ class Stacks:
         return lines[line]
 
 
-def _just_entered(frame: FrameType) -> bool:
+def _just_entered(code: CodeType, offset: int) -> bool:
     if _RESUME is None:
-        return frame.f_lasti <= 0
-    return frame.f_lasti < 0 or frame.f_code.co_code[frame.f_lasti] == _RESUME
+        return offset <= 0
+    return offset < 0 or code.co_code[offset] == _RESUME
 
 
-def _qualified_name(frame: FrameType) -> str:
-    code = frame.f_code
+def _line_at(code: CodeType, offset: int) -> int:
+    if sys.version_info >= (3, 10):
+        return next((line or 0 for start, end, line in code.co_lines() if start <= offset < end), code.co_firstlineno)
+    line = code.co_firstlineno
+    for size, lines in zip(code.co_lnotab[::2], memoryview(code.co_lnotab).cast("b")[1::2]):
+        offset -= size
+        if offset < 0:
+            break
+        line += lines
+    return line
+
+
+def _qualified_name(code: CodeType, module: str) -> str:
+    """Before Python 3.11, code does not know its class, so a method is looked for in the classes of its module."""
     if sys.version_info >= (3, 11):
         return code.co_qualname
-    if code.co_argcount and code.co_varnames[0] == "self":
-        for owner in type(frame.f_locals.get("self")).__mro__:
-            function = vars(owner).get(code.co_name)
-            if function is not None:
-                return f"{owner.__name__}.{code.co_name}"
-    return code.co_name
+    if code.co_varnames[:1] != ("self",) or type(sys.modules.get(module)) is not type(sys):
+        return code.co_name
+    classes = [value for value in list(vars(sys.modules[module]).values()) if issubclass(type(value), type)]
+    owners = [owner for owner in classes if code.co_name in vars(owner) and vars(owner).get("__module__") == module]
+    if len(set(map(id, owners))) > 1:
+        owners = [owner for owner in owners if _runs(vars(owner)[code.co_name], code)]
+    return f"{owners[0].__name__}.{code.co_name}" if owners else code.co_name
+
+
+def _runs(method: object, code: CodeType) -> bool:
+    """Whether `method` is a function with this code, or a property or a decorator around it."""
+    method = method.fget if type(method) is property else method
+    for _ in range(_MOST_DECORATORS):
+        if type(method) is FunctionType and method.__code__ is not code:
+            method = vars(method).get("__wrapped__")
+    return type(method) is FunctionType and method.__code__ is code
