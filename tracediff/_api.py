@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from tracediff.model.errors import TracediffError
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tracediff.profile.sides import Side
 
 StrPath = str | os.PathLike[str]
+_Value = TypeVar("_Value")
 Records = list[dict[str, Any]]
 
 _FORMATS = {".html": "html", ".md": "markdown", ".json": "json", ".svg": "svg"}
@@ -28,9 +29,16 @@ _FORMATS = {".html": "html", ".md": "markdown", ".json": "json", ".svg": "svg"}
 class _Result:
     """What one run and a comparison have in common."""
 
+    _keep_private: bool
+
     @property
     def _result(self) -> results.Comparison | results.Overview:
         raise NotImplementedError
+
+    def _shown(self, result: _Value) -> _Value:
+        from tracediff.model.redact import redact
+
+        return result if self._keep_private else redact(result)
 
     @property
     def unit(self) -> results.Unit:
@@ -87,14 +95,14 @@ class _Result:
 class Run(_Result):
     """One run, or several repeats or ranks of it. `load` makes these."""
 
-    def __init__(self, side: Side) -> None:
-        self._side = side
+    def __init__(self, side: Side, keep_private: bool = False) -> None:
+        self._side, self._keep_private = side, keep_private
 
     @cached_property
     def _result(self) -> results.Overview:
         from tracediff.engine import overview
 
-        return overview(self._side)
+        return self._shown(overview(self._side))
 
     @property
     def seconds_per_unit(self) -> float:
@@ -127,8 +135,9 @@ class Run(_Result):
 class Comparison(_Result):
     """Two runs, compared. `compare` makes these. Records have the fields of the JSON output."""
 
-    def __init__(self, comparison: results.Comparison) -> None:
-        self._comparison = comparison
+    def __init__(self, comparison: results.Comparison, keep_private: bool = False) -> None:
+        self._keep_private = keep_private
+        self._comparison = self._shown(comparison)
 
     @property
     def _result(self) -> results.Comparison:
@@ -189,7 +198,7 @@ def load(path: StrPath, *, rules: Iterable[StrPath] = (), keep_private: bool = F
     from tracediff.profile.sides import load_side
 
     files = [rules] if isinstance(rules, str | os.PathLike) else rules
-    return Run(load_side(Path(path), rules=[Path(file) for file in files], keep_private=keep_private))
+    return Run(load_side(Path(path), rules=[Path(file) for file in files], keep_private=keep_private), keep_private)
 
 
 def compare(baseline: Run | StrPath, candidate: Run | StrPath, *, per: results.Unit | None = None) -> Comparison:
@@ -198,11 +207,13 @@ def compare(baseline: Run | StrPath, candidate: Run | StrPath, *, per: results.U
     `per` is `run`, `step`, `sample` or `token`, and overrules the choice of the unit.
     """
     from tracediff import engine
+    from tracediff.profile.sides import check_current
 
     if per not in (None, "run", "step", "sample", "token"):
         raise TracediffError(f"Times can be per run, step, sample or token, and not per {per!r}.")
     first, second = (run if isinstance(run, Run) else load(run) for run in (baseline, candidate))
-    return Comparison(engine.compare(first._side, second._side, per=per))
+    check_current(first._side, second._side)
+    return Comparison(engine.compare(first._side, second._side, per=per), first._keep_private or second._keep_private)
 
 
 def _records(items: Iterable[object]) -> Records:

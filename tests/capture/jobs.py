@@ -97,7 +97,7 @@ class Jobs:
         finally:
             for process in self.processes():
                 process.kill()
-        assert not [*self.folder.rglob("*.partial*"), *self.spools.glob("*")]
+        assert not [*self.folder.rglob("*.partial*"), *self.spools.glob("*.partial*")]
         # torchrun, pytest and Lightning's ddp_spawn leave folders of their own.
         left = [path.name for path in self.temporary.iterdir()]
         assert not [name for name in left if not name.startswith(("torchelastic", "pytest", "tmp"))]

@@ -75,3 +75,35 @@ def test_two_captures_at_once_without_a_name_keep_apart(jobs):
     started = [jobs.start(*TRACEDIFF, "capture", "--", PYTHON, "-c", f"{LOOP}loop({count})") for count in (5, 6)]
     assert [finished(process).returncode for process in started] == [0, 0]
     assert sorted(steps(jobs.read(path.name)[0]) for path in jobs.folder.iterdir()) == [5, 6]
+
+
+@pytest.mark.parametrize(
+    ("output", "command"),
+    [("train.py", ["train.py"]), ("./train.py", ["-m", "train"]), ("given.json", ["train.py", "--config=given.json"])],
+)
+def test_a_capture_never_replaces_the_jobs_own_files(jobs, output, command):
+    files = [jobs.write("train.py", "print('ran')"), jobs.write("given.json", "{}")]
+    done = jobs.capture(PYTHON, *command, output=output)
+    assert (done.returncode, done.stdout, "Cannot write" in done.stderr) == (2, "", True)
+    assert [file.read_text().strip() for file in files] == ["print('ran')", "{}"]
+
+
+@pytest.mark.parametrize("failing", [(PYTHON, "-c", "1 / 0"), ("no-such-program",), ("false",)])
+def test_an_old_capture_is_not_compared_in_place_of_one_that_failed(jobs, failing):
+    def compare():
+        return jobs.run(*TRACEDIFF, "compare", "a.json", "a.json", "--json", "-")
+
+    jobs.record(PYTHON, "-c", LOOP + "loop()")
+    old = (jobs.folder / "a.json").read_bytes()
+    jobs.capture(*failing)
+    done = compare()
+    assert (done.returncode, "a.json is out of date" in done.stderr) == (2, True)
+    assert (jobs.folder / "a.json").read_bytes() == old
+    jobs.record(PYTHON, "-c", LOOP + "loop()")
+    assert compare().returncode == 0
+
+
+def test_messages_hold_no_secret(jobs):
+    for words in (["compare", "a", "b", "--db-password", "made-up"], ["capture", "--", "absent --password=made-up"]):
+        said = jobs.run(*TRACEDIFF, *words).stderr
+        assert ("made-up" in said, "REDACTED" in said) == (False, True)

@@ -1,5 +1,7 @@
 """The job's own code is fingerprinted, and its text is kept only when asked for."""
 
+import json
+
 import pytest
 
 import tracediff
@@ -38,3 +40,23 @@ def test_the_finder_of_an_editable_install_is_not_kept(jobs):
     jobs.write("train.py", "import __editable___kit_finder", SCRIPT.format(line="pass"))
     (run,) = jobs.record(PYTHON, "train.py", flags=["--source"])
     assert [file for file in run.code.texts if "train" in file or "editable" in file] == ["train.py"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "url", "kept"),
+    [
+        ("License-Expression: MIT", "", True),
+        ("License-Expression: MIT", "https://a.test/kit.whl", False),
+        ("License: MIT\nClassifier: Private :: Do Not Upload", "", False),
+        ("", "", False),
+    ],
+)
+def test_only_a_public_packages_text_is_kept_and_without_its_secrets(jobs, headers, url, kept):
+    (jobs.folder / "kit-1.0.dist-info").mkdir()
+    jobs.write("kit-1.0.dist-info/METADATA", f"Name: kit\nVersion: 1.0\n{headers}\n")
+    if url:
+        jobs.write("kit-1.0.dist-info/direct_url.json", json.dumps({"url": url, "archive_info": {}}))
+    jobs.write("kit.py", f"password = 'made-up'\nuse = 'ghp_{'a1' * 18}'", SCRIPT.format(line="pass"))
+    (run,) = jobs.record(PYTHON, "-c", "import kit; exec(open('kit.py').read()); kit.prepare()")
+    assert ("kit.py" in run.code.texts, "kit.py" in run.code.fingerprints) == (kept, not kept)
+    assert not any(secret in unpacked(text) for text in run.code.texts.values() for secret in ("made-up", "ghp_"))

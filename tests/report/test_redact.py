@@ -1,10 +1,13 @@
+import ast
+import random
 import shlex
 import socket
+from dataclasses import dataclass
 
 import pytest
 
 from tracediff.model.frames import Frame
-from tracediff.model.redact import redact, redact_text
+from tracediff.model.redact import redact, redact_source, redact_text, remember_secrets
 from tracediff.model.run import Notice, Run
 
 
@@ -129,3 +132,65 @@ def test_every_part_of_a_run_is_covered_and_functions_keep_their_identity():
     assert run.frames == (*matched_on, Frame("f", "/scratch/USER/qvist.py"), Frame("python ~/a.py --token REDACTED"))
     assert list(run.settings.values()) == ["~/tmp", "REDACTED", "[PAD]", 2]
     assert run.notices == (Notice("x", "Rank 1 on HOST stopped."),)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *("--user bob:hunter2", "-u bob:hunter2", "--proxy-user=bob:hunter2", "--opts password hunter2"),
+        *("--opts lr 3 DB.API_KEY hunter2", r"--password=abc\&hunter2", "--password='abc;'\"hunter2\""),
+    ],
+)
+def test_a_secret_is_caught_in_arguments_and_in_a_line_for_the_shell(words):
+    for line in (f"x {words} --lr 3", shlex.join(["sh", "-c", f"x {words} --lr 3 | cat"])):
+        assert ("hunter2" in command(line), "abc" in command(line), "--lr 3" in command(line)) == (False, False, True)
+
+
+def test_a_commands_secret_is_hidden_wherever_it_turns_up(monkeypatch):
+    monkeypatch.setattr("tracediff.model.redact._known", set())
+    monkeypatch.setenv("SERVICE_TOKEN", "from-env-1")
+    remember_secrets(["run", "python x.py --db-password 'made up&word' --key latency", "--user", "bob:swordfish9"])
+    message = "Refused made up&word, swordfish9 and from-env-1 for latency"
+    assert redact(message) == "Refused REDACTED, REDACTED and REDACTED for latency"
+
+
+def test_a_field_that_is_added_later_is_cleaned_and_sentences_are_left_alone():
+    @dataclass(frozen=True)
+    class Later:
+        notes: dict[str, tuple[str, ...]]
+        patch: str = ""
+
+    sentences = ("Cannot read token.json: No such file", "The pass: sorted(key=len) in qvist/model.py, by qvist.run")
+    given = Later({"/scratch/qvist/a": (*sentences, "Undid `--hf-token abc`")}, "-    password = 'a'\n+    key = 'b'")
+    assert redact(given) == Later(
+        {"/scratch/USER/a": (*sentences, "Undid `--hf-token REDACTED`")}, "-    password = 'REDACTED'\n+    key = 'b'"
+    )
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *('password = "hunter2"', "connect(api_key='hunter2hunter2hunter2')", 'API_KEY: str = b"hunter2"'),
+        *('{"token": "hunter2"}', 'os.environ["HF_TOKEN"] = "hunter2"', 'os.getenv("DB_PASSWORD", "hunter2")'),
+        *('secret = (\n    """hunter2\nhunter2"""\n)', "# password: hunter2", 'open("/home/hunter2/a")'),
+        *('url = f"db://bob:hunter2@{host}"', f'use("ghp_{"hunter2" * 5}")', 'run("x --password hunter2")'),
+        'pem = """-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----"""',
+    ],
+)
+def test_source_loses_its_secrets_and_keeps_its_lines(source):
+    cleaned = redact_source(f"{source}\nlast = 1")
+    assert ("hunter2" in cleaned, ast.parse(cleaned).body[-1].lineno) == (False, source.count("\n") + 2)
+
+
+def test_ordinary_source_is_left_alone():
+    source = 'sorted(a, key=len); key = "input_ids"; token = "<s>"; f(pad_token="PAD", password=given); ["token", "b"]'
+    assert redact_source(source) == source
+
+
+def test_cleaned_source_still_parses():
+    rng = random.Random(0)
+    parts = ["password", "--token ", "=", ": ", "'", '"', "\\", "\n", "{a}", "x:y@z", "/home/a", "://", " ", "abc", "#"]
+    for _ in range(3000):
+        text = "".join(rng.choices(parts, k=rng.randint(1, 7)))
+        source = f"{rng.choice(['secret', 'name'])} = {rng.choice(['', 'b'])}{text!r}\nlast = 1"
+        assert ast.parse(redact_source(source)).body[-1].lineno == 2, source

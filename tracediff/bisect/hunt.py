@@ -12,9 +12,7 @@ from tracediff.bisect.mixtures import Mixtures
 from tracediff.bisect.search import CannotRunError, Search, Step
 from tracediff.bisect.subject import Subject, Version
 from tracediff.bisect.swaps import Swapped
-from tracediff.model.bisection import Bisection
 from tracediff.model.errors import TracediffError
-from tracediff.model.redact import redact_text
 from tracediff.model.results import Comparison, Difference
 from tracediff.overlays import cache, store
 from tracediff.overlays.installers import NotInstallableError
@@ -40,19 +38,16 @@ def hunt(subject: Subject, words: Sequence[str], bench: Bench, settings: Setting
     except CannotRunError as error:
         which = error.version.label if isinstance(error.version, Version) else "one of the environments"
         raise TracediffError(f"The search cannot go on without {which}. {error.details}") from error
-    clean = str if settings.keep_private else redact_text
-    shown = tuple(map(clean, words))
     baseline, candidate = (
-        dataclasses.replace(run, name=clean(f"{subject.name} {version.label}".strip()), command=shown)
+        dataclasses.replace(run, name=f"{subject.name} {version.label}".strip(), command=tuple(words))
         for run, version in ((result.baseline, good), (result.candidate, bad))
     )
-    bisection = conclude(subject, outcome)
     return dataclasses.replace(
         result,
         baseline=baseline,
         candidate=candidate,
         differences=(*_other_versions(result, good, bad), *result.differences),
-        bisect=bisection if settings.keep_private else _redacted(bisection),
+        bisect=conclude(subject, outcome),
     )
 
 
@@ -134,25 +129,6 @@ def _other_versions(result: Comparison, good: Version, bad: Version) -> list[Dif
             f"version.{module}" in known for has in inventories if name in has for module in (name, *has[name].modules)
         )
     ]
-
-
-def _redacted(bisection: Bisection) -> Bisection:
-    """Labels may be paths, and reasons quote the job and the installer."""
-    clean = redact_text
-    return dataclasses.replace(
-        bisection,
-        good=clean(bisection.good),
-        bad=clean(bisection.bad),
-        summary=clean(bisection.summary),
-        tried=tuple(
-            dataclasses.replace(one, version=clean(one.version), reason=clean(one.reason)) for one in bisection.tried
-        ),
-        versions=tuple(map(clean, bisection.versions)),
-        slowdowns=tuple(
-            dataclasses.replace(one, good=clean(one.good), bad=clean(one.bad)) for one in bisection.slowdowns
-        ),
-        reproduce=tuple(map(clean, bisection.reproduce)),
-    )
 
 
 def _is_script(word: str) -> bool:

@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import tracediff_collectors
-from tracediff.model.capture_file import write_capture
+from tracediff.model.capture_file import FORMAT, write_capture
 from tracediff.model.errors import TracediffError
-from tracediff.model.files import check_writable
-from tracediff.model.redact import redact
+from tracediff.model.files import check_not_an_input, check_writable
+from tracediff.model.redact import redact, remember_secrets
 from tracediff.model.run import Run
 from tracediff.readers import spool
 from tracediff.readers.spool import location
@@ -22,6 +22,7 @@ from tracediff_collectors.clock import clock_zero_ns
 from tracediff_collectors.options import VARIABLE, Options
 
 _BOOT = Path(tracediff_collectors.__file__).resolve().parent / "boot"
+_HEADER_BYTES = 100
 
 
 class NoRoomError(TracediffError):
@@ -33,8 +34,12 @@ class Recording:
 
     def __init__(self, output: Path, command: Sequence[str], options: Options, keep_private: bool = False) -> None:
         check_writable(output)
-        self._keep_private = keep_private
+        _check_replaceable(output)
+        check_not_an_input(output, command)
+        remember_secrets(command)
+        self._keep_private, self._output = keep_private, output
         shown = self._cleaned(Run("capture", 0, command=tuple(map(_encodable, command)))).command
+        self._replaced = False
         self.folder = _make_folder(output)
         self.options = options._replace(spool=str(self.folder), clock_zero_ns=clock_zero_ns())
         self._launch = spool.Launch(
@@ -64,6 +69,7 @@ class Recording:
             path = destination(output, runs)
             path.parent.mkdir(parents=True, exist_ok=True)  # The job may have removed it.
             write_capture(path, runs)
+            self._replaced = path == output
         except spool.NoPythonError:
             self.discard()
             raise
@@ -79,6 +85,7 @@ class Recording:
         with contextlib.suppress(OSError):
             folder = folder.rename(f"{folder}x")
         shutil.rmtree(folder, ignore_errors=True)
+        location.note_outcome(self._output, self.folder.parent, replaced=self._replaced)
 
     def _cleaned(self, run: Run) -> Run:
         return run if self._keep_private else redact(run)
@@ -87,6 +94,15 @@ class Recording:
         self._launch = dataclasses.replace(self._launch, **fields)  # type: ignore[arg-type]
         with contextlib.suppress(OSError):  # On a full disk, the job still runs.
             self._launch.write(self.folder)
+
+
+def _check_replaceable(output: Path) -> None:
+    """A slip such as `-o train.py` must not cost the file."""
+    if output.is_file() and output.stat().st_size and not output.name.lower().endswith((".json", ".gz")):
+        with contextlib.suppress(OSError), output.open("rb") as file:
+            if FORMAT.encode() in file.read(_HEADER_BYTES):
+                return
+        raise TracediffError(f"Cannot write {output}: it exists, and is not a capture. Choose another name.")
 
 
 def _make_folder(output: Path) -> Path:

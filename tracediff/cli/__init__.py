@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from tracediff.cli.arguments import parse
-from tracediff.cli.console import say
+from tracediff.cli.console import say, set_privacy
 from tracediff.model.errors import TracediffError
 
 _BAD_INPUT = 2
@@ -15,7 +15,10 @@ _BAD_INPUT = 2
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    arguments = parse(sys.argv[1:] if argv is None else argv)
+    words = sys.argv[1:] if argv is None else argv
+    set_privacy(words, keep_private=False)
+    arguments = parse(words)
+    set_privacy(words, getattr(arguments, "keep_private", False))
     if arguments.subcommand in ("compare", "show", "export"):
         # We multiply no matrices, and idle BLAS threads spin. The other commands would pass this on to the job.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

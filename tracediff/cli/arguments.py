@@ -4,9 +4,16 @@ import argparse
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+from tracediff.cli.console import shown
 
 _INPUT = "a capture, another tool's trace, or a folder of ranks or repeats"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(shown(message))  # It quotes the arguments that it does not know.
 
 
 class _Version(argparse.Action):
@@ -19,7 +26,7 @@ class _Version(argparse.Action):
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """Exits with status 2 on bad usage."""
-    parser = argparse.ArgumentParser(prog="tracediff", description="Explain why one run is slower than another.")
+    parser = _Parser(prog="tracediff", description="Explain why one run is slower than another.")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
 

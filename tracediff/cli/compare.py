@@ -7,6 +7,7 @@ from tracediff.cli.both_sides import load_both
 from tracediff.cli.console import progress, say
 from tracediff.cli.outputs import Outputs
 from tracediff.model.results import Comparison
+from tracediff.profile.sides import check_current
 from tracediff.report.wording import working_time
 
 
@@ -16,6 +17,7 @@ def main(arguments: argparse.Namespace) -> int:
     # Imports and reports make many objects and few cycles. Collecting as usual takes a tenth of a short run.
     gc.set_threshold(100_000)
     sides = load_both(arguments)
+    check_current(*sides)
     from tracediff.engine import compare  # Not before, so that the import overlaps with reading.
 
     gc.freeze()

@@ -1,4 +1,7 @@
-"""Our own messages and progress. They go to standard error, since standard output may be a report or the job's."""
+"""Our own messages and progress. They go to standard error, since standard output may be a report or the job's.
+
+All that a command shows or writes goes through `shown`: messages here, and results in `outputs`.
+"""
 
 import contextlib
 import itertools
@@ -6,9 +9,26 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
+from tracediff.model.redact import redact, remember_secrets
+
+_Value = TypeVar("_Value")
 _REDRAW_SECONDS = 0.25
+_keeps_private = False
+
+
+def set_privacy(words: Sequence[str], keep_private: bool) -> None:
+    """Call once with tracediff's own arguments, before anything is shown."""
+    global _keeps_private
+    _keeps_private = keep_private
+    remember_secrets(words)
+
+
+def shown(value: _Value, clean: Callable[[_Value], _Value] = redact) -> _Value:
+    """`value` without private text, unless the user asked to keep that."""
+    return value if _keeps_private else clean(value)
 
 
 def say(message: str) -> None:
@@ -50,4 +70,4 @@ def _is_terminal() -> bool:
 
 
 def _inert(text: str) -> str:
-    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
+    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in shown(text))

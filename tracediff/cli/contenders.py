@@ -12,7 +12,6 @@ from tracediff.capture.command import Command, parse
 from tracediff.capture.interleave import Job
 from tracediff.cli.console import say
 from tracediff.model.errors import TracediffError
-from tracediff.model.redact import redact_text
 from tracediff.model.results import Comparison, RunSummary
 from tracediff.overlays.environment import Environment, interpreter_of, read_import_log
 from tracediff.overlays.requirements import parse_requirements, split_requirements
@@ -41,7 +40,7 @@ class Contender:
         if reason := inventory.unused(self.packages, read_import_log(import_log)):
             raise TracediffError(reason)
         has = (inventory.packages[name] for name in self.packages if name in inventory.packages)
-        return dataclasses.replace(run, name=redact_text(" ".join(f"{one.name}=={one.version}" for one in has)))
+        return dataclasses.replace(run, name=" ".join(f"{one.name}=={one.version}" for one in has))
 
 
 def contenders(baseline: str, candidate: str | None, releases: Sequence[str]) -> list[Contender]:

@@ -5,14 +5,17 @@ import importlib
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from tracediff.cli.console import progress, say
+from tracediff.cli.console import progress, say, shown
 from tracediff.model.errors import TracediffError
-from tracediff.model.files import check_writable, write_atomically
+from tracediff.model.files import check_not_an_input, check_writable, write_atomically
+from tracediff.model.redact import redact_source
 from tracediff.model.results import Comparison, Overview
 
+_Value = TypeVar("_Value")
 _DEFAULT_REPORT = "tracediff-report.html"
 _RENDERERS = {"output": "html", "markdown": "markdown", "json": "json", "image": "svg"}
 
@@ -26,21 +29,26 @@ class Outputs:
         if report and not self._targets:
             self._targets = {"html": _DEFAULT_REPORT}
         check_targets(list(self._targets.values()), inputs)
+        given_commands = [getattr(arguments, name, None) for name in ("baseline", "candidate")]
+        words = [*getattr(arguments, "command", ()), *(text for text in given_commands if isinstance(text, str))]
+        for name in self._targets.values():
+            check_not_an_input(Path(name), words)
 
     def write(self, result: Comparison | Overview) -> None:
         """Write the files, and print the summary unless standard output is taken."""
         from tracediff.report import terminal
 
         with progress("Writing"):
+            result = shown(result)
             texts = {
                 name: importlib.import_module(f"tracediff.report.{renderer}").render(result)
                 for renderer, name in self._targets.items()
             }
         files = [name for name in texts if name != "-"]
         for name in files:
-            write_text(name, texts[name])
+            _write(name, texts[name])
         if "-" in texts:
-            write_text("-", texts["-"])
+            _write("-", texts["-"])
         else:
             colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
             summary = terminal.render(result, width=shutil.get_terminal_size((100, 24)).columns, colour=colour)
@@ -62,8 +70,17 @@ def check_targets(names: Sequence[str], inputs: Sequence[Path]) -> None:
             raise TracediffError(f"Two outputs would both be written to {path}.")
 
 
-def write_text(name: str, text: str) -> None:
-    """Write a file, or standard output for `-`."""
+def write_rendered(name: str, value: _Value, render: Callable[[_Value], str]) -> None:
+    """Write a file, or standard output for `-`. It is cleaned before it is rendered, since escaping hides secrets."""
+    _write(name, render(shown(value)))
+
+
+def write_source(name: str, source: str) -> None:
+    """The same for a Python script."""
+    _write(name, shown(source, redact_source))
+
+
+def _write(name: str, text: str) -> None:
     data = text.encode(errors="replace")
     if name == "-":
         _print(data)

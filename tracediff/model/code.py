@@ -13,7 +13,7 @@ _Value = TypeVar("_Value")
 
 MOST_FILE_BYTES = 2_000_000
 """A larger file is generated code or data."""
-_STRING_OR_COMMENT = re.compile(
+STRING_OR_COMMENT = re.compile(
     r'''(?P<head>:[ \t]*\n[ \t]*r?""")(?P<docstring>[^"\\]*+(?:(?:\\.|"(?!""))[^"\\]*+)*+)"""(?=[ \t]*\n)'''
     r"""|\#[^\n]*|(?P<long>"{3}|'{3})(?:\\.|[^\\])*?(?P=long)|"(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])*+'""",
     re.DOTALL,
@@ -48,6 +48,8 @@ class Code:
     """The name by which each imported package is installed."""
     flags: dict[str, Flag] = field(default_factory=dict)
     """By the attribute that each sets, such as `batch_size`."""
+    cleaned: bool = False
+    """Whether secrets have been taken out of `texts`."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ def joined(one: Code | None, other: Code | None) -> Code | None:
         tuple(sorted({*one.loaded, *other.loaded})),
         union(one.distributions, other.distributions),
         union(one.flags, other.flags),
+        one.cleaned and other.cleaned,
     )
 
 
@@ -89,7 +92,7 @@ def packed(source: bytes) -> bytes:
     def emptied(found: re.Match[str]) -> str:
         return found["head"] + "\n" * found["docstring"].count("\n") + '"""' if found["head"] else found[0]
 
-    return zlib.compress(_STRING_OR_COMMENT.sub(emptied, importlib.util.decode_source(source)).encode())
+    return zlib.compress(STRING_OR_COMMENT.sub(emptied, importlib.util.decode_source(source)).encode())
 
 
 def unpacked(data: bytes) -> str | None:

@@ -1,7 +1,9 @@
 """Writing files so that a failure never costs the one that was there."""
 
 import os
+import re
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
 
 from tracediff.model.errors import TracediffError
@@ -22,6 +24,14 @@ def write_atomically(path: Path, data: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise TracediffError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def check_not_an_input(path: Path, command: Sequence[str]) -> None:
+    """Refuse to replace a file that the command names, such as its script. A word may be a whole line for a shell."""
+    if path.is_file():
+        names = {name for word in command for name in (word, *re.split(r"""[\s=<'";|&]+""", word))}
+        if any(os.path.isfile(name) and path.samefile(name) for name in names):
+            raise TracediffError(f"Cannot write {path}: the command uses that file. Choose another name.")
 
 
 def check_writable(path: Path) -> None:

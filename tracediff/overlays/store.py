@@ -9,7 +9,6 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tracediff.model.redact import redact_text
 from tracediff.overlays import cache
 from tracediff.overlays.environment import Environment, Inventory, Package
 from tracediff.overlays.installers import Installer, NotInstallableError, installer_for
@@ -82,7 +81,7 @@ class Store:
         abi = self.base.inventory.abi
         places = {one: cache.place("overlays", _name(Requirement(one)), _canonical(one), abi) for one in releases}
         if new := [release for release, place in places.items() if not place.is_dir()]:
-            self._say(f"Installing into the cache: {redact_text(', '.join(new))}.")
+            self._say(f"Installing into the cache: {', '.join(new)}.")
         folders = []
         for release, place in places.items():
             try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from tracediff import readers
 from tracediff.frameworks import rules as rule_tables
 from tracediff.model.errors import TracediffError
-from tracediff.model.redact import redact, redact_text
+from tracediff.model.redact import redact
 from tracediff.model.run import Notice, Run
 from tracediff.profile.archives import unpacked
 from tracediff.profile.executors import map_in_order
@@ -49,12 +49,18 @@ def side_of(name: str, repeats: Sequence[Profile], notices: Sequence[Notice] = (
     return Side(name, tuple(repeats), dataclasses.replace(result, run=run))
 
 
+def check_current(*sides: Side) -> None:
+    """Refuse to compare an old file in place of the capture that failed to replace it."""
+    for notice in (notice for side in sides for notice in side.mean.run.notices if notice.id == "overtaken"):
+        raise TracediffError(f"{notice.message} Capture it again, or `touch` it to compare it as it is.")
+
+
 def read_runs(path: Path, keep_private: bool = False) -> tuple[Run, ...]:
     """The ranks in a file, or in what a capture left behind when it was killed."""
     left = spool.left_behind(path)
     runs = spool.read(left) if left else readers.read(path)
-    if later := spool.overtaken_by(path):
-        message = f"A later capture that was meant to replace {path.name} has not finished. It is in {later}."
+    if spool.is_overtaken(path):
+        message = f"{path.name} is out of date: a later capture was meant to replace it, and failed or has not ended."
         runs = tuple(dataclasses.replace(run, notices=(*run.notices, Notice("overtaken", message))) for run in runs)
     return runs if keep_private else tuple(map(redact, runs))
 
@@ -75,9 +81,8 @@ def load_side(
     if not runs:
         kind = "folder" if folder == path else "archive"
         raise TracediffError(errors[0] if errors else f"The {kind} {path} holds no captures or traces.")
-    clean = str if keep_private else redact_text
-    skipped = [Notice("files_skipped", clean(f"Skipped {len(errors)} of its files. {error}")) for error in errors[:1]]
-    return side_of(clean(str(path)), [ranks.result() for ranks in runs], skipped)
+    skipped = [Notice("files_skipped", f"Skipped {len(errors)} of its files. {error}") for error in errors[:1]]
+    return side_of(str(path), [ranks.result() for ranks in runs], skipped)
 
 
 def _read_folder(

@@ -41,9 +41,9 @@ def with_code(runs: Sequence[Run], own: Sequence[Process], every: Sequence[Proce
     for run, process in zip(runs, own, strict=True):
         frames, calls = tuple(map(as_installed, run.frames)), _calls(process, files)
         found.append(dataclasses.replace(run, frames=frames, settings=run.settings | settings, calls=calls))
-    published = {package for package, own in installed.items() if not any(one.is_own for one in own)}
+    published = {package for package, own in installed.items() if all(one.is_public for one in own)}
     code = _source(found, modules, None if own_source else published)
-    busy = {modules[file].package for file in (*code.texts, *code.fingerprints)} & published
+    busy = {modules[file].package for file in (*code.texts, *code.fingerprints)} & installed.keys()
     code = dataclasses.replace(
         code,
         loaded=tuple(sorted(file for file, module in modules.items() if module.package in busy)),

@@ -1,7 +1,6 @@
 """Which installed distribution each imported package came from, by its metadata."""
 
 import contextlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tracediff.model.frames import python_frame
+from tracediff.readers.spool.licences import is_open_source
 from tracediff.readers.spool.process import Process
 
 _NOT_THE_JOBS = re.compile("tracediff_collectors$|sitecustomize$|_+editable")
@@ -38,8 +38,8 @@ class Distribution:
 
     name: str
     version: str
-    is_own: bool
-    """Built from a folder or a repository, and so perhaps published nowhere."""
+    is_public: bool
+    """It declares an open-source licence, and came from an index. Only then may its source be shown unasked."""
 
 
 def imported(processes: Iterable[Process]) -> dict[str, Module]:
@@ -89,13 +89,8 @@ def _provided(folder: Path, files: dict[str, str]) -> Iterator[tuple[str, Distri
         packages = set(files.values()) & set(text("top_level.txt").split() or [name.lower()])
     # An `.egg-info` with no version in its name lies in a checkout, and tells what that was when it was installed.
     if packages and version:
-        own = text("INSTALLER").strip() != "conda" and _from_source(text("direct_url.json"))
-        distribution = Distribution(name.replace("_", "-"), version.partition("-")[0], own)
+        # A conda package carries the path at which its maker built it.
+        from_index = not text("direct_url.json") or text("INSTALLER").strip() == "conda"
+        public = from_index and is_open_source(text("METADATA") or text("PKG-INFO"))
+        distribution = Distribution(name.replace("_", "-"), version.partition("-")[0], public)
         yield from ((package, distribution) for package in packages)
-
-
-def _from_source(direct_url: str) -> bool:
-    with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
-        origin = json.loads(direct_url)
-        return "vcs_info" in origin or origin["url"].startswith("file:")
-    return False

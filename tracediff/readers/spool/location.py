@@ -4,6 +4,7 @@ Not beside the capture: jobs empty their output folder, or refuse to start if it
 says which file it is for, so that it is found by that file's name.
 """
 
+import contextlib
 import glob
 import hashlib
 import os
@@ -41,10 +42,26 @@ def left_for(folder: Path) -> list[Path]:
     return sorted(file for file in files if not file.exists())
 
 
-def overtaken_by(path: Path) -> Path | None:
-    """The spool of a later capture that was meant to replace the file `path`, and has not."""
-    spool = _newest(_named(prefix(path))) if os.path.isfile(path) else None
-    return spool if spool and spool.stat().st_mtime > path.stat().st_mtime else None
+def note_outcome(output: Path, root: Path, replaced: bool) -> None:
+    """Remember that a capture has failed to replace the file `output`, until another succeeds."""
+    with contextlib.suppress(OSError):
+        for note in _named(_failure_note(output)):
+            note.unlink()
+        if not replaced and output.is_file() and output.stat().st_size:
+            (root / _failure_note(output)).touch()
+
+
+def is_overtaken(path: Path) -> bool:
+    """Whether a later capture was meant to replace the file `path`, and has failed or is still going on."""
+    signs = [_newest(_named(prefix(path))), *_named(_failure_note(path))] if os.path.isfile(path) else []
+    try:
+        return any(sign and sign.stat().st_mtime > path.stat().st_mtime for sign in signs)
+    except OSError:
+        return False
+
+
+def _failure_note(output: Path) -> str:
+    return prefix(output).removesuffix(_MARK) + ".not-replaced"
 
 
 def _folder_key(folder: Path) -> str:
