@@ -72,10 +72,10 @@ RELEASES = [
 ]
 
 
-def write_index(folder):
-    for release in RELEASES:
+def write_index(folder, releases=RELEASES):
+    for release in releases:
         path = folder / release.name / f"{release.name}-{release.version}-py3-none-any.whl"
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(path, "w") as wheel:
             for name, text in release.files.items():
                 wheel.writestr(name, text)

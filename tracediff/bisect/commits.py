@@ -4,10 +4,10 @@ import dataclasses
 import functools
 import os
 import shlex
-import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from tracediff.bisect.checkout import check_out, git
 from tracediff.bisect.subject import Setup, Subject, Version
 from tracediff.model.errors import TracediffError
 from tracediff.overlays import cache, store
@@ -17,8 +17,6 @@ from tracediff.overlays.requirements import parse_requirements
 
 _SHORT = 10
 _USUAL_ROOTS = ("src", ".")
-_LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-"""Set within a git hook, these would turn our checkout on the user's own tree."""
 
 
 class Commits(Subject):
@@ -38,7 +36,7 @@ class Commits(Subject):
     ) -> None:
         self._given, self._words, self._build, self._say = folder, tuple(words), build, say
         self._pins = parse_requirements(pins)
-        self._top = Path(_git(folder, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
+        self._top = Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
         self._project = folder.resolve().relative_to(self._top)
         self._store = store.Store(Environment(interpreter_of(words, {})), say)
         self.name = folder.resolve().name
@@ -76,13 +74,13 @@ class Commits(Subject):
 
     def _commit(self, revision: str) -> str:
         try:
-            return _git(self._top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
+            return git(self._top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
         except TracediffError as error:
             raise TracediffError(f"`{revision}` is not a commit of {self._top}.") from error
 
     def _between(self, older: str, newer: str) -> dict[str, str]:
         """Subjects by commit, oldest first, along first parents where they lead there. Empty if nothing does."""
-        log = _git(self._top, "rev-list", "--ancestry-path", "--format=%H %P%x00%s", f"{older}..{newer}")
+        log = git(self._top, "rev-list", "--ancestry-path", "--format=%H %P%x00%s", f"{older}..{newer}")
         found = {}
         for line in log.split("\n"):
             if "\0" in line:
@@ -95,7 +93,7 @@ class Commits(Subject):
             parents, subject = found[commit]
             path.append((commit, subject))
             commit = next(parent for parent in parents if parent in found or parent == older)
-        path.append((older, _git(self._top, "rev-list", "-1", "--format=%s", older).split("\n")[1]))
+        path.append((older, git(self._top, "rev-list", "-1", "--format=%s", older).split("\n")[1]))
         return dict(reversed(path))
 
     def _at_both(self, word: str, ends: Sequence[str]) -> str | None:
@@ -103,19 +101,12 @@ class Commits(Subject):
         if not os.path.isfile(word) or not Path(word).resolve().is_relative_to(self._top):
             return None
         path = Path(word).resolve().relative_to(self._top).as_posix()
-        listed = (_git(self._top, "--literal-pathspecs", "ls-tree", end, "--", path) for end in ends)
+        listed = (git(self._top, "--literal-pathspecs", "ls-tree", end, "--", path) for end in ends)
         return path if all(listed) else None
 
     def _prepare(self, commit: str) -> Setup:
-        def check_out(folder: Path) -> None:
-            # A clone that borrows the objects, since `git worktree add` would write in the user's .git.
-            _git(folder, "clone", "--quiet", "--shared", "--no-checkout", str(self._top), ".")
-            try:
-                _git(folder, "checkout", "--quiet", "--detach", commit)
-            except TracediffError as error:
-                raise NotInstallableError(str(error)) from error
-
-        tree = cache.built(cache.place("commits", commit[:_SHORT], commit, self._top), check_out)
+        place = cache.place("commits", commit[:_SHORT], "whole", commit, self._top)
+        tree = cache.built(place, functools.partial(check_out, self._top, commit))
         project, environment = tree / self._project, self._store.providing(self._pins)
         if self._build:
             roots: tuple[Path, ...] = (self._store.built(project, f"{self.name} at {commit[:_SHORT]}"),)
@@ -125,16 +116,3 @@ class Commits(Subject):
             raise NotInstallableError(f"It has no folder {self._project}.")
         words = tuple(str(tree / self._tracked[word]) if word in self._tracked else word for word in self._words)
         return Setup(words, dataclasses.replace(environment, first=roots))
-
-
-def _git(folder: Path, *words: str) -> str:
-    variables = {name: value for name, value in os.environ.items() if name not in _LOCATING}
-    try:
-        done = subprocess.run(
-            ["git", "-C", str(folder), *words], env=variables, stdin=subprocess.DEVNULL, capture_output=True
-        )
-    except OSError as error:
-        raise TracediffError(f"Cannot run git: {error.strerror}.") from error
-    if done.returncode:
-        raise TracediffError(f"git failed in {folder}: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout.decode(errors="replace")

@@ -83,8 +83,8 @@ class Environments(Subject):
         return Setup(tuple(words), Environment(python, tuple(variables.items())))
 
     def _from_listing(self, own: Environment, listing: Listing) -> Setup:
-        overlays = store.Store(own, self._say, listing.options)
-        return Setup(self._words, overlays.providing(listing.requirements, where_possible=listing.any_platform))
+        overlays = store.Store(own, self._say, listing.options, listing.origins)
+        return Setup(self._words, overlays.providing(listing.requirements, locked=listing.locked))
 
 
 def _interpreter(end: str) -> str | None:

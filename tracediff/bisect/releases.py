@@ -40,7 +40,12 @@ class Releases(Subject):
         between = self._store.installer.releases(self.name, min(ends), max(ends))
         numbers = sorted([*ends, *between], reverse=ends[0] > ends[1])
         self.line = [Version(str(one), str(one), functools.partial(self._prepare, one)) for one in numbers]
-        self.identity = self.name, pins, store.versions(self._store.base.inventory.packages)
+        self.identity = (
+            self.name,
+            pins,
+            self._store.installer.settings,
+            store.versions(self._store.base.inventory.packages),
+        )
         self.plan = (
             f"{len(numbers)} releases of {self.name}: {', '.join(map(str, numbers))}.\n"
             f"Those that are tried will be installed in {cache.root()}, with any dependencies that "

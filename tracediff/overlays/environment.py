@@ -134,9 +134,11 @@ class Environment:
         ours = {name: value for name, value in ours.items() if value}
         return dict(self.given) | ours | self._path(*([_BOOT] if ours else []), *self.first)
 
-    def run(self, words: Sequence[str]) -> subprocess.CompletedProcess[str]:
-        """Run a tool that is to see these packages."""
-        variables = {**os.environ, **dict(self.given), **self._path(), "PYTHONDONTWRITEBYTECODE": "1", "NO_COLOR": "1"}
+    def run(self, words: Sequence[str], changes: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+        """Run a tool that is to see these packages. `changes` sets variables, or with an empty value unsets them."""
+        changes = {**self._path(), "PYTHONDONTWRITEBYTECODE": "1", "NO_COLOR": "1", **(changes or {})}
+        variables = {**os.environ, **dict(self.given), **changes}
+        variables = {name: value for name, value in variables.items() if value or name not in changes}
         try:
             return subprocess.run(
                 words, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
