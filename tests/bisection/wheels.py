@@ -36,7 +36,7 @@ class Release:
     @property
     def files(self):
         info = f"{self.name}-{self.version}.dist-info"
-        needs = "".join(f"Requires-Dist: {need}\n" for need in self.requires)
+        needs = "License: MIT\n" + "".join(f"Requires-Dist: {need}\n" for need in self.requires)
         files = {
             f"{self.name}/__init__.py": f"{self.source}\n__version__ = '{self.version}'\n",
             f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {self.name}\nVersion: {self.version}\n{needs}",

@@ -57,6 +57,6 @@ def test_only_a_public_packages_text_is_kept_and_without_its_secrets(jobs, heade
     if url:
         jobs.write("kit-1.0.dist-info/direct_url.json", json.dumps({"url": url, "archive_info": {}}))
     jobs.write("kit.py", f"password = 'made-up'\nuse = 'ghp_{'a1' * 18}'", SCRIPT.format(line="pass"))
-    (run,) = jobs.record(PYTHON, "-c", "import kit; exec(open('kit.py').read()); kit.prepare()")
+    (run,) = jobs.record(PYTHON, jobs.write("train.py", "import kit"))
     assert ("kit.py" in run.code.texts, "kit.py" in run.code.fingerprints) == (kept, not kept)
     assert not any(secret in unpacked(text) for text in run.code.texts.values() for secret in ("made-up", "ghp_"))
