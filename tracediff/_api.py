@@ -144,7 +144,7 @@ class Comparison(_Result):
         return self._comparison
 
     @property
-    def verdict(self) -> Literal["slower", "faster", "no_difference"]:
+    def verdict(self) -> Literal["slower", "faster", "no_difference", "undecided"]:
         """How the candidate stands to the baseline."""
         return self._result.verdict
 

@@ -10,25 +10,24 @@ from tracediff.compare.align import Alignment, align
 from tracediff.compare.caveats import caveats
 from tracediff.compare.cut_short import reconsider
 from tracediff.compare.graph import call_graph, call_paths, describe
-from tracediff.compare.ledger import PADDED_LAYERS, open_ledgers, same_model_work
+from tracediff.compare.ledger import PADDED_LAYERS
 from tracediff.compare.modules import module_changes
 from tracediff.compare.once import one_time_costs
 from tracediff.compare.operator_noise import with_noise_marked
+from tracediff.compare.outside import counted_phases
 from tracediff.compare.packages import package_changes
 from tracediff.compare.phases import Phases, match_phases
+from tracediff.compare.scope import Scope, choose_scope, estimator_for
 from tracediff.compare.sources import Sources
-from tracediff.compare.summary import affects_operators, differences, kernel_changes, operator_changes, summarise
+from tracediff.compare.summary import differences, kernel_changes, operator_changes, summarise
 from tracediff.compare.work import Basis, choose_basis
 from tracediff.findings.alone import Alone, against_nothing, find_alone
 from tracediff.findings.case import Case
 from tracediff.findings.savings import savings
-from tracediff.model.errors import TracediffError
 from tracediff.model.results import CallPath, Comparison, Gap, LayerChange, Overview, Phase, Unit
 from tracediff.profile.sides import Side
-from tracediff.stats.choice import choose_estimator
-from tracediff.stats.drift import Drift, estimate_drift, waiting_share
+from tracediff.stats.drift import Drift
 from tracediff.stats.estimator import Estimator
-from tracediff.stats.thresholds import BUSY_SHARE
 
 _PADDING_ERROR = 0.25
 """How far the estimate of padding's cost may be off, as a share of its change."""
@@ -38,7 +37,8 @@ _LEAST_SAVING = 0.02
 
 def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comparison:
     """Split the gap among layers, and name its causes. `per` overrules the choice of the unit."""
-    phases, basis, alignment = _prepared(baseline, candidate, per)
+    phases, scope = _prepared(baseline, candidate, per)
+    basis, alignment = scope.basis, scope.alignment
     before, after = alignment.baseline.mean, alignment.candidate.mean
     case = _case(phases, basis, alignment)
     estimator, paths, changed = case.estimator, tuple(case.paths), tuple(case.differences)
@@ -48,7 +48,7 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         baseline=summarise(alignment.baseline),
         candidate=summarise(alignment.candidate),
         work=basis.work,
-        gap=estimator.gap(),
+        gap=estimator.total_gap(),
         verdict=estimator.verdict(),
         precision=estimator.precision(),
         layers=layers,
@@ -58,26 +58,29 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         operators=with_noise_marked(case.operators, layers),
         differences=changed,
         warnings=(*basis.notices, *caveats(estimator, changed)),
-        phases=tuple(case.phases),
+        phases=(*case.phases, *counted_phases(alignment)),
         kernels=kernel_changes(before, after),
         packages=package_changes(paths, case.frames, before.run, after.run),
         modules=intervals.for_modules(case.modules, estimator),
         savings=savings(case, _case(phases, basis, alignment, exchanged=True))
         if any(_fell(layer, after.total) for layer in layers)
         else (),
+        whole_command=scope.whole_command,
     )
     return reconsider(result, baseline, candidate)
 
 
 def timed(baseline: Side, candidate: Side, *, per: Unit | None = None) -> tuple[Unit, float, Gap]:
     """The unit, the baseline's time and the gap, as `compare` gives them, with no search for causes."""
-    _, basis, alignment = _prepared(baseline, candidate, per)
-    return basis.unit, alignment.baseline.mean.total, _estimator(basis, alignment).gap()
+    _, scope = _prepared(baseline, candidate, per)
+    estimator = estimator_for(scope.basis, scope.alignment)
+    return scope.basis.unit, estimator.baseline.mean.total, estimator.total_gap()
 
 
 def overview(side: Side, *, per: Unit | None = None) -> Overview:
     """One side by itself."""
-    phases, basis, alignment = _prepared(side, side, per)
+    phases, scope = _prepared(side, side, per)
+    basis, alignment = scope.basis, scope.alignment
     modules = module_changes(alignment, alone=True)
     alignment = against_nothing(alignment)
     paths, operators = call_paths(alignment), operator_changes(None, alignment.candidate.mean)
@@ -110,7 +113,7 @@ def overview(side: Side, *, per: Unit | None = None) -> Overview:
 def _case(phases: Phases, basis: Basis, alignment: Alignment, *, exchanged: bool = False) -> Case:
     alignment = alignment.exchanged() if exchanged else alignment
     before, after = alignment.baseline.mean, alignment.candidate.mean
-    estimator = _estimator(basis, alignment)
+    estimator = estimator_for(basis, alignment)
     paths = call_paths(alignment)
     described = phases.describe(_in_gap(paths))
     return Case(
@@ -144,34 +147,10 @@ def _fell(layer: LayerChange, total: float) -> bool:
     return -layer.delta > _LEAST_SAVING * total and (layer.high is None or layer.high < 0 or halved)
 
 
-def _prepared(baseline: Side, candidate: Side, per: Unit | None) -> tuple[Phases, Basis, Alignment]:
+def _prepared(baseline: Side, candidate: Side, per: Unit | None) -> tuple[Phases, Scope]:
     phases = match_phases(align(baseline, candidate))
     once = one_time_costs(phases.alignment)
-    basis = choose_basis(phases, once, per)
-    return phases, basis, open_ledgers(phases.alignment, basis, once.counted)
-
-
-def _estimator(basis: Basis, alignment: Alignment) -> Estimator:
-    before, after = alignment.baseline.mean, alignment.candidate.mean
-    for side in (alignment.baseline, alignment.candidate):
-        if side.mean.total <= 0:
-            status = side.mean.run.exit_status
-            why = f" Its command ended with status {status} before it did any work." if status else ""
-            raise TracediffError(f"{side.name} covers no time, so there is nothing to compare.{why}")
-    changed = differences(before.run, after.run)
-    comparable = before.totals.steps and after.totals.steps and not any(map(affects_operators, changed))
-    if abs(waiting_share(after) - waiting_share(before)) >= BUSY_SHARE:
-        # The job's own workers may be what takes its cores.
-        comparable = comparable and all(row.key != "dataloader.num_workers" for row in changed)
-    # Another release of a library may run the same operators through slower Python, which is not the machine.
-    released = {row.key for row in changed}
-    matched = {
-        index
-        for index, (node, frame) in enumerate(zip(alignment.nodes, alignment.frames, strict=True))
-        if alignment.status[node] == "matched" and f"version.{frame.package}" not in released
-    }
-    drift = estimate_drift(before, after, matched, same_model_work(before, after, basis) if comparable else False)
-    return choose_estimator(alignment.baseline, alignment.candidate, drift)
+    return phases, choose_scope(phases.alignment, choose_basis(phases, once, per), once.counted, per)
 
 
 def _timed(paths: tuple[CallPath, ...]) -> tuple[CallPath, ...]:

@@ -155,8 +155,13 @@ class Recorder:
             except Exception as error:
                 self._fault("Marking a step", error)
 
+    def note_exit_handlers(self) -> None:
+        """The script and its threads have ended, and its exit handlers are about to run."""
+        self.notes.facts["handlers_ns"] = now_ns()
+
     def finish_at_exit(self) -> None:
         """The interpreter is ending. A shell wrapper may hide from the launcher that it is because of an exception."""
+        self.notes.facts["handlers_end_ns"] = now_ns()
         self.notes.facts["crashed"] = faults.ended_by_exception()
         self.finish()
 
@@ -253,8 +258,9 @@ class Recorder:
             self._watched_ns = now + (_WINDOW_WATCH_NS if self.follower.watch_window() else 5 * _WINDOW_WATCH_NS)
             if not self._loop_start_ns and self.sampling.outside and now >= self.deadline_ns():
                 ask_main_thread(self._stop_outside_sampler)
-        # A pool ends its workers with a signal, and what they have not written by then is lost.
-        early_ns = max(_SOONEST_FLUSH_NS, (now - self._begin_ns) // 8) if "in_pool" in self.notes.facts else FLUSH_NS
+        # An `exec`, or the signal with which a pool ends its workers, loses whatever has not been written by then.
+        early_ns = FLUSH_NS if self.notes.facts["role"] == "worker" else (now - self._begin_ns) // 8
+        early_ns = max(_SOONEST_FLUSH_NS, early_ns)
         if now - self._flushed_ns >= min(FLUSH_NS, early_ns):
             self._flushed_ns = now
             if self.follower.device:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import threading
 
 from tracediff_collectors.options import inherited
 
@@ -22,6 +23,9 @@ def start() -> None:
 
     recorder = Recorder(options)
     atexit.register(recorder.finish_at_exit)
+    # The handler that is registered last runs first, so this one is registered as the interpreter begins to end.
+    if when_ending := getattr(threading, "_register_atexit", None):  # From Python 3.9.
+        when_ending(atexit.register, recorder.note_exit_handlers)
     # These stay idle until they turn out to run a loop or to be a worker: multiprocessing's helpers and children,
     # and whatever comes late in a job that keeps starting Python.
     helper = sys.argv[:1] == ["-c"] and any(name.startswith(f"{os.getppid()}-") for name in files)

@@ -57,7 +57,7 @@ def test_a_longer_run_is_no_slowdown():
 def test_the_same_samples_in_other_batches_are_compared_per_sample():
     doubled = {stack: 2 * cost for stack, cost in PLAIN.items()}
     result = compared(scripted(PLAIN, rows=32), scripted(doubled, steps=100, rows=64))
-    assert (result.verdict, result.unit, changes_us(result)) == ("no_difference", "sample", {})
+    assert (result.verdict, result.unit, changes_us(result)) == ("undecided", "sample", {})
     assert result.baseline.seconds_per_unit == pytest.approx(1e-3 / 32)
 
 
@@ -129,4 +129,5 @@ def test_layers_and_paths_always_add_up(baseline, candidate):
 @given(RUNS)
 def test_a_run_equals_itself(run):
     result = compared(run, run)
-    assert (result.gap.delta, result.verdict, result.findings) == (0, "no_difference", ())
+    assert (result.gap.delta, result.findings) == (0, ())
+    assert result.verdict in ("no_difference", "undecided")

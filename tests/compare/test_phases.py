@@ -68,7 +68,7 @@ def test_an_older_capture_that_does_not_place_its_validation_has_no_less_of_it()
         job.train(100, epoch=True).infer(40, 2, under=("train.py:validate",), evaluating=True)
     new = job.run(counters={"forwards": 420, "backwards": 300})
     result = compared(dataclasses.replace(new, passes=Passes()), new)
-    assert (result.verdict, result.findings) == ("no_difference", ())
+    assert (result.verdict, result.findings) == ("undecided", ())
     assert table(result) == {"training": (0.3, 0.3, 300, 300), "validate": (0.24, 0.24, 3, 3)}
 
 
@@ -151,10 +151,13 @@ def test_a_program_with_no_model():
 def test_imports_are_no_work_wherever_they_fall_and_neither_is_the_exit():
     lazy = (MAIN, *FORWARD, *IMPORT[1:])
     candidate = Job().train(100).do(lazy, 900).do((*lazy, "<garbage collection>"), 100).train(100)
-    result = compared(Job().train(200).run(), candidate.do(("!weakref.py:finalize._exitfunc",), 300).run())
-    assert result.verdict == "no_difference"
+    result = compared(Job().train(200).run(), candidate.do(("!weakref.py:finalize._exitfunc",), 300).run(), per="step")
+    assert result.gap.delta == pytest.approx(0, abs=1e-5)
     assert (result.candidate.working_seconds, result.candidate.import_seconds) == pytest.approx((0.2, 1), abs=0.002)
-    assert [(one.title, one.paid, one.in_gap) for one in result.findings] == [("Slower imports", "once", False)]
+    assert [(one.title, one.paid, one.in_gap) for one in result.findings] == [
+        ("Slower imports", "once", False),
+        ("More time in exit handlers", "once", False),
+    ]
 
 
 @pytest.mark.parametrize("file", ["job.py", "experiments/job.py"])

@@ -55,7 +55,7 @@ def test_the_same_tokens_in_longer_rows_are_no_shorter_run():
         scripted(costs, steps, counters={"tokens": 64_000}) for costs, steps in ((PLAIN, 400), (DOUBLED, 200))
     )
     result = compared(short, long)
-    assert (result.unit, result.verdict) == ("run", "no_difference")
+    assert (result.unit, result.verdict) == ("run", "undecided")
     assert "`--per token`" in result.work.message
     assert compared(short, scripted(DOUBLED, 200, counters={"tokens": 32_000})).unit == "step"
 
@@ -66,7 +66,7 @@ def test_slower_python_in_another_release_is_not_taken_for_the_machine():
         return scripted(costs, settings={"version.layers": version})
 
     assert compared(job("1", 1000), job("2", 1700)).verdict == "slower"
-    assert compared(job("1", 1000), job("1", 1700)).verdict == "no_difference"
+    assert compared(job("1", 1000), job("1", 1700)).verdict == "undecided"
 
 
 @pytest.mark.parametrize("epochs", [1, 5])
@@ -78,7 +78,8 @@ def test_more_epochs_with_their_validation_is_a_longer_run(epochs):
         return job.run()
 
     result = compared(job(epochs), job(30))
-    assert (result.unit, result.verdict, result.findings) == ("step", "no_difference", ())
+    assert (result.unit, result.findings) == ("step", ())
+    assert result.verdict in ("no_difference", "undecided")
     assert result.baseline.seconds_per_unit == pytest.approx(1.6e-3, rel=0.01)
     assert "for longer" in result.work.message
 
@@ -116,7 +117,9 @@ def test_other_steps_and_other_samples_are_divided_only_when_a_recording_was_cut
 def test_a_run_that_crashed_with_no_steps_is_not_faster():
     whole, crashed = Job().do(LOAD, 3000).run(), Job().do(LOAD, 100).run(complete=False)
     for result in (compared(whole, crashed), compared(crashed, whole), compared(crashed, scripted(PLAIN, 900))):
-        assert (result.verdict, result.findings, gate(result, 10)) == ("no_difference", (), 0)
+        assert (result.verdict, result.findings, gate(result, None)) == ("undecided", (), 0)
+        with pytest.raises(TracediffError, match="did not run to its end"):
+            gate(result, 10)
         assert headline(result) == "Which run is faster is unknown: one did not finish"
     stopped = Job().do(LOAD, 9000).run(complete=False)
     assert compared(whole, stopped).verdict == "slower"
@@ -125,7 +128,7 @@ def test_a_run_that_crashed_with_no_steps_is_not_faster():
 def test_a_stopwatch_gap_outside_the_sampled_work_is_told():
     run = Job().train(200).run()
     for seconds, told in ((1, False), (5, True)):
-        result = compared(run, dataclasses.replace(run, wall_ns=run.wall_ns + seconds * 10**9))
+        result = compared(run, dataclasses.replace(run, wall_ns=run.wall_ns + seconds * 10**9), per="step")
         assert ("not_sampled" in {notice.id for notice in result.warnings}) is told
 
 

@@ -67,7 +67,7 @@ def test_a_little_more_memory_is_no_finding_and_nor_is_the_same_leak_for_longer(
     assert compared(using(leaking), using(lambda share: leaking(3 * share), steps=600)).findings == ()
 
 
-@pytest.mark.parametrize(("system_us", "verdict"), [(800, "slower"), (0, "no_difference")])
+@pytest.mark.parametrize(("system_us", "verdict"), [(800, "slower"), (0, "undecided")])
 def test_the_same_operators_taking_longer_in_the_system_are_no_drift_of_the_machine(system_us, verdict):
     candidate = using(leaking, slowed(2.2), counters={"span_steps": 200, "system_ns": 200_000 * system_us})
     assert compared(using(level), candidate).verdict == verdict

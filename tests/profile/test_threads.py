@@ -36,7 +36,7 @@ def test_the_thread_at_work_explains_the_wait():
 @pytest.mark.parametrize(
     ("waiting", "verdict"),
     [
-        ((*SERVE, "!selectors.py:PollSelector.select"), "no_difference"),
+        ((*SERVE, "!selectors.py:PollSelector.select"), "undecided"),
         ((*SERVE, "app.py:handle", "!socket.py:SocketIO.readinto"), "slower"),
     ],
 )
@@ -49,7 +49,7 @@ def test_waiting_for_a_request_is_no_cost_but_a_handlers_own_waiting_is(waiting,
 
     result = compared(job(5), job(40))
     assert result.verdict == verdict
-    assert result.candidate.idle_seconds == pytest.approx(2.0 * (verdict == "no_difference"), abs=0.02)
+    assert result.candidate.idle_seconds == pytest.approx(2.0 * (verdict == "undecided"), abs=0.02)
     assert result.candidate.working_seconds + result.candidate.idle_seconds == pytest.approx(2.5, abs=0.01)
 
 

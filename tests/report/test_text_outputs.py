@@ -54,8 +54,8 @@ def test_headline(candidate_us, verdict, headline):
 
 @pytest.mark.parametrize(("candidate_us", "amount"), [(2000, "2.0\N{MULTIPLICATION SIGN} the"), (500, "50% less")])
 def test_a_doubling_that_may_be_the_machine_is_not_called_no_difference(candidate_us, amount):
-    result = comparison([path(["f"], 0, "user", 1000, candidate_us)], verdict="no_difference", layers=())
-    assert wording.headline(result) == f"The candidate took {amount} time per step, which may be the machine"
+    result = comparison([path(["f"], 0, "user", 1000, candidate_us)], verdict="undecided", layers=())
+    assert wording.headline(result) == f"Undecided: the candidate took {amount} time per step, which may be the machine"
 
 
 def test_a_verdict_with_no_interval_is_hedged():
@@ -64,9 +64,18 @@ def test_a_verdict_with_no_interval_is_hedged():
 
 @pytest.mark.parametrize("render", TEXT_OUTPUTS)
 def test_a_layer_that_grew_inside_a_noisy_total_is_in_the_headline(render):
-    text = render(comparison(verdict="no_difference", findings=()))
+    text = render(comparison(verdict="undecided", findings=()))
     assert "which may be the machine, but hooks.callback grew by 450 µs per step" in " ".join(text.split())
     assert "Nothing in the candidate" not in text
+
+
+@pytest.mark.parametrize("render", TEXT_OUTPUTS[:3])
+def test_undecided_says_how_large_a_slowdown_it_may_have_missed(render):
+    paths = [path(["f"], 0, "user", 1000, 1020)]
+    result = comparison(paths, verdict="undecided", findings=(), layers=(), gap=Gap(20 * US, -200 * US, 250 * US))
+    text = " ".join(re.sub("<[^>]*>", " ", render(result)).split())
+    assert "Undecided: the noise could hide a slowdown" in text
+    assert "A slowdown of up to 25% may have been missed." in text
 
 
 def test_a_layer_that_barely_left_its_interval_needs_a_finding_to_reach_the_headline():

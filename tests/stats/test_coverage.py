@@ -14,6 +14,8 @@ from tracediff.stats.turns import between_pairs
 NOISE = json.loads(Path(__file__).with_name("noise.json").read_text())
 RUNS_NS = np.repeat(np.array(NOISE["runs"])[:, :, [1, 2, 0, 3]] * 1000 / 5, 5, axis=1)
 """By run, step and layer, in the order of `simulation.STACKS`."""
+SECONDS_A_RUN = 4
+"""About what each took with its imports, which gives the runs their dates."""
 TRIALS = 100
 LEAST_COVERAGE = 0.9
 """The recording is one draw of the noise, and so is each set of trials."""
@@ -47,15 +49,18 @@ def coverage(rng, choose, share, paired=False, operators=simulation.OPERATORS):
     added = np.array([0, 0, 0, share])
     hits = [[], [], []]
     for _ in range(TRIALS):
-        before, after = (RUNS_NS[chosen] for chosen in choose())
+        choice = choose()
+        before, after = (RUNS_NS[chosen] for chosen in choice)
         # The cost is a share of each step, and so takes longer on a slower machine.
         planted = after + after.sum(axis=2, keepdims=True) * added
         sides = [
             [
-                simulation.sampled(rng, spans, counters={"round": number} if paired else {}, operators=own)
-                for number, spans in enumerate(runs, 1)
+                simulation.sampled(
+                    rng, spans, counters={"round": number * paired, "started": 1 + SECONDS_A_RUN * index}, operators=own
+                )
+                for number, (spans, index) in enumerate(zip(runs, indices.tolist(), strict=True), 1)
             ]
-            for runs, own in ((before, simulation.OPERATORS), (planted, operators))
+            for runs, own, indices in zip((before, planted), (simulation.OPERATORS, operators), choice, strict=True)
         ]
         result, truth = simulation.compared(*sides), share * np.concatenate((before, after)).sum(axis=2).mean() / 1e9
         parts = [row for row in result.layers if row.id == "user"]
@@ -102,7 +107,6 @@ def test_one_capture_a_side_with_other_compute_made_back_to_back():
     assert coverage(rng, choose, 0.3, operators=simulation.OTHER_OPERATORS) >= LEAST_COVERAGE
 
 
-@pytest.mark.xfail(strict=True, reason="nothing measures the machine, which drifted by more than is assumed")
 def test_one_capture_a_side_with_other_compute_made_at_any_time():
     rng = np.random.default_rng(5)
     assert coverage(rng, lambda: any_two(rng), 0.3, operators=simulation.OTHER_OPERATORS) >= LEAST_COVERAGE

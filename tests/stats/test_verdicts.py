@@ -23,6 +23,11 @@ def warnings(result):
     return {notice.id: notice.message for notice in result.warnings}
 
 
+def everywhere(share):
+    """A slowdown that no layer explains."""
+    return {layer: share * usual for layer, usual in simulation.SHARES.items()}
+
+
 def waited(share, other_threads=0.0):
     span = 2_000_000_000
     loop = int(span * (1 - share))
@@ -37,7 +42,7 @@ def waited(share, other_threads=0.0):
 @pytest.mark.parametrize("slowness", [0.5, 0.7, 1.4, 2.0])
 def test_a_machine_that_changes_speed_is_no_regression(rng, slowness):
     result = compared([run(rng)], [run(rng, slowness=slowness)])
-    assert (result.verdict, result.findings) == ("no_difference", ())
+    assert (result.verdict, result.findings) == ("undecided", ())
     assert {"drift", "undecided"} <= warnings(result).keys()
     assert result.gap.delta == pytest.approx(result.candidate.seconds_per_unit - result.baseline.seconds_per_unit)
 
@@ -56,7 +61,7 @@ def test_added_work_shows_through_drift(rng, slowness):
 
 def test_a_layer_that_grew_is_reported_when_drift_hides_the_total(rng):
     result = compared([run(rng, steps=2000)], [run(rng, steps=2000, slowness=0.75, added={"data.collate": 0.2})])
-    assert result.verdict == "no_difference"
+    assert result.verdict == "undecided"
     assert next(row for row in result.layers if row.id == "data.collate").low > 0
     assert [finding.layer for finding in result.findings] == ["data.collate"]
 
@@ -69,12 +74,12 @@ def test_no_machine_explains_operators_that_take_six_times_as_long(rng):
 
 def test_without_operators_only_what_moved_together_is_drift(rng):
     baseline = run(rng, operators=())
-    assert compared([baseline], [run(rng, slowness=1.8, operators=())]).verdict == "no_difference"
+    assert compared([baseline], [run(rng, slowness=1.8, operators=())]).verdict == "undecided"
     larger = run(rng, added={"compute.forward": 0.4, "compute.backward": 0.5}, operators=())
     assert compared([baseline], [larger]).verdict == "slower"
 
 
-@pytest.mark.parametrize(("other_threads", "verdict"), [(0.0, "no_difference"), (1.0, "slower")])
+@pytest.mark.parametrize(("other_threads", "verdict"), [(0.0, "undecided"), (1.0, "slower")])
 def test_waiting_for_a_core_is_drift_unless_the_jobs_own_threads_caused_it(rng, other_threads, verdict):
     crowded = run(rng, slowness=2, operators=simulation.OTHER_OPERATORS, counters=waited(0.5, other_threads))
     result = compared([run(rng, counters=waited(0))], [crowded])
@@ -89,13 +94,13 @@ def test_only_the_operators_own_library_ends_the_control(rng, key, controlled):
 
 
 def test_pairing_cancels_a_drift_that_independent_repeats_cannot(rng):
-    sides = rounds(rng, np.geomspace(1, 2.5, 12), {"user": 0.25})
+    sides = rounds(rng, np.geomspace(1, 2.5, 12), everywhere(0.25))
     paired = compared(*sides)
     assert paired.verdict == "slower"
     assert "not_interleaved" not in warnings(paired)
     assert compared(sides[0][::-1], sides[1]).gap.low == pytest.approx(paired.gap.low)
     loose = compared(*([dataclasses.replace(one, counters={}) for one in side] for side in sides))
-    assert loose.verdict == "no_difference"
+    assert loose.verdict == "undecided"
     assert "not_interleaved" in warnings(loose)
 
 
@@ -110,7 +115,7 @@ WILD = [1, 1.5, 0.7, 1.3, 0.8, 1.3, 1, 1.4, 1.3, 0.7, 0.8, 1]
 
 @pytest.mark.parametrize("operators", [simulation.OPERATORS, simulation.OTHER_OPERATORS, ()])
 def test_swapping_one_capture_a_side_mirrors_the_verdict_and_the_interval(rng, operators):
-    opposite, seen = {"slower": "faster", "faster": "slower", "no_difference": "no_difference"}, set()
+    opposite, seen = {"slower": "faster", "faster": "slower", "undecided": "undecided"}, set()
     for slowness, share in [(0.6, 0.2), (1, 0.3), (1, 0.45), (1.4, 0), (1.2, 1), (2.6, 0)]:
         runs = [run(rng, operators=operators and simulation.OPERATORS)]
         runs.append(run(rng, slowness=slowness, added={"user": share}, operators=operators))
@@ -118,7 +123,7 @@ def test_swapping_one_capture_a_side_mirrors_the_verdict_and_the_interval(rng, o
         assert back.verdict == opposite[there.verdict]
         assert (-back.gap.high, -back.gap.low) == pytest.approx((there.gap.low, there.gap.high))
         seen.add(there.verdict)
-    assert {"slower", "no_difference"} <= seen
+    assert {"slower", "undecided"} <= seen
 
 
 @pytest.mark.parametrize(("share", "said"), [(0.7, True), (2, False)])
@@ -139,7 +144,7 @@ def test_two_rounds_settle_a_threefold_gap(rng):
 
 def test_copies_of_one_capture_are_not_repeats(rng):
     result = compared([run(rng)] * 3, [run(rng, slowness=1.1)] * 3)
-    assert result.verdict == "no_difference"
+    assert result.verdict == "undecided"
     assert result.precision.method.startswith("One run a side")
 
 
@@ -150,7 +155,7 @@ def test_rounds_needed_match_the_tables_for_a_paired_test():
 
 def test_the_detectable_slowdown_is_usually_detected(rng):
     def trial(share):
-        return compared(*rounds(rng, np.exp(rng.normal(0, 0.1, 12)), {"user": share}, steps=100))
+        return compared(*rounds(rng, np.exp(rng.normal(0, 0.1, 12)), everywhere(share), steps=100))
 
     quiet = [trial(0) for _ in range(30)]
     assert sum(bool(result.precision.more_rounds) for result in quiet) >= 20
@@ -204,3 +209,48 @@ def test_whole_rounds_with_no_sampler_are_judged_by_their_spread_and_divided_by_
     assert dataclasses.astuple(result.gap) == pytest.approx(dataclasses.astuple(compared(*sides).gap))
     assert "6 interleaved rounds, timed with no sampler" in result.precision.method
     assert [finding.where.split()[0] for finding in result.findings] == ["augment"]
+
+
+@pytest.mark.parametrize(("noise", "verdict"), [(0.01, "no_difference"), (0.3, "undecided")])
+def test_no_difference_needs_an_interval_within_a_tenth(rng, noise, verdict):
+    result = compared(*rounds(rng, np.exp(rng.normal(0, noise, 12))))
+    assert result.verdict == verdict
+    assert (max(-result.gap.low, result.gap.high) <= 0.1 * result.baseline.seconds_per_unit) == (noise < 0.1)
+
+
+def test_an_undecided_comparison_passes_the_gate_and_says_what_it_may_have_missed(rng, capsys):
+    result = compared([run(rng)], [run(rng, slowness=2)])
+    assert (result.verdict, gate(result, 5)) == ("undecided", 0)
+    missed = result.gap.high / result.baseline.seconds_per_unit
+    assert missed > 1
+    assert f"A slowdown of up to {missed:.0%} may have been missed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("moved", "verdict"), [(0, "slower"), (300, "undecided")])
+def test_a_large_gap_that_a_layer_explains_is_slower_unless_its_time_only_moved_there(moved, verdict):
+    costs = scripted.PLAIN | {(scripted.MAIN, *scripted.FETCH): 400 - moved, (scripted.MAIN, "train.py:audit"): 300}
+    baseline = scripted.scripted(scripted.PLAIN | {(scripted.MAIN, *scripted.FETCH): 400})
+    on_a_slower_machine = {stack: 1.15 * cost for stack, cost in costs.items()}
+    candidate = scripted.scripted(on_a_slower_machine, operators=simulation.OTHER_OPERATORS)
+    result = scripted.compared(baseline, candidate)
+    assert result.verdict == verdict
+    assert result.gap.low <= (300 - moved) * 1e-6 <= result.gap.high
+    assert scripted.compared(candidate, baseline).gap.high == pytest.approx(-result.gap.low)
+
+
+@pytest.mark.parametrize(("seconds_later", "verdict"), [(5, "slower"), (3600, "undecided")])
+def test_a_machine_drifts_further_between_captures_that_lie_further_apart(rng, seconds_later, verdict):
+    baseline = run(rng, steps=2000, counters={"started": 10**9})
+    later = {"counters": {"started": 10**9 + 8 + seconds_later}, "operators": simulation.OTHER_OPERATORS}
+    assert compared([baseline], [run(rng, steps=2000, slowness=1.5, **later)]).verdict == verdict
+
+
+@pytest.mark.parametrize(("quick_ms", "least", "most"), [(100, 0.12, 0.3), (2000, 0, 0.04)])
+def test_the_ratio_to_a_very_short_run_is_rough_however_well_its_repeats_agree(quick_ms, least, most):
+    def side(milliseconds):
+        counters = [{"round": number, TIMED_TURNS: 100} for number in range(1, 9)] + [{SAMPLED_TURNS: 1}]
+        run = scripted.Job().do((scripted.MAIN,), milliseconds).run()
+        return scripted.side(*(dataclasses.replace(run, counters=own) for own in counters))
+
+    result = compare(side(quick_ms), side(10 * quick_ms))
+    assert least < (result.gap.high - result.gap.delta) / result.candidate.seconds_per_unit < most

@@ -4,16 +4,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tracediff.bisect.search import NOTABLE_GAP, SMALLEST_GAP, Rise, Step
+from tracediff.bisect.search import SMALLEST_GAP, Rise, Step
 from tracediff.bisect.subject import Subject, Version
 from tracediff.model.bisection import Bisection, Slowdown, Trial
+from tracediff.stats.thresholds import NO_DIFFERENCE_WITHIN
 
 _LIKE_AN_END = 0.25
 """A version is like an end if its time is within this share of the gap from it."""
 _UNEXPLAINED = 0.3
 """The share of the gap by which the slowdowns may miss it without remark, since each is measured with noise."""
 _LISTED = 5
-_TOO_NOISY = "That leaves room for a real slowdown, which a longer job or more --rounds would show."
+_MORE_ROUNDS = "which a longer job or more --rounds would show."
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,11 @@ def _sentences(subject: Subject, outcome: Outcome) -> list[str]:
     if (-gap).shows(SMALLEST_GAP):
         return [f"Nothing was searched, since the bad end is the faster: {ends}. Swap --good and --bad to find why."]
     if not gap.shows(SMALLEST_GAP):
+        if not gap.shows(0) and max(gap.ratios[2] - 1, 1 - gap.ratios[1]) > NO_DIFFERENCE_WITHIN:
+            missed = f"A slowdown of up to {gap.ratios[2] - 1:.0%} may have been missed, {_MORE_ROUNDS}"
+            return [f"Nothing was searched, since the ends are undecided: {ends}.", missed]
         why = "differ too little to tell one version from the next" if gap.shows(0) else "show no difference"
-        noisy = not gap.shows(0) and gap.value + gap.margin > NOTABLE_GAP
-        return [f"Nothing was searched, since the ends {why}: {ends}.", *[_TOO_NOISY] * noisy]
+        return [f"Nothing was searched, since the ends {why}: {ends}."]
     if not found:
         return [
             f"Between the ends, {ends}, but no one change was shown to hold that. It may have come in many small steps."

@@ -76,7 +76,7 @@ def capture(
             )
         spying = options.sampler == "py-spy"
         with pyspy.accepting_invitations(recording.folder) if spying else contextlib.nullcontext():
-            status = _run(command, {**environment, **recording.variables(environment)}, folder, log, relay)
+            status = _run(command, {**environment, **recording.variables(environment)}, folder, log, relay, recording)
             if isinstance(status, Outcome):
                 recording.discard()
                 return status
@@ -107,7 +107,12 @@ def spared(output: Path, path: Path) -> str | None:
 
 
 def _run(
-    command: Sequence[str], environment: Mapping[str, str], folder: Path | None, log: IO[bytes] | None, relay: Relay
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    folder: Path | None,
+    log: IO[bytes] | None,
+    relay: Relay,
+    recording: Recording | None = None,
 ) -> int | Outcome:
     """The command's status, or why it did not start."""
     try:
@@ -118,6 +123,8 @@ def _run(
     except OSError as error:
         return not_started(command[0], error)
     relay.start(job)
+    if recording:
+        recording.watch(job.pid)
     return job.wait()
 
 

@@ -7,10 +7,12 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import tracediff_collectors
+from tracediff.capture.programs import ProgramWatch
 from tracediff.model.capture_file import FORMAT, write_capture
 from tracediff.model.errors import TracediffError
 from tracediff.model.files import check_not_an_input, check_writable
@@ -38,6 +40,7 @@ class Recording:
         check_not_an_input(output, command)
         remember_secrets(command)
         self._keep_private, self._output = keep_private, output
+        self._programs: ProgramWatch | None = None
         shown = self._cleaned(Run("capture", 0, command=tuple(map(_encodable, command)))).command
         self._replaced = False
         self.folder = _make_folder(output)
@@ -58,9 +61,19 @@ class Recording:
         path = os.pathsep.join(filter(None, (str(_BOOT), environment.get("PYTHONPATH"))))
         return {"PYTHONPATH": path, VARIABLE: json.dumps(self.options._asdict())}
 
+    def begin(self) -> None:
+        """Start the command's clock anew, if much was done since the recording was made."""
+        self._update(start_ns=time.perf_counter_ns())
+
+    def watch(self, pid: int, clock: Callable[[], int] = time.perf_counter_ns) -> None:
+        """The command has started as the process `pid`. Follow which program it is in, by the job's `clock`."""
+        self._launch = dataclasses.replace(self._launch, command_pid=pid)
+        self._programs = ProgramWatch(pid, clock)
+
     def end(self, exit_status: int | None, interrupted: bool, paused_ns: int = 0) -> None:
         """The command is over. Its clock has left out `paused_ns`."""
-        self._update(end_ns=time.perf_counter_ns() - paused_ns, exit_status=exit_status, interrupted=interrupted)
+        end_ns, sightings = time.perf_counter_ns() - paused_ns, self._programs.stop() if self._programs else ()
+        self._update(end_ns=end_ns, exit_status=exit_status, interrupted=interrupted, sightings=sightings)
 
     def save(self, output: Path) -> tuple[Path, tuple[Run, ...]]:
         """Write the capture and remove the spool. If that fails, the spool stays, and can be opened as it is."""
@@ -81,6 +94,8 @@ class Recording:
 
     def discard(self) -> None:
         """Remove the spool. It is renamed first, since a process that outlived the command may still write to it."""
+        if self._programs:
+            self._programs.stop()
         folder = self.folder
         with contextlib.suppress(OSError):
             folder = folder.rename(f"{folder}x")
@@ -90,8 +105,8 @@ class Recording:
     def _cleaned(self, run: Run) -> Run:
         return run if self._keep_private else redact(run)
 
-    def _update(self, **fields: int | None) -> None:
-        self._launch = dataclasses.replace(self._launch, **fields)  # type: ignore[arg-type]
+    def _update(self, **fields: Any) -> None:
+        self._launch = dataclasses.replace(self._launch, **fields)
         with contextlib.suppress(OSError):  # On a full disk, the job still runs.
             self._launch.write(self.folder)
 

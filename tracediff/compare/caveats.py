@@ -14,7 +14,7 @@ from tracediff.stats.thresholds import BUSY_SHARE
 _NOTABLE_SHARE = 0.1
 """Of a run's time. Less than that, left out or unexplained, misleads nobody."""
 _START_AND_EXIT_SECONDS = 2.0
-"""Starting and exiting Python with torch, and the operator window, vary by less than this from run to run."""
+"""Starting and ending Python with torch varies by less than this from run to run."""
 
 
 def caveats(estimator: Estimator, differences: Sequence[Difference]) -> Iterator[Notice]:
@@ -58,12 +58,12 @@ def _about_time_left_out(baseline: Profile, candidate: Profile) -> Iterator[Noti
         yield Notice("idle", message)
     if not baseline.run.source == candidate.run.source == "capture":
         return
-    before, after = (max(0.0, side.totals.wall_seconds - side.seconds_at(*Stage)) for side in sides)
+    before, after = (float(side.by_label()[(side.stage == Stage.OUTSIDE) & (side.rate == 0)].sum()) for side in sides)
     if abs(after - before) > max(2 * notable, _START_AND_EXIT_SECONDS):
         yield Notice(
             "not_sampled",
-            f"The commands also took {duration(before)} and {duration(after)} outside the sampled work, which is left "
-            "out: starting and exiting Python, recording operators, and any other program that they ran.",
+            f"The commands also took {duration(before)} and {duration(after)} outside their work, which is left out: "
+            "starting and ending Python, exit handlers, and any other program that they ran.",
         )
     before, after = baseline.uncounted_seconds, candidate.uncounted_seconds
     if abs(after - before) > 2 * notable:

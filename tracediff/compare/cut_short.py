@@ -13,8 +13,8 @@ _SAME_LENGTH = 0.1
 """Attaching and detaching take a moment, so two recordings of one --duration differ a little."""
 _UNKNOWN = Notice(
     SET_DURATION,
-    "Both runs were recorded for a set time, with no steps, so which is faster is unknown and the verdict means "
-    "nothing. A layer's share also grows when another layer gets cheaper. For a verdict, capture each job to its "
+    "Both runs were recorded for a set time, with no steps, so which is faster is unknown. "
+    "A layer's share also grows when another layer gets cheaper. For a verdict, capture each job to its "
     "end, or start it under `tracediff capture --duration SECONDS --`, which counts steps if it has any.",
 )
 
@@ -48,7 +48,7 @@ def _ended_early(result: Comparison) -> Notice | None:
         return None
     if all(run.steps for run in runs.values()) or all(run.idle_seconds and not run.complete for run in runs.values()):
         return None
-    message = f"The {name} did not finish, and there are no steps to compare by, so the verdict means nothing."
+    message = f"The {name} did not finish, and there are no steps to compare by, so which is faster is unknown."
     return Notice(ENDED_EARLY, f"{message} Capture it again, to its end.")
 
 
@@ -56,7 +56,7 @@ def _undecided(result: Comparison, why: Notice) -> Comparison:
     return dataclasses.replace(
         result,
         gap=Gap(result.gap.delta, None, None),
-        verdict="no_difference",
+        verdict="undecided",
         precision=Precision("Recordings that were cut short, which allow no interval."),
         layers=tuple(dataclasses.replace(layer, low=None, high=None) for layer in result.layers),
         findings=(),

@@ -25,13 +25,13 @@ _SAME_TEXT = 0.25
 
 
 def open_ledgers(alignment: Alignment, basis: Basis, counted: Mask) -> Alignment:
-    """`counted` are the labels of the one-time costs that belong in a time per step."""
+    """`counted` are the labels outside the steady loop that belong in the ledger. A whole run has all its work."""
     reference = basis.units(alignment.candidate.mean)
 
     def scaled(profile: Profile) -> Profile:
         units = basis.units(profile) or reference
         # A one-time cost does not grow with the run, so both sides spread theirs over the same units.
-        once = profile.stage <= Stage.AFTER if basis.unit == "run" else counted
+        once = counted | (profile.stage <= Stage.AFTER) if basis.unit == "run" else counted
         rate = np.where(profile.stage == Stage.STEADY, 1 / units, once / reference)
         return dataclasses.replace(profile, scale=Scale(basis.unit, units, rate))
 

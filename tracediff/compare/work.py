@@ -17,7 +17,7 @@ from tracediff.compare.operators import SAME_WITHIN, share_an_input, unmatched_s
 from tracediff.compare.phases import Phases
 from tracediff.model.errors import TracediffError
 from tracediff.model.results import Unit, Work
-from tracediff.model.run import Notice
+from tracediff.model.run import SET_DURATION, Notice
 from tracediff.model.units import duration
 from tracediff.profile.classify import within
 from tracediff.profile.facts import counters
@@ -107,7 +107,7 @@ def _unit(phases: Phases, once: OneTimeCosts, same_operators: bool | None) -> tu
     rows_known, same_rows = bool(before.rows and after.rows), _same_rows(baseline, candidate)
     if rows_known and world_size(baseline) != world_size(candidate):
         return "sample", "Times are per sample.", None
-    if not all(map(_is_whole_job, sides)):  # Its length is then the recording's, and says nothing of the job.
+    if not all(map(is_whole_job, sides)):  # Its length is then the recording's, and says nothing of the job.
         return ("step", "", None) if same_rows else ("sample", "Times are per sample.", None)
     if once.outweigh_the_loop:
         return "run", "Much of the work lies outside the loop, so whole runs are compared.", "step"
@@ -130,9 +130,11 @@ def _unit(phases: Phases, once: OneTimeCosts, same_operators: bool | None) -> tu
     return "step", "One run is the other for longer, so times are per step.", None
 
 
-def _is_whole_job(profile: Profile) -> bool:
+def is_whole_job(profile: Profile) -> bool:
+    """Whether the recording covers its command from start to end."""
     run = profile.run
-    return run.source == "capture" and run.complete and all(notice.id != "part_of_run" for notice in run.notices)
+    is_part = any(notice.id in ("part_of_run", SET_DURATION) for notice in run.notices)
+    return run.source == "capture" and run.complete and not is_part
 
 
 def _same_rows(baseline: Profile, candidate: Profile) -> bool:

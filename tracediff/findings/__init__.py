@@ -28,6 +28,7 @@ from tracediff.model.results import Finding
 
 FINDERS: dict[Finder, Grounds] = {
     once.imports: Grounds.COUNT,
+    once.around_the_work: Grounds.COUNT,
     once.set_up: Grounds.COUNT,
     once.first_steps: Grounds.COUNT,
     straggler.straggler: Grounds.COUNT,

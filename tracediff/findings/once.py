@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from tracediff.compare import outside
 from tracediff.findings.case import Case, Claim, Group
 from tracediff.findings.overhead import compiled_most
 from tracediff.model.results import CallPath
@@ -16,19 +17,50 @@ _LEAST_CONTROL_SECONDS = 0.1
 _NOTABLE_PART = 0.2
 """Of the difference. A function with less is not named."""
 _SHORT_RUNS = "It matters only for short runs."
+_OUTSIDE: dict[outside.Kind, str] = {
+    "exit_handler": "Exit handlers",
+    "program": "Programs that are not Python",
+    "unseen": "Starting and ending the command",
+}
 
 
 def imports(case: Case) -> Iterator[Claim]:
-    """Importing libraries. It is no working time, and so is in no gap."""
+    """Importing libraries. It is in the gap only when whole commands are compared."""
     group = _in_all(case, lambda label: label.stage == Stage.IMPORTING)
-    if not _longer(group.baseline * _slowing_of_shared_imports(case, group), group.candidate):
+    if not (_longer(group.baseline * _slowing_of_shared_imports(case, group), group.candidate) or _counts(case, group)):
         return
+    cost = outside.cost_of(case.alignment, "import")
     evidence = f"Imports take {duration(group.candidate)}, against {duration(group.baseline)}."
-    node = _largest(case, group, case.entry)
-    if node and (package := case.frames[node].file.partition("/")[0].removesuffix(".py")):
-        evidence += f" `{package}` grew the most."
-    advice = _SHORT_RUNS
-    yield _claim(case, "startup", group, node, layer="user", title="Slower imports", evidence=evidence, advice=advice)
+    node = None if cost.culprit is None else case.alignment.nodes[cost.culprit]
+    where = {"where": cost.line.where} if cost.line else {}
+    if node:
+        module = case.frames[node].file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        evidence += f" `{module}` grew the most."
+    if cost.script_line and cost.script_line != cost.line:
+        evidence += f" The script comes to it from `{cost.script_line.where}`."
+    title, advice = "Slower imports", _SHORT_RUNS
+    yield _claim(case, "startup", group, node, layer="user", title=title, evidence=evidence, advice=advice, **where)
+
+
+def around_the_work(case: Case) -> Iterator[Claim]:
+    """Exit handlers, programs that are not Python, and the rest of the command's time that has no samples."""
+    for kind, subject in _OUTSIDE.items():
+        cost = outside.cost_of(case.alignment, kind)
+        group = Group(cost.rows, cost.baseline, cost.candidate)
+        if case.taken.isdisjoint(cost.rows) and (_longer(cost.baseline, cost.candidate) or _counts(case, group)):
+            node = None if cost.culprit is None else case.alignment.nodes[cost.culprit]
+            named = f" {case.name(node)} grew the most." if node and kind != "unseen" else ""
+            evidence = f"{subject}: {duration(cost.candidate)}, against {duration(cost.baseline)}.{named}"
+            title, layer = f"More time in {subject[0].lower()}{subject[1:]}", case.labels[cost.rows[0]].layer
+            if kind != "unseen" or _counts(case, group):
+                yield _claim(case, "startup", group, node, layer=layer, title=title, evidence=evidence, advice="")
+
+
+def _counts(case: Case, in_all: Group) -> bool:
+    """Whether it is in the gap, and plainly a notable part of it."""
+    rows = case.mask(in_all.rows)
+    gap = case.estimator.gap(rows)
+    return (gap.low or 0) > 0 and gap.delta > _NOTABLE_PART * (case.candidate.total - case.baseline.total)
 
 
 def set_up(case: Case) -> Iterator[Claim]:

@@ -50,6 +50,18 @@ def marker(name: str) -> Frame:
     return Frame(f"<{name}>", origin="marker")
 
 
+EXIT_HANDLERS = marker("exit handlers")
+INTERPRETER = marker("Python starting or ending")
+BEFORE_EXEC = marker("Python before an exec")
+"""The last moments of a process that `exec` replaced before it could write their samples."""
+PROGRAM_MARK = "<program "
+
+
+def program(name: str) -> Frame:
+    """The frame of a program that the collectors did not enter, such as `<program awk>`."""
+    return Frame(f"{PROGRAM_MARK}{name}>", origin="marker")
+
+
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(?:[^/]+\.egg/)?(.+)")
 _STANDARD = re.compile(r".*/(?:lib(?:64)?/python\d\.\d+t?|Lib)/(.+)")
 _FROZEN = re.compile(r"<frozen ([\w.]+)>")

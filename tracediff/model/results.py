@@ -12,7 +12,7 @@ from tracediff.model.parts import MemorySummary, ModuleChange
 from tracediff.model.run import Notice, Setting
 
 Unit = Literal["step", "sample", "token", "run"]
-Verdict = Literal["slower", "faster", "no_difference"]
+Verdict = Literal["slower", "faster", "no_difference", "undecided"]
 Paid = Literal["once", "per_epoch", "per_step", "growing"]
 Status = Literal["matched", "inserted", "removed"]
 
@@ -345,6 +345,23 @@ class RunSummary:
     kernel_seconds: float | None = None
     memory: MemorySummary | None = None
     device_memory: MemorySummary | None = None
+    exit_status: int | None = None
+    outside_seconds: float = 0.0
+    """Starting and ending the interpreter, exit handlers, and programs that are not Python."""
+    counts_imports: bool = False
+    counts_outside: bool = False
+    """Whether `seconds_per_unit` holds `import_seconds`, and whether it holds `outside_seconds`."""
+
+
+@dataclass(frozen=True, slots=True)
+class WholeCommand:
+    """Seconds in all from start to end, less idling and the operator window, for as much work as the candidate did."""
+
+    baseline: float
+    candidate: float
+    low: float | None
+    high: float | None
+    """The 95% interval of the candidate's minus the baseline's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -415,6 +432,8 @@ class Comparison:
     for time under no package."""
     changes: tuple[Change, ...] = ()
     """Every difference between the runs, blamed or not, likeliest cause first."""
+    whole_command: WholeCommand | None = None
+    """None unless the runs differ in time that the verdict usually leaves out, such as imports."""
 
 
 @dataclass(frozen=True)

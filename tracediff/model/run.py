@@ -43,6 +43,8 @@ SET_DURATION = "set_duration"
 """The id of the notice on a recording that has no steps and was ended by the clock."""
 LOOPS_AT_ONCE = "job.loops_at_once"
 """The setting that says how many of the job's processes ran a loop side by side, if several did and were not ranks."""
+STARTED_COUNTER = "started"
+"""The counter that holds the date on which a capture's command began, in Unix seconds."""
 ENDED_EARLY = "ended_early"
 """The id of the notice on a comparison that is undecided, since a run with no steps did not finish."""
 

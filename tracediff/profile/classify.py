@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from tracediff.frameworks.rules import INHERIT, Rule, Table, is_layer
-from tracediff.model.frames import Frame
+from tracediff.model.frames import BEFORE_EXEC, EXIT_HANDLERS, INTERPRETER, PROGRAM_MARK, Frame
 from tracediff.model.run import Stack
 
 _STRENGTH = {"framework": 0, "compute": 1, None: 1, "all": 2}
@@ -25,10 +25,19 @@ class Placement(NamedTuple):
 IMPORTS = "user.imports"
 IDLE = "user.idle"
 WINDOW = "user.window"
-"""These three are no working time, and so are in no ledger."""
+EXIT = "user.exit"
+PYTHON = "user.interpreter"
+PROGRAMS = "user.programs"
+"""These six are no working time."""
 THREAD_MARK = "<thread "
 """Begins the name of the frame that joins a waiting stack to that of the thread that it waits for."""
-_MARKED = {"<idle>": IDLE, "<operator window>": WINDOW}
+_MARKED = {
+    "<idle>": IDLE,
+    "<operator window>": WINDOW,
+    EXIT_HANDLERS.name: EXIT,
+    INTERPRETER.name: PYTHON,
+    BEFORE_EXEC.name: "user",
+}
 _OUTSIDE = Placement("unattributed", 0)
 
 
@@ -70,8 +79,8 @@ def classify(
         placed, thread = _OUTSIDE, ""
         for depth, index in enumerate(stack):
             if name := markers.get(index):
-                if name in _MARKED:
-                    placed = Placement(_MARKED[name], depth)
+                if name in _MARKED or name.startswith(PROGRAM_MARK):
+                    placed = Placement(_MARKED.get(name, PROGRAMS), depth)
                     break
                 thread = name[len(THREAD_MARK) : -1] if name.startswith(THREAD_MARK) else thread
             key = (placed.layer, placed.firmness, placed.callees, index)

@@ -52,6 +52,8 @@ class Counters:
     graph_nodes: int = 0
     """Operators that were recorded for a backward pass."""
     round: int = 0
+    started: int = 0
+    """The date on which the command began, in Unix seconds."""
     young_collections: int = 0
     full_collections: int = 0
     thread_ns: dict[str, int] = dataclasses.field(default_factory=dict)

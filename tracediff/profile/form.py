@@ -40,6 +40,8 @@ class Stage(enum.IntEnum):
     IMPORTING = 4
     IDLE = 5
     """A server's wait for its next request."""
+    OUTSIDE = 6
+    """Starting and ending the interpreter, exit handlers, other programs, and any other time that has no samples."""
 
 
 class Mode(enum.IntEnum):
@@ -186,6 +188,10 @@ class Profile:
         samples["label"] = column(rows)[samples["label"]]
         return dataclasses.replace(self, labels=labels, samples=samples)
 
+    def without(self, rows: Mask) -> "Profile":
+        """With these labels left out of the ledger."""
+        return dataclasses.replace(self, scale=Scale(self.unit, self.units, self.rate * ~rows))
+
     @functools.cached_property
     def stage(self) -> Column:
         """Each label's."""
@@ -202,7 +208,7 @@ class Profile:
 
     @property
     def working_seconds(self) -> float:
-        """All that the job does except starting the interpreter, importing, idling and exiting."""
+        """All that the job does in Python except starting the interpreter, importing, idling and exiting."""
         return self.seconds_at(Stage.STEADY, Stage.WARMUP, Stage.BEFORE, Stage.AFTER)
 
     @property

@@ -9,12 +9,12 @@ from tracediff.frameworks.rules import Table
 from tracediff.model.run import Column, Notice, Run, StepFlag, column
 from tracediff.profile import phases
 from tracediff.profile.balance import balance
-from tracediff.profile.classify import IDLE, IMPORTS, WINDOW, Placement, canonical, classify
+from tracediff.profile.classify import EXIT, IDLE, IMPORTS, PROGRAMS, PYTHON, WINDOW, Placement, canonical, classify
 from tracediff.profile.device import on_critical_path
 from tracediff.profile.facts import facts_of
 from tracediff.profile.form import SAMPLE, Actor, Label, Mask, Mode, Pooled, Profile, Site, Stage, Totals, summed
 from tracediff.profile.threads import follow_waits
-from tracediff.profile.tidy import shortened, with_lost_callers, without_the_exit
+from tracediff.profile.tidy import shortened, with_lost_callers, with_the_exit_marked
 from tracediff.profile.timing import untimed
 from tracediff.profile.weigh import NO_STACK, Weighed, weigh
 
@@ -22,11 +22,12 @@ _FEW_SAMPLES = 50
 """With fewer, a layer's share may be off by over a tenth of the whole."""
 _NEARLY_ALL = 0.9
 _STAGES = {IMPORTS: Stage.IMPORTING, IDLE: Stage.IDLE, WINDOW: Stage.IDLE, "device.loading": Stage.WARMUP}
+_STAGES |= dict.fromkeys((EXIT, PYTHON, PROGRAMS), Stage.OUTSIDE)
 
 
 def reduce(run: Run, table: Table) -> Profile:
     """Label the samples, weigh them, and add like ones together."""
-    run = with_lost_callers(without_the_exit(balance(shortened(run))))
+    run = with_lost_callers(with_the_exit_marked(balance(shortened(run))))
     run = follow_waits(_named(run, table), table)
     placements = _place(run, table)
     if (placed := on_critical_path(run, [placement.layer for placement in placements])) is not run:

@@ -6,8 +6,8 @@ import itertools
 import numpy as np
 
 from tracediff.model.builder import StackTable
-from tracediff.model.frames import marker
-from tracediff.model.run import Notice, Run, Samples
+from tracediff.model.frames import EXIT_HANDLERS, marker
+from tracediff.model.run import Notice, Run
 
 _OUTER_FRAMES, _INNER_FRAMES = 400, 12
 """What is kept of a deeper stack. Stacks share their outer frames, and each has inner ones of its own."""
@@ -27,8 +27,8 @@ def shortened(run: Run) -> Run:
     return dataclasses.replace(run, frames=table.frames, stacks=tuple(stacks), notices=(*run.notices, notice))
 
 
-def without_the_exit(run: Run) -> Run:
-    """Drop a capture's samples from after the program's end, when libraries clean up after themselves."""
+def with_the_exit_marked(run: Run) -> Run:
+    """Mark the samples from after the program's end as exit handlers, in a capture that does not say when that was."""
     if run.source != "capture":
         return run
     own = {index for index, frame in enumerate(run.frames) if frame.origin == "script"}
@@ -39,7 +39,12 @@ def without_the_exit(run: Run) -> Run:
     if not len(alive):
         return run
     end_ns = max(run.samples.time_ns[alive].max(), run.steps.end_ns.max(initial=0))
-    return dataclasses.replace(run, samples=chosen_samples(run.samples, run.samples.time_ns <= end_ns))
+    table, stack = StackTable(run.frames, run.stacks), run.samples.stack.copy()
+    for row in np.flatnonzero(run.samples.time_ns > end_ns).tolist():
+        if not (frames := run.stacks[stack[row]]) or run.frames[frames[0]].origin != "marker":
+            stack[row] = table.stack((table.frame(EXIT_HANDLERS), *frames))
+    samples = dataclasses.replace(run.samples, stack=stack)
+    return dataclasses.replace(run, frames=table.frames, stacks=table.stacks, samples=samples)
 
 
 def with_lost_callers(run: Run) -> Run:
@@ -58,8 +63,3 @@ def with_lost_callers(run: Run) -> Run:
         shared = (pair[0] for pair in itertools.takewhile(lambda pair: pair[0] == pair[1], neighbours))
         stack[at] = table.stack((*shared, *run.stacks[stack[at]]))
     return dataclasses.replace(run, stacks=table.stacks, samples=dataclasses.replace(run.samples, stack=stack))
-
-
-def chosen_samples(samples: Samples, chosen: np.ndarray) -> Samples:
-    """These rows of every column that is known."""
-    return Samples(**{name: values[chosen] if len(values) else values for name, values in vars(samples).items()})

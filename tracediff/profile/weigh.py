@@ -92,18 +92,23 @@ def weigh(run: Run, stage: Column, mode: Column, passes: Floats, other_phase: Ma
 
 
 def _with_the_unsampled(run: Run, weighed: Weighed) -> Weighed:
-    """In a capture, time with no samples is the interpreter's start and exit. In another tool's file it is work."""
-    if run.source == "capture" and (len(run.samples) or len(run.steps)):
-        return weighed
+    """Make the time outside the steps add up to what the clock showed.
+
+    In a capture, time with no samples lies outside the work. In another tool's file, or with no sampler, it is work.
+    """
+    sees_work = run.source == "capture" and bool(run.sampler or len(run.samples) or len(run.steps))
     samples, stage, mode, steps = weighed.samples, weighed.stage, weighed.mode, run.steps
     outside_ns = run.wall_ns - int((steps.end_ns - steps.start_ns).sum())
     outside = np.zeros(len(samples), dtype=bool)
     outside[: len(run.samples)] = row_at(steps.start_ns, steps.end_ns, run.samples.time_ns) < 0
     sampled = samples["seconds"][outside].sum()
+    if sees_work and sampled >= (outside_ns - run.tick_ns) / 1e9:
+        return weighed
     if sampled > outside_ns / 1e9 or (sampled and run.source != "capture" and not len(steps)):
         samples["seconds"][outside] *= outside_ns / 1e9 / sampled
         return weighed
-    rest = _staged(_records(np.array([NO_STACK]), np.array([outside_ns / 1e9 - sampled])), Stage.BEFORE)
+    unsampled = _records(np.array([NO_STACK]), np.array([outside_ns / 1e9 - sampled]))
+    rest = _staged(unsampled, Stage.OUTSIDE if sees_work else Stage.BEFORE)
     rest[2][:] = Mode.SET_UP if len(steps) else Mode.NO_MODEL
     samples, stage, mode = (np.concatenate(columns) for columns in zip((samples, stage, mode), rest, strict=True))
     return Weighed(samples, stage, mode, weighed.steady_seconds, weighed.blocks, weighed.timeline)

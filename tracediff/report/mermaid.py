@@ -25,7 +25,7 @@ def first_view(result: Result) -> View | None:
     for entry in entries(result):
         if entry.finding.in_gap and (view := of_finding(result, entry)):
             return view
-    if isinstance(result, Comparison) and result.verdict == "no_difference":
+    if isinstance(result, Comparison) and result.verdict in ("no_difference", "undecided"):
         return None
     moved = {one.id for one in waterfall.changes(result) if waterfall.tone(result, one) != "noise"}
     return next((view for view in views(result) if view.title in moved and not view.entry), None)

@@ -157,7 +157,16 @@ def one_time(result: Result) -> list[OneTime]:
     """What the times per unit leave out."""
     runs = [side.run for side in sides(result)]
     costs = [
-        OneTime("Imports", "no part of the working time", tuple(run.import_seconds for run in runs)),
+        OneTime(
+            "Imports",
+            "no part of the working time",
+            tuple(run.import_seconds * (not run.counts_imports) for run in runs),
+        ),
+        OneTime(
+            "Start and exit",
+            "with any other programs",
+            tuple(run.outside_seconds * (not run.counts_outside) for run in runs),
+        ),
         OneTime("One-time work", "set-up, first steps and the finish", tuple(run.uncounted_seconds for run in runs)),
     ]
     return [cost for cost in costs if any(cost.seconds)]

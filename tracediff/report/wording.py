@@ -1,6 +1,6 @@
 """The sentences that every output shares, so that they all say the same."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -45,7 +45,7 @@ _CAVEAT_RANKS = {
 }
 _NOTABLE_SHARE = 0.02
 _LARGE_GAP = 0.1
-"""Of the faster run. A reader with a stopwatch would see it, so it is never called no difference."""
+"""Of the faster run. A reader with a stopwatch would see it, so the headline gives its size."""
 
 
 @dataclass(frozen=True)
@@ -139,17 +139,25 @@ def headline(result: Result) -> str:
     if _ended_early(result):
         return "Which run is faster is unknown: one did not finish"
     baseline = result.baseline.seconds_per_unit
-    if result.verdict != "no_difference":
+    if _shows_a_gap(result):
         verdict = f"The candidate {'looks' if result.gap.low is None else 'is'} {result.verdict}"
         return f"{verdict}: {_amount(result)}" if baseline > 0 else verdict
     less = min(baseline, result.candidate.seconds_per_unit)
-    large = less > 0 and abs(result.gap.delta) >= _LARGE_GAP * less
-    open_gap = f"The candidate took {_amount(result)}, which may be the machine" if large else ""
+    time = "working time" if result.unit == "run" else f"time {per(result.unit)}"
+    time = "time" if result.candidate.counts_outside and result.unit == "run" else time
+    said = f"No measurable difference in {time}"
+    if result.verdict == "undecided":
+        large = less > 0 and abs(result.gap.delta) >= _LARGE_GAP * less
+        said = f"the candidate took {_amount(result)}, which may be the machine"
+        said = f"Undecided: {said if large else 'the noise could hide a slowdown'}"
     if grown := _grown_layer(result):
         growth = f"{printable(grown.id, 24)} grew by {duration(grown.delta)} {per(result.unit)}"
-        return f"{open_gap or 'The total is within the noise'}, but {growth}"
-    time = "working time" if result.unit == "run" else f"time {per(result.unit)}"
-    return open_gap or f"No measurable difference in {time}"
+        return f"{said if result.verdict == 'undecided' else 'The total is within the noise'}, but {growth}"
+    return said
+
+
+def _shows_a_gap(result: Comparison) -> bool:
+    return result.verdict in ("slower", "faster")
 
 
 def _amount(result: Comparison) -> str:
@@ -184,16 +192,26 @@ def working_time(result: Result) -> str:
     runs = [side.run for side in sides(result)]
     if isinstance(result, Comparison) and _lasted_a_set_time(result):
         return ""
+    if runs[-1].counts_imports:
+        return f"Imports, start and exit count. The working time is {_from_to([run.working_seconds for run in runs])}."
+    whole = result.whole_command if isinstance(result, Comparison) else None
+    command = f" The whole command: {_from_to([whole.baseline, whole.candidate])}." if whole else ""
+    if runs[-1].counts_outside:
+        return f"That is the whole command, without any imports.{command}"
     recorded = all(run.source != "capture" and not run.import_seconds for run in runs)
     seconds = [run.wall_seconds if recorded else run.working_seconds for run in runs]
     times = " → ".join(map(duration, seconds))
     if result.unit == "run" and times == " → ".join(duration(run.seconds_per_unit) for run in runs) and len(runs) > 1:
-        return "" if recorded else "That is working time, without imports, start and exit."
-    if len(runs) > 1 and seconds[0]:
-        times += f" ({seconds[1] / seconds[0]:,.2f}\N{MULTIPLICATION SIGN})"
+        return "" if recorded else f"That is working time, without imports, start and exit.{command}"
     if recorded:
-        return "" if result.unit == "run" else f"Recorded in all: {times}."
-    return f"Working time, without imports, start and exit: {times}."
+        return "" if result.unit == "run" else f"Recorded in all: {_from_to(seconds)}."
+    return f"Working time, without imports, start and exit: {_from_to(seconds)}.{command}"
+
+
+def _from_to(seconds: Sequence[float]) -> str:
+    """Such as `1.00 s → 2.00 s (2.00x)`, or one run's time."""
+    ratio = f" ({seconds[1] / seconds[0]:,.2f}\N{MULTIPLICATION SIGN})" if len(seconds) > 1 and seconds[0] else ""
+    return " → ".join(map(duration, seconds)) + ratio
 
 
 def bound(result: Result) -> str:
@@ -260,11 +278,15 @@ def amount_of_work(run: RunSummary) -> str:
 
 
 def sensitivity(result: Result) -> str:
-    """What a verdict of no difference is worth. Empty for any other."""
-    if isinstance(result, Overview) or result.verdict != "no_difference":
+    """What a verdict that shows no gap is worth. Empty for any other."""
+    if isinstance(result, Overview) or _shows_a_gap(result):
         return ""
     precision, sentences = result.precision, []
-    if precision.detectable is not None:
+    if result.verdict == "undecided":
+        high, baseline = result.gap.high, result.baseline.seconds_per_unit
+        size = f"up to {percent(high / baseline)}" if high is not None and baseline > 0 else "any size"
+        sentences.append(f"A slowdown of {size} may have been missed.")
+    elif precision.detectable is not None:
         sentences.append(f"A slowdown of {percent(precision.detectable)} or more would usually have shown.")
     if precision.more_rounds:
         sentences.append(f"About {counted(precision.more_rounds, 'more round')} would settle a gap of this size.")
@@ -294,7 +316,7 @@ def no_findings(result: Comparison) -> str:
         return "No cause can be named without knowing the work that was done."
     least = _NOTABLE_SHARE * result.baseline.seconds_per_unit
     grew = any((layer.low or 0) > 0 and layer.delta >= least for layer in result.layers)
-    if result.verdict != "no_difference" or grew:
+    if _shows_a_gap(result) or grew:
         return "No single cause stands out from the noise. The layers show where the time went."
     return "No cost in time stands out from the noise."
 

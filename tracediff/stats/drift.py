@@ -11,10 +11,17 @@ import numpy as np
 from tracediff.profile.classify import within
 from tracediff.profile.facts import counters
 from tracediff.profile.form import Mask, Mode, Profile, Stage
-from tracediff.stats.thresholds import BUSY_SHARE, PRIOR_DEVIATION, RESIDUAL_DEVIATION, UNEVENNESS
+from tracediff.stats.thresholds import (
+    BACK_TO_BACK_SECONDS,
+    BUSY_SHARE,
+    DISTANT_DEVIATION,
+    DISTANT_SECONDS,
+    MOST_DRIFT,
+    PRIOR_DEVIATION,
+    RESIDUAL_DEVIATION,
+    UNEVENNESS,
+)
 
-_MOST_DRIFT = 2.5
-"""Beyond this and the time spent waiting for a core, slower operators are the program's doing, as with denormals."""
 _LEAST_CONTROL = 0.1
 """Of the baseline's time. A smaller control says little of the rest."""
 _MOST_SAMPLING_DEVIATION = 0.2
@@ -60,34 +67,42 @@ def estimate_drift(baseline: Profile, candidate: Profile, matched: Container[int
     if candidate.total < baseline.total:  # One pair gets one estimate, whichever run is named first.
         return estimate_drift(candidate, baseline, matched, same_work).inverse()
     steady = steady_seconds(baseline, candidate, device_rows(baseline)) / max(baseline.total, candidate.total)
+    assumed = _assumed_deviation(baseline, candidate) ** 2
     if steady > _MOSTLY_DEVICE:
-        return Drift(variance=(PRIOR_DEVIATION * (1 - steady)) ** 2)
+        return Drift(variance=assumed * (1 - steady) ** 2)
     crowding = (1 - _kept_waiting(baseline)) / (1 - _kept_waiting(candidate))
     # The job's own threads slow identical work too.
     if same_work is False or abs(counters(candidate.run).background - counters(baseline.run).background) > BUSY_SHARE:
-        return Drift(crowding)
+        return Drift(crowding, assumed)
     if _system_time_moved(baseline, candidate):
-        return Drift(crowding)
+        return Drift(crowding, assumed)
     control, rest = _shared_work(baseline, candidate, matched)
     before, after = _agreeing(control, baseline.tick, candidate.tick)
     if after <= 0 or before < _LEAST_CONTROL * baseline.total:
-        return Drift(crowding)
+        return Drift(crowding, assumed)
     sides = ((baseline, before), (candidate, after))
     sampling = sum(profile.tick / seconds * max(0.0, 1 - seconds / profile.total) for profile, seconds in sides)
     if sampling > _MOST_SAMPLING_DEVIATION**2:
-        return Drift(crowding)
+        return Drift(crowding, assumed)
     observed = after * candidate.per_step / (before * baseline.per_step)
-    ratio = min(max(observed, crowding / _MOST_DRIFT), crowding * _MOST_DRIFT)
+    ratio = min(max(observed, crowding / MOST_DRIFT), crowding * MOST_DRIFT)
     if same_work is None:
         # The model may have changed unseen. Only as much as the rest of the step moved with it can be the machine.
         others = _agreeing(rest, baseline.tick, candidate.tick)
         if min(others) <= 0 or not math.isclose(baseline.per_step, candidate.per_step, rel_tol=_SAME_STEP_SIZE):
-            return Drift(crowding)
-        return Drift(statistics.median((crowding, ratio, others[1] / others[0])))
+            return Drift(crowding, assumed)
+        return Drift(statistics.median((crowding, ratio, others[1] / others[0])), assumed)
     unshared = RESIDUAL_DEVIATION**2 + (UNEVENNESS * math.log(ratio)) ** 2
     outside = max(0.0, 1 - max(seconds / profile.total for profile, seconds in sides))
     counting = sum(profile.tick / seconds for profile, seconds in sides)
     return Drift(ratio, sampling + outside**2 * unshared, counting + unshared, measured=True, observed=observed)
+
+
+def _assumed_deviation(baseline: Profile, candidate: Profile) -> float:
+    """How far a machine drifts between two runs. Those whose dates are unknown may have been made at any time."""
+    first, second = sorted((counters(side.run).started, side.totals.wall_seconds) for side in (baseline, candidate))
+    apart = second[0] - first[0] - first[1] if first[0] else math.inf
+    return float(np.interp(apart, (BACK_TO_BACK_SECONDS, DISTANT_SECONDS), (PRIOR_DEVIATION, DISTANT_DEVIATION)))
 
 
 def _control_rows(profile: Profile) -> Mask:

@@ -10,7 +10,7 @@ from tracediff.profile.facts import counters
 from tracediff.profile.form import Mask, Profile
 from tracediff.profile.sides import Side
 from tracediff.stats import spread
-from tracediff.stats.estimator import Estimator, level
+from tracediff.stats.estimator import Estimator, fixed_margin, level
 from tracediff.stats.spread import Spread
 from tracediff.stats.thresholds import PICKED_CONFIDENCE, POWER
 
@@ -43,7 +43,7 @@ class IndependentRuns(Estimator):
         before, after = level(baseline, rows), level(candidate, rows)
         delta = after - before
         if rows is None:
-            factor = math.exp(self._between_totals.margin())
+            factor = math.exp(math.hypot(self._between_totals.margin(), fixed_margin(self.baseline, self.candidate)))
             return Gap(delta, min(delta, after / factor - before), max(delta, after * factor - before))
         own = spread.of_difference(*self._levels(rows), self.paired, baseline.tick * before + candidate.tick * after)
         # Runs that each happened to get the same few samples show no spread.
@@ -60,7 +60,7 @@ class IndependentRuns(Estimator):
     def precision(self) -> Precision:
         totals, rounds = self._between_totals, min(len(self.baseline.repeats), len(self.candidate.repeats))
         needed = None
-        if self.verdict() == "no_difference":
+        if not self.shows_a_gap():
             needed = spread.rounds_to_show(
                 math.log(self.candidate.mean.total / self.baseline.mean.total), totals, rounds
             )

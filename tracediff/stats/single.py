@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
@@ -13,6 +14,7 @@ from tracediff.stats.estimator import Estimator, level
 from tracediff.stats.spread import Spread, combined
 from tracediff.stats.thresholds import (
     ENOUGH_FREEDOM,
+    FIXED_DEVIATION_SECONDS,
     NO_DRIFT_CONFIDENCE,
     NOTABLE_DRIFT,
     POWER,
@@ -59,18 +61,18 @@ class SingleRuns(Estimator):
                 f"Identical operators took {self.drift.observed:.2f} times as long in the candidate. That may be the "
                 "machine or a side effect of the program, and the intervals allow for both.",
             )
-        if self.verdict() == "no_difference" and self.gap().delta:
+        if not self.shows_a_gap() and self.gap().delta:
             yield Notice(
                 "undecided",
                 "Each side ran once, and a machine can change speed by this much between two runs. `tracediff run` "
                 "settles it, by having the two commands take turns.",
             )
         less, more = sorted(side.mean.total for side in (self.baseline, self.candidate))
-        if self.verdict() != "no_difference" and not self.drift.measured and more < SURE_RATIO * less:
+        if self.shows_a_gap() and not self.drift.measured and more < SURE_RATIO * less:
             yield Notice(
                 "unmeasured_drift",
-                "Each side ran once, and nothing in the runs measures the machine's own speed. If that changed more "
-                "than is usual, the interval is too narrow. `tracediff run` settles it.",
+                "Each side ran once, and nothing in the runs measures the machine's own speed. The interval allows "
+                "for the drift that is usual on a shared machine. `tracediff run` needs no such allowance.",
             )
 
     def _either_way(self, rows: Mask | None) -> tuple[float, float]:
@@ -89,7 +91,8 @@ class SingleRuns(Estimator):
             noise = combined(noise, Spread((PRIOR_DEVIATION * math.hypot(*once)) ** 2 / 2))
         # A wrong ratio rescales the candidate's time. What it has beyond the baseline's lies outside the control.
         shared, extra = min(before, after), max(0.0, after - before)
-        widths = [Spread(drift.variance if rows is None else drift.layer_variance), Spread(drift.layer_variance)]
+        variance = drift.variance if rows is None else drift.layer_variance
+        widths = [Spread(variance), Spread(max(variance, drift.layer_variance))]
         below, above = (
             math.hypot(
                 noise.margin(),
@@ -107,6 +110,43 @@ class SingleRuns(Estimator):
         return delta - margin, delta + margin
 
 
+@dataclass(frozen=True, eq=False)
+class BesideSameWork(Estimator):
+    """Single runs in which some time is known to be the same work, such as importing one release of torch.
+
+    Whatever that time did was the machine. So `rest` judges the other time, and its intervals are stretched to hold
+    the measured gap.
+    """
+
+    rest: Estimator
+
+    def gap(self, rows: Mask | None = None) -> Gap:
+        """See `Estimator`, as for the methods below."""
+        return _holding(self.rest.gap(rows), super().gap(rows).delta)
+
+    def total_gap(self) -> Gap:
+        return _holding(self.rest.total_gap(), super().gap().delta)
+
+    def plainly_grew(self, before: float, after: float) -> bool:
+        return self.rest.plainly_grew(before, after)
+
+    def precision(self) -> Precision:
+        rest = self.rest.precision()
+        share = self.rest.baseline.mean.total / self.baseline.mean.total
+        return Precision(
+            f"{rest.method} Unchanged imports are no evidence.", rest.detectable and rest.detectable * share
+        )
+
+    def caveats(self) -> Iterator[Notice]:
+        return self.rest.caveats()
+
+
+def _holding(gap: Gap, delta: float) -> Gap:
+    if gap.low is None or gap.high is None:
+        return Gap(delta, None, None)
+    return Gap(delta, min(gap.low, delta), max(gap.high, delta))
+
+
 def _and(mask: Mask, rows: Mask | None) -> Mask:
     return mask if rows is None else mask & rows
 
@@ -116,6 +156,7 @@ def _within_run(profile: Profile, rows: Mask | None, weight: float = 1.0) -> Spr
     whole, totals = _between_blocks(profile.blocks[0] / profile.units, profile.blocks[1]), profile.totals
     if rows is None:
         edges = totals.edge_variance if profile.unit == "run" else totals.loop_edge_variance
+        edges += FIXED_DEVIATION_SECONDS**2 * (profile.unit == "run")
         return combined(Spread(weight * whole.variance, whole.freedom), Spread(edges / profile.units**2))
     samples = profile.samples
     chosen = samples[(rows & profile.own & (profile.stage == Stage.STEADY))[samples["label"]] & (samples["block"] >= 0)]

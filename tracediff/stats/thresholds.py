@@ -2,6 +2,13 @@
 
 PRIOR_DEVIATION = 0.15
 """Of the log ratio of two identical runs on a shared machine, when nothing in them measures it."""
+DISTANT_DEVIATION = 0.25
+BACK_TO_BACK_SECONDS, DISTANT_SECONDS = 15, 60
+"""The same for two runs that did not follow each other at once. It rises to this as the time between them does."""
+MOST_DRIFT = 2.5
+"""Beyond this and the time spent waiting for a core, slower operators are the program's doing, as with denormals."""
+FIXED_DEVIATION_SECONDS = 0.01
+"""Of any run's time, however short: a hiccup of the scheduler, or a collection that falls just outside the imports."""
 PRIOR_FREEDOM = 2
 """What is known of shared machines counts for this many observations."""
 ENOUGH_FREEDOM = 3
@@ -25,6 +32,9 @@ UNSHARED_NOISE = 0.25
 """The part of the variance between blocks of steps that the control does not share, such as stalls in one layer."""
 VERDICT_WITHOUT_INTERVAL = 0.05
 """With no estimate of noise, a gap of this share of the baseline gets a verdict."""
+
+NO_DIFFERENCE_WITHIN = 0.1
+"""An interval that holds zero shows no difference if it lies within this share of the baseline, and else nothing."""
 
 ONCE_RATIO = 1.4
 ONCE_SLACK_SECONDS = 0.25

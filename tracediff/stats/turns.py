@@ -12,7 +12,7 @@ from tracediff.profile.form import Mask
 from tracediff.profile.sides import Side
 from tracediff.profile.turns import SAMPLED_TURNS, STALLED_PER_MILLE, TIMED_TURNS, is_timed
 from tracediff.stats import spread
-from tracediff.stats.estimator import Estimator, level
+from tracediff.stats.estimator import Estimator, fixed_margin, level
 from tracediff.stats.repeated import are_paired, are_repeated, in_rounds
 from tracediff.stats.spread import Spread
 from tracediff.stats.thresholds import (
@@ -51,10 +51,14 @@ class TakingTurns(Estimator):
         before, after = level(self.baseline.mean, rows), level(self.candidate.mean, rows)
         delta, (hidden_before, hidden_after) = after - before, self._hidden
         if rows is None:
-            factor = math.exp(self._between_pairs.margin())
+            factor = math.exp(math.hypot(self._between_pairs.margin(), fixed_margin(self.baseline, self.candidate)))
             return Gap(delta, after / factor - before - hidden_before, after * factor - before + hidden_after)
         margin = math.hypot(Spread(self._sampling(before, after)).margin(), self._machine(before, after, 0.95))
         return Gap(delta, delta - margin - min(before, hidden_before), delta + margin + min(after, hidden_after))
+
+    def total_gap(self) -> Gap:
+        """The clocks have the last word, since the layers come from other runs."""
+        return self.gap()
 
     def plainly_grew(self, before: float, after: float) -> bool:
         sampling = PLAIN_Z * math.sqrt(self._sampling(before, after))
@@ -62,7 +66,7 @@ class TakingTurns(Estimator):
 
     def precision(self) -> Precision:
         totals, pairs, needed = self._between_pairs, len(self.baseline.repeats), None
-        if self.verdict() == "no_difference":
+        if not self.shows_a_gap():
             gap = math.log(self.candidate.mean.total / self.baseline.mean.total)
             needed = spread.rounds_to_show(gap, totals, pairs)
         method = f"Spread between {self._describe(pairs)}, timed with no sampler or profiler."
@@ -106,6 +110,10 @@ class TakingTurns(Estimator):
 
 class TimedRounds(TakingTurns):
     """Rounds of whole runs, one after the other. They share less of the machine's luck than runs in turns do."""
+
+    def total_gap(self) -> Gap:
+        """Whole runs are noisy enough for the sampled layers to add to what the clocks show."""
+        return Estimator.total_gap(self)
 
     def _describe(self, pairs: int) -> str:
         return "whole runs, paired within " + ("one round" if pairs == 1 else f"{pairs} interleaved rounds")

@@ -111,6 +111,7 @@ class LiveJob:
             return
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        recording.watch(self._process.pid, self.now_ns)
         self.ending = os.pidfd_open(self._process.pid)
         self._cleanup.callback(os.close, self.ending)
         self._counted_ns = self.now_ns()

@@ -12,13 +12,24 @@ import numpy as np
 
 from tracediff.model.builder import StackTable
 from tracediff.model.errors import TracediffError
-from tracediff.model.run import LOOPS_AT_ONCE, SET_DURATION, Notice, Padding, Passes, Run, Samples, Steps
+from tracediff.model.run import (
+    LOOPS_AT_ONCE,
+    SET_DURATION,
+    STARTED_COUNTER,
+    Notice,
+    Padding,
+    Passes,
+    Run,
+    Samples,
+    Steps,
+)
 from tracediff.readers.spool import pools, samplers, workers
 from tracediff.readers.spool.code import with_code
+from tracediff.readers.spool.command import Sighting, schedule_of, was_replaced, with_exit_marked, with_the_rest
 from tracediff.readers.spool.device import on_device_time
 from tracediff.readers.spool.location import LAUNCH
 from tracediff.readers.spool.memory import memory_of
-from tracediff.readers.spool.neighbours import with_neighbours
+from tracediff.readers.spool.no_python import timed_from_outside
 from tracediff.readers.spool.process import Process, read_processes
 from tracediff.readers.spool.stopwatch import with_stopwatch
 from tracediff.readers.spool.threads import Turns, find_turns, taken
@@ -44,6 +55,8 @@ class Launch:
     interrupted: bool = False
     duration_seconds: float | None = None
     own_source: bool = False
+    command_pid: int = 0
+    sightings: tuple[Sighting, ...] = ()
 
     def write(self, folder: Path) -> None:
         """Put it in the spool, whole or not at all."""
@@ -66,7 +79,13 @@ def merge(folder: Path, launch: Launch) -> tuple[Run, ...]:
     processes = read_processes(folder)
     candidates = [(process, find_turns(process)) for process in processes if process.role == "main"]
     if not candidates:
-        raise NoPythonError(f"{folder} is an unfinished capture in which no Python process was recorded.")
+        # A Python that the collectors could not enter is a fault in the command, which its user can mend.
+        has_python = any(name.startswith("python") for name in (*(one[2] for one in launch.sightings), _first(launch)))
+        if launch.end_ns is None or launch.exit_status != 0 or launch.interrupted or has_python:
+            raise NoPythonError(f"{folder} is an unfinished capture in which no Python process was recorded.")
+        sightings = launch.sightings or ((launch.start_ns, 0, _first(launch)),)
+        run = timed_from_outside(sightings, launch.start_ns, launch.end_ns)
+        return (dataclasses.replace(run, command=launch.command, counters=_started(launch)),)
     candidates.sort(key=_claim, reverse=True)
     leader, leading = candidates[0]
     by_rank: dict[int | None, tuple[Process, Turns]] = {leader.state.get("rank"): candidates[0]}
@@ -80,6 +99,15 @@ def merge(folder: Path, launch: Launch) -> tuple[Run, ...]:
     if len(ranks) == 1 and (at_once := _loops_at_once(candidates)) > 1:
         runs = [dataclasses.replace(run, settings={**run.settings, LOOPS_AT_ONCE: at_once}) for run in runs]
     return tuple(with_code(runs, [by_rank[rank][0] for rank in ranks], processes, launch.own_source))
+
+
+def _first(launch: Launch) -> str:
+    """The name of the program that the launcher started."""
+    return Path(launch.command[0]).name if launch.command else ""
+
+
+def _started(launch: Launch) -> dict[str, int]:
+    return {STARTED_COUNTER: (launch.clock_zero_ns + launch.start_ns) // 1_000_000_000}
 
 
 def _loops_at_once(candidates: Sequence[tuple[Process, Turns]]) -> int:
@@ -104,9 +132,11 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
     origin_ns = min(launch.start_ns, process.begin_ns) if local else process.begin_ns
     if loop and launch.first_step:
         origin_ns = int(loop.steps.start_ns[0])
-    finished = "end_ns" in state
+    # A command's own process that has no steps to lose may leave as it likes, since its status says how it went.
+    finished = "end_ns" in state or (process.pid == launch.command_pid and launch.exit_status == 0 and not loop)
+    finished = finished or was_replaced(process, processes, launch.sightings)
     end_ns = process.last_seen_ns
-    if local and launch.end_ns and finished and not state["stopped_early"]:
+    if local and launch.end_ns and finished and not state.get("stopped_early"):
         end_ns = max(end_ns, launch.end_ns)
     steps, passes = Steps(), Passes()
     if loop:
@@ -119,12 +149,15 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
     sampled = samplers.samples_of(process, turns, table, origin_ns, loop_ns)
     own_workers = workers.workers_of(process, processes)
     samples = workers.mark_startup(sampled.samples, process, own_workers, table, origin_ns)
-    if sampled.sampler == "timer" and not launch.first_step:
-        samples = with_neighbours(samples, process, processes, table, (origin_ns, end_ns))
+    whole = local and not launch.first_step
+    schedule = schedule_of(process, processes if whole else (), launch.sightings if whole else (), (origin_ns, end_ns))
+    if sampled.sampler:
+        samples = with_exit_marked(samples, process, table, origin_ns, int(steps.end_ns.max(initial=0)))
+        samples = with_the_rest(samples, schedule, table, origin_ns)
     summary = workers.summarise(process, own_workers, table, (origin_ns, end_ns))
     summary = summary or pools.summarise(process, processes, table, (origin_ns, end_ns))
     padding = Padding(**state["padding"]) if state.get("padding", {}).get("batches") else None
-    ending = _what_cut_it_short(process, launch)
+    ending = _what_cut_it_short(process, launch, finished)
     loader = state.get("latest_loader", {}) if loop and not loop.counters["forwards"] else {}
     run = Run(
         source="capture",
@@ -148,11 +181,11 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
         settings=loader | state.get("settings", {}) | workers.affinity(own_workers),
         memory=memory_of(process, "memory", steps, origin_ns),
         device_memory=memory_of(process, "device_memory", steps, origin_ns),
-        counters={**_counters(process), **(loop.counters if loop else {})},
+        counters={**_counters(process), **_started(launch), **(loop.counters if loop else {})},
         notices=(*_notices(process, turns, launch, ending, other_loops), *sampled.notices),
     )
     run = on_device_time(with_operators(run, process), process, origin_ns)
-    run = with_stopwatch(run, process, origin_ns)
+    run = with_stopwatch(run, schedule, origin_ns)
     if loop is None and "sampled_until_ns" in state:
         run = _cut_at(run, state["sampled_until_ns"] - origin_ns)
     return _within_duration(run, launch.duration_seconds) if loop is None and launch.duration_seconds else run
@@ -197,7 +230,7 @@ def _counters(process: Process) -> dict[str, int]:
     return dict(counters)
 
 
-def _what_cut_it_short(process: Process, launch: Launch) -> str | None:
+def _what_cut_it_short(process: Process, launch: Launch, finished: bool) -> str | None:
     if process.state.get("stopped_early"):
         return None
     if launch.end_ns is None:
@@ -211,7 +244,7 @@ def _what_cut_it_short(process: Process, launch: Launch) -> str | None:
         return "the command was interrupted"
     if process.state.get("crashed"):
         return "the script ended with an exception"
-    return None if "end_ns" in process.state else "the process ended abruptly, or its recording did"
+    return None if finished else "the process ended abruptly, or its recording did"
 
 
 def _notices(process: Process, turns: Turns, launch: Launch, ending: str | None, other_loops: int) -> Iterator[Notice]:

@@ -1,0 +1,62 @@
+"""Real commands whose time lies outside their Python work. Each spends it asleep, which a busy machine only adds to."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from tracediff.capture.launch import capture
+from tracediff.cli import main
+from tracediff.engine import overview
+from tracediff.profile.sides import load_side
+from tracediff_collectors.options import Options
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="programs are named from /proc")
+PYTHON = sys.executable
+NAP = "import atexit, os, sys, time\ndef nap(): time.sleep(0.5)\n"
+
+
+def seconds_under(tmp_path, command, *names):
+    """The time of the stacks that hold all of these frames, in a capture that must be complete and add up."""
+    outcome = capture(command, tmp_path / "run.json", Options(""), folder=tmp_path)
+    assert outcome.runs[0].complete
+    profile = load_side(outcome.path).mean
+    seconds = profile.by_label()
+    assert 0.8 < seconds.sum() / profile.totals.wall_seconds < 1.1
+    stacks = ({profile.frames[index].name for index in label.stack} for label in profile.labels)
+    return sum(spent for stack, spent in zip(stacks, seconds, strict=True) if stack.issuperset(names))
+
+
+@pytest.mark.parametrize(
+    ("code", "names"),
+    [
+        ("atexit.register(nap)", ("<exit handlers>", "nap")),
+        ("atexit.register(time.sleep, 0.5)", ("<exit handlers>",)),
+        ("nap(); nap(); os.execv(sys.executable, [sys.executable, '-c', 'pass'])", ("nap",)),
+        ("os.execvp('sleep', ['sleep', '1'])", ("<program sleep>",)),
+        ("import subprocess; subprocess.run([sys.executable, 'loop.py']); nap()", ("nap",)),
+    ],
+)
+def test_a_python_commands_last_and_first_moments_are_recorded(tmp_path, code, names):
+    (tmp_path / "loop.py").write_text("import tracediff_collectors as t\nfor _ in range(5): t.step()\n")
+    (tmp_path / "job.py").write_text(NAP + code)
+    assert seconds_under(tmp_path, [PYTHON, "job.py"], *names) > 0.3
+
+
+@pytest.mark.parametrize("script", ["sleep 0.5; {} -c pass; true", "{} -c pass; sleep 0.5; true", "sleep 0.5; true"])
+def test_a_program_that_is_not_python_is_named(tmp_path, script):
+    assert seconds_under(tmp_path, ["sh", "-c", script.format(PYTHON)], "<program sleep>") > 0.3
+
+
+def test_a_command_with_no_python_can_be_shown(tmp_path):
+    outcome = capture([shutil.which("sleep"), "0.1"], tmp_path / "run.json", Options(""))
+    shown = overview(load_side(outcome.path))
+    assert shown.layers == {"user.programs": pytest.approx(shown.run.wall_seconds)}
+
+
+def test_run_times_commands_with_no_python(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = ["--rounds", "3", "--no-turns", "--fail-above", "5", "--json", "out.json"]
+    assert main(["run", *flags, "sleep 0.05", "sleep 0.8"]) == 1
+    assert json.loads((tmp_path / "out.json").read_text())["findings"][0]["where"] == "<program sleep>"
