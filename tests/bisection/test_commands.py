@@ -12,7 +12,8 @@ import pytest
 
 from bisection.wheels import BYSTANDERS, contents, make_environment, sleeping
 from tracediff.bisect import bench
-from tracediff.capture.contest import Contest, Ratio
+from tracediff.capture.contest import Contest
+from tracediff.capture.plan import Ratio
 from tracediff.cli import main
 
 QUICK = ["--budget", "2", "--no-operators", "--json", "../result.json"]
@@ -28,7 +29,7 @@ class Tallied(Contest):
         if any(run.returncode for run in runs):
             return super().measure(self.once)
         before, after = (float(run.stdout) for run in runs)
-        return Ratio(after / before, after / before / 1.01, after / before * 1.01, 1, before, after, "run")
+        return Ratio(after / before, after / before / 1.01, after / before * 1.01, 1, after, "run")
 
     def explain(self):
         super().measure(self.once)

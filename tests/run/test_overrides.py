@@ -64,7 +64,7 @@ def run_with(script, overrides, folder):
     (folder / "job.py").write_text(f"{script}\nimport json\njson.dump(seen, open('seen.json', 'w'))")
     with (folder / "log").open("wb") as log:
         options = Options("", operators=False, overrides=overrides)
-        outcome = capture([sys.executable, "job.py"], folder / "run.json", options, log=log, folder=folder)
+        outcome = capture([sys.executable, "job.py"], folder / "run.json", options, streams=(None, log), folder=folder)
     assert outcome.status == 0, (folder / "log").read_text()
     (run,) = outcome.runs
     assert not [notice for notice in run.notices if notice.id == "probe_off"]

@@ -24,7 +24,7 @@ print("the job's own output")
 for _ in range(10):
     tracediff_collectors.step(4)
     time.sleep(seconds)
-if ending and open("order").read().count(name) == 3:
+if ending and open("order").read().count(name) == 4:
     if ending == ["stop"]:
         os.kill(os.getppid(), 15)
         time.sleep(60)
@@ -69,12 +69,13 @@ def names(folder):
 
 
 def test_it_warms_up_interleaves_keeps_the_captures_and_trips_the_gate(tracediff, tmp_path):
-    done = tracediff("run", job("A 0.002"), job("B 0.03"), "--captures", "kept", "--json", "-", "--fail-above", "5")
+    flags = "--captures", "kept", "--json", "-", "--fail-above", "5", "--no-views", "--rounds", "4"
+    done = tracediff("run", job("A 0.002"), job("B 0.03"), *flags)
     result = json.loads(done.stdout)
-    assert (done.returncode, result["verdict"], result["candidate"]["repeats"]) == (1, "slower", 6)
-    assert (tmp_path / "order").read_text() == "AB" + "ABBA" * 3
-    assert "After 6 rounds: +" in done.stderr
-    assert "both commands write" in next(one["message"] for one in result["warnings"] if one["id"] == "whole_runs")
+    assert (done.returncode, result["verdict"], result["candidate"]["repeats"]) == (1, "slower", 4)
+    assert (tmp_path / "order").read_text().startswith("ABAB" + "ABBA" * 2)
+    assert "After 4 rounds: +" in done.stderr
+    assert "on the real files" in next(one["message"] for one in result["warnings"] if one["id"] == "whole_runs")
     assert "own output" not in done.stderr
     assert names(tmp_path / "kept") == ["baseline", "candidate"]
     assert "paired" in result["precision"]["method"]
@@ -96,26 +97,28 @@ def test_variables_in_front_reach_the_job_and_the_report(tracediff, tmp_path):
 
 
 def test_a_failure_shows_the_output_and_keeps_what_finished(tracediff, tmp_path):
-    done = tracediff("run", job("A 0.002"), job("B 0.002 fail"), "--captures", "kept")
+    done = tracediff("run", job("A 0.002"), job("B 0.002 fail"), "--no-views", "--captures", "kept")
     assert done.returncode == 2
     assert "The candidate failed in round 2. It exited with status 1." in done.stderr
     assert "the job's own output" in done.stderr
     assert "ValueError: no such ?[31mcolumn" in done.stderr
-    assert [names(tmp_path / "kept" / side) for side in ("baseline", "candidate")] == [["001.json"]] * 2
+    assert [names(tmp_path / "kept" / side) for side in ("baseline", "candidate")] == [
+        ["001.json", "stacks-0.json"]
+    ] * 2
     assert tracediff("compare", "kept/baseline", "kept/candidate").returncode == 0
 
 
 def test_a_pipe_does_not_hide_a_crash(tracediff):
-    done = tracediff("run", job("A 0"), job("B 0 fail | cat"))
+    done = tracediff("run", job("A 0"), job("B 0 fail | cat"), "--no-views")
     assert done.returncode == 2
     assert "ended with an exception" in done.stderr
 
 
 def test_being_stopped_ends_the_job_and_keeps_what_finished(tracediff, tmp_path):
-    done = tracediff("run", job("A 0"), job("B 0 stop"), "--captures", "kept")
+    done = tracediff("run", job("A 0"), job("B 0 stop"), "--no-views", "--captures", "kept")
     assert done.returncode == -signal.SIGTERM
     assert "kept/baseline" in done.stderr
-    assert names(tmp_path / "kept/candidate") == ["001.json"]
+    assert names(tmp_path / "kept/candidate") == ["001.json", "stacks-0.json"]
 
 
 @pytest.mark.parametrize(

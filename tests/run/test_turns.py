@@ -2,70 +2,22 @@
 
 import contextlib
 import itertools
-import json
-import os
 import shutil
 import signal
 import socket
-import textwrap
 
 import psutil
 import pytest
 
 import tracediff
-from capture.jobs import PYTHON, TRACEDIFF, finished, jobs, wait_until  # noqa: F401
+from capture.jobs import TRACEDIFF, finished, jobs, wait_until  # noqa: F401
+from run.contests import PRELUDE, measured, needs_views, why_not
 from tracediff import readers
-from tracediff.capture.command import parse
-from tracediff.capture.contest import Contest, Plan
-from tracediff.capture.interleave import Job, Series
-from tracediff.capture.turns import files, pausing, processes, referee
+from tracediff.capture.plan import Plan
+from tracediff.capture.turns import processes, referee
 from tracediff.model.errors import TracediffError
-from tracediff_collectors.options import Options
 
-pytestmark = pytest.mark.skipif(not pausing.works(), reason="this system cannot pause a job")
-
-PRELUDE = """
-import json, os, sys, time
-from tracediff_collectors import step
-
-name = sys.argv[1]
-with open(f"{name}.runs", "a") as file:
-    file.write("x")
-alone = os.path.getsize(f"{name}.runs") == 1
-
-def burn(seconds):
-    end = time.thread_time() + seconds
-    while time.thread_time() < end:
-        sum(range(200))
-
-def loop(steps=40):
-    for _ in range(steps):
-        step()
-        burn(0.003)
-"""
-
-
-@pytest.fixture
-def contest(tmp_path):
-    """Makes a contest between two runs of a script, which are called A and B."""
-    folder = tmp_path / "job"
-    folder.mkdir()
-
-    def make(script, suffix="", **options):
-        (folder / "job.py").write_text(PRELUDE + textwrap.dedent(script))
-        sides = (Job(name, parse(f"{PYTHON} job.py {name}{suffix}"), Options("", **options), folder) for name in "AB")
-        return Contest(*sides, Series(tmp_path / "kept"))
-
-    return make
-
-
-def measured(contest, **plan):
-    contest.measure(Plan(**{"rounds": 1} | plan))
-    return contest.as_measured()
-
-
-def why_not(result):
-    return next((notice.message for notice in result.warnings if notice.id == "whole_runs"), None)
+pytestmark = needs_views
 
 
 @pytest.mark.parametrize("mark", ["step()", "pass"], ids=["steps", "no steps"])
@@ -73,7 +25,7 @@ def test_one_job_runs_at_a_time_with_its_children(contest, tmp_path, mark):
     script = f"""
         import signal
         def work(who, count, mark):
-            with open(f"{{name}}-{{who}}.times", "w", buffering=1) as file:
+            with open(f"../seen/{{name}}-{{who}}.times", "w", buffering=1) as file:
                 for _ in range(count):
                     mark()
                     burn(0.002)
@@ -88,7 +40,7 @@ def test_one_job_runs_at_a_time_with_its_children(contest, tmp_path, mark):
         os.wait()
     """
     result = measured(contest(script), take_turns=True)
-    times = {path.stem: list(map(float, path.read_text().split())) for path in tmp_path.glob("job/*.times")}
+    times = {path.stem: list(map(float, path.read_text().split())) for path in tmp_path.glob("seen/*.times")}
     order = "".join(name for _, name in sorted((at, who[0]) for who, own in times.items() for at in own))
     turns = len(list(itertools.groupby(order)))
     # Jobs that ran at once, or a child that ran on, would alternate at nearly every line.
@@ -130,41 +82,73 @@ from concurrent.futures import ThreadPoolExecutor
 for _ in ThreadPoolExecutor(1).map(time.sleep, [0.06] * 12):
     step()
 """
-FAILING_TOGETHER = """
-import fcntl
-lock = open("job.py")
-fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-loop()
+BY_THE_CLOCK = """
+end = time.time() + 1.5
+while time.time() < end:
+    loop(1)
 """
+TIMING_OUT = """
+for _ in range(100):
+    loop(1)
+    assert not was_paused(), "the lease was lost"
+"""
+REPORTING_A_TIMEOUT = TIMING_OUT.replace(
+    'assert not was_paused(), "the lease was lost"',
+    "was_paused() and __import__('socket').socket().connect_ex(('127.0.0.1', PORT))",
+)
 
 
 @pytest.mark.parametrize(
-    ("script", "suffix", "reason"),
+    ("script", "reason"),
     [
-        ("open('model.pt', 'w').write(name)", "", "both commands write"),
-        ("os.system('echo native > model.pt')", "", "model.pt"),
-        ("print(name)", " > log.txt", "log.txt"),
-        ("open(f'version_{len(os.listdir())}', 'w').write(name)", "", "version_"),
-        (SLEEPING_HELPER, "", "would go on during its pauses"),
-        (FAILING_TOGETHER, "", "failed beside the other"),
-        (FAILING_TOGETHER.replace(" | fcntl.LOCK_NB", ""), "", "waited for something that the other held"),
+        (SLEEPING_HELPER, "would go on during its pauses"),
+        (BY_THE_CLOCK, "does other work in turns, and may go by the clock"),
+        (TIMING_OUT, "failed when it was paused"),
+        (REPORTING_A_TIMEOUT, "acts otherwise when it is paused now and then: it reaches for a service on port"),
     ],
-    ids=["one file", "written by a program", "redirected", "numbered", "sleeping helper", "a failure", "a lock"],
+    ids=["sleeping helper", "by the clock", "a timeout", "a timeout that tells a service"],
 )
-def test_whole_runs_are_used_where_turns_would_not_do_and_the_report_says_why(
-    contest, monkeypatch, script, suffix, reason
-):
-    monkeypatch.setattr(referee, "_STUCK_SECONDS", 0)
-    result = measured(contest(script + "\nloop(5)", suffix))
+def test_whole_runs_with_no_sampler_are_used_where_turns_would_not_do(contest, tmp_path, script, reason):
+    with socket.create_server(("127.0.0.1", 0)) as service:
+        made = contest(script.replace("PORT", str(service.getsockname()[1])) + "\nloop(5)")
+        result = measured(made)
+        service.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            service.accept()
     assert reason in why_not(result)
     assert "took turns" not in result.precision.method
+    assert made.why_no_views is None
+    assert {path.stem: readers.read(path)[0].sampler for path in tmp_path.glob("kept/B/*")} == {
+        "001": None,
+        "stacks-0": "timer",
+    }
 
 
-def test_two_jobs_never_meet_on_a_port(contest):
+WAYS_TO_MEET = """
+import fcntl, socket, subprocess
+lock = open("job.py")
+fcntl.flock(lock, fcntl.LOCK_EX)
+server = socket.create_server(("127.0.0.1", PORT))
+os.mkdir(f"version_{len(os.listdir())}")
+subprocess.run(f"echo {name} > model.pt; echo {name} > ../elsewhere; echo {name} > /dev/shm/job-PORT", shell=True)
+loop(60)
+assert [open(path).read() for path in ("model.pt", "../elsewhere", "/dev/shm/job-PORT")] == [name + "\\n"] * 3
+"""
+
+
+def test_jobs_that_would_meet_in_files_a_lock_and_a_port_take_turns_and_leave_nothing(contest, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    script = f"import socket\nserver = socket.create_server(('127.0.0.1', {port}))\ntime.sleep(0.6)"
-    assert f"listen on port {port}" in why_not(measured(contest(script)))
+    result = measured(contest(WAYS_TO_MEET.replace("PORT", str(port)), " > log.txt"), take_turns=True)
+    assert "took turns" in result.precision.method
+    assert [path.name for path in tmp_path.glob("job/*")] == ["job.py"]
+    assert not (tmp_path / "elsewhere").exists()
+
+
+def test_a_pair_that_never_ends_is_given_up(contest, monkeypatch):
+    monkeypatch.setattr(referee, "longest_run_seconds", lambda _: 1)
+    script = "for _ in range(60):\n    loop(1)\n    time.sleep(999 * was_paused())"
+    assert "far longer in turns" in why_not(measured(contest(script)))
 
 
 def test_two_jobs_must_fit_in_memory_even_if_turns_are_asked_for(contest, monkeypatch):
@@ -173,29 +157,12 @@ def test_two_jobs_must_fit_in_memory_even_if_turns_are_asked_for(contest, monkey
         measured(contest("loop()"), take_turns=True)
 
 
-def test_temporary_files_are_no_obstacle_even_in_a_folder_with_a_long_name(contest, tmp_path, monkeypatch):
-    (temporary := tmp_path / ("long" * 30)).mkdir()
+def test_a_temporary_folder_may_have_a_long_and_odd_name(contest, tmp_path, monkeypatch):
+    (temporary := tmp_path / ("lo,n:g " * 20)).mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))
     monkeypatch.setattr("tempfile.tempdir", None)
     script = "import tempfile\nwith tempfile.NamedTemporaryFile('w') as file:\n    print(name, file=file)\n    loop()"
-    made = contest(script)
-    assert why_not(measured(made, take_turns=True)) is None
-    written = {os.path.basename(path) for survey in made._surveys.values() for path in survey.footprint.paths}
-    # `tempfile` tries out its folder with a file of a random name, which a look at the open files may just catch.
-    assert written >= {"A.runs", "B.runs"}
-    assert [len(name) for name in written - {"A.runs", "B.runs"}] in ([], [8])
-
-
-def test_a_file_that_the_warm_up_did_not_show_is_still_written_by_one_job_at_a_time(contest, tmp_path):
-    script = """
-        loop(10)
-        with open(os.devnull if alone else "results", "a", buffering=1) as file:
-            for _ in range(40):
-                loop(1)
-                print(name, file=file)
-    """
-    measured(contest(script), take_turns=True)
-    assert "".join((tmp_path / "job/results").read_text().split()) in ("A" * 40 + "B" * 40, "B" * 40 + "A" * 40)
+    assert why_not(measured(contest(script), take_turns=True)) is None
 
 
 def test_a_long_job_is_ended_once_its_steps_are_recorded(contest):
@@ -203,54 +170,33 @@ def test_a_long_job_is_ended_once_its_steps_are_recorded(contest):
     assert (result.baseline.steps, result.candidate.steps) == (30, 30)
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "meet"),
-    [
-        ("/a/logs/version_1/x", "/a/logs/version_22/x", True),
-        ("/a/out", "/a/out/model.pt", True),
-        ("/a/old.pt", "/a/new.pt", False),
-        ("/a/out", "/a/output/x", False),
-    ],
-)
-def test_which_paths_meet(first, second, meet):
-    one, other = (files.Footprint(frozenset([path])) for path in (first, second))
-    assert (bool(one.meets(other)), bool(other.meets(one))) == (meet, meet)
-
-
-UNTIL_TOLD = """
+UNTIL_KILLED = """
 import subprocess
 child = subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True)
 with open(f"{name}.json", "w") as file:
-    file.write("[")
-    file.flush()
-    loop(5)
-    while not alone and not os.path.exists("enough"):
+    for _ in range(60):
         loop(1)
-    file.write("]")
+        if was_paused():
+            loop(10**6)
 """
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP], ids=str)
-def test_no_process_is_left_stopped_however_tracediff_ends(jobs, number):  # noqa: F811
-    jobs.write("job.py", PRELUDE, UNTIL_TOLD)
+def test_no_process_and_no_file_is_left_however_tracediff_ends(jobs, number):  # noqa: F811
+    jobs.write("job.py", PRELUDE, UNTIL_KILLED)
     run = jobs.start(*TRACEDIFF, "run", "--turns", "python job.py A", "python job.py B")
 
-    def stopped():
-        with contextlib.suppress(psutil.Error):
-            return [process.name() for process in jobs.processes() if process.status() == psutil.STATUS_STOPPED]
-
-    def both_are_in_turns():
+    def a_child_is_paused():
         assert run.poll() is None, run.stderr.read()
-        runs = [path.read_text() for path in jobs.folder.glob("*.runs")]
-        return runs == ["xx"] * 2 and [path.read_text() for path in jobs.folder.glob("?.json")] == ["["] * 2
+        with contextlib.suppress(psutil.Error):
+            return any((one.name(), one.status()) == ("cat", psutil.STATUS_STOPPED) for one in jobs.processes())
 
-    wait_until(lambda: both_are_in_turns() and "cat" in (stopped() or ()))
+    wait_until(a_child_is_paused)
     run.send_signal(number)
     assert finished(run).returncode == -number
-    wait_until(lambda: stopped() == [], 30)
-    (jobs.folder / "enough").touch()
     wait_until(lambda: not jobs.processes())
-    if number == signal.SIGKILL:  # The jobs ran on by themselves, and finished their files.
-        assert [json.loads(path.read_text()) for path in jobs.folder.glob("?.json")] == [[], []]
+    assert not list(jobs.folder.glob("?.json"))
+    assert not list(jobs.temporary.glob("tracediff-view-*"))
+    if number == signal.SIGKILL:
         for left in (*jobs.spools.iterdir(), *jobs.temporary.iterdir()):
             shutil.rmtree(left)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from stats import simulation
-from tracediff.capture.contest import LEAST_PAIRS, Plan, is_narrow
+from tracediff.capture.contest import LEAST_PAIRS
+from tracediff.capture.plan import Plan, is_narrow
 from tracediff.stats.turns import between_pairs
 
 NOISE = json.loads(Path(__file__).with_name("noise.json").read_text())

@@ -16,8 +16,11 @@ from typing import Any
 from tracediff.bisect.search import CannotRunError, Purpose, Rise
 from tracediff.bisect.subject import Version
 from tracediff.capture.command import Command
-from tracediff.capture.contest import Contest, Plan, Progress, Ratio, Surveys
+from tracediff.capture.contest import Contest
 from tracediff.capture.interleave import Job, RunFailedError, Series
+from tracediff.capture.plan import Plan, Progress, Ratio
+from tracediff.capture.runner import Runner
+from tracediff.capture.solo import Surveys
 from tracediff.model.errors import TracediffError
 from tracediff.model.files import write_atomically
 from tracediff.model.redact import redact_text
@@ -45,7 +48,8 @@ class Settings:
 class Bench:
     """See `Judge`. The search is a function of what was measured, so to resume is to begin again with these notes."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, settings: Settings, runner: Runner) -> None:
+        self._runner, self._plan = runner, settings.plan
         self._folder = folder
         self._settings = settings
         self._contests: dict[tuple[Version, Version, Purpose], Contest] = {}
@@ -96,10 +100,15 @@ class Bench:
     def _measure(self, before: Version, after: Version, purpose: Purpose, enough: Callable[[Rise], bool]) -> Rise:
         jobs = self._job("baseline", before), self._job("candidate", after)
         series = Series(self._folder / f"runs-{secrets.token_hex(4)}", self._settings.keep_private)
-        contest = self._contests[before, after, purpose] = Contest(*jobs, series, self._hear, self._surveys)
-        plan = dataclasses.replace(self._settings.plan, enough=lambda ratio: enough(_rise(ratio)))
+        contest = self._contests[before, after, purpose] = Contest(
+            *jobs, series, self._runner, self._hear, self._surveys
+        )
+        plan = dataclasses.replace(self._plan, enough=lambda ratio: enough(_rise(ratio)))
         with self._running(before, after):
-            return _rise(contest.measure(plan))
+            ratio = contest.measure(plan)
+        # All pairs run alike: a version that fails in a view is broken, and a run on the real files changes the start.
+        self._plan = dataclasses.replace(self._plan, views=not contest.why_no_views)
+        return _rise(ratio)
 
     def _hear(self, news: Progress) -> None:
         if not news.lasting or news.ratio:
@@ -117,7 +126,7 @@ class Bench:
         except NotInstallableError as error:
             raise self._failed(version, str(error)) from error
         variables = setup.environment.variables(self._import_log(version))
-        return Job(name, Command(setup.words, variables), self._settings.options)
+        return Job(name, Command(setup.words, variables), self._settings.options, shared=(self._folder,))
 
     @contextlib.contextmanager
     def _running(self, before: Version, after: Version) -> Iterator[None]:
@@ -158,5 +167,4 @@ def _rise(ratio: Ratio) -> Rise:
 
 
 def _digest(*keys: str) -> str:
-    """In letters, since jobs whose files differ only in their numbers are not let run at once."""
-    return hashlib.sha256(ascii(keys).encode()).hexdigest()[:16].translate(str.maketrans("0123456789", "ghijklmnop"))
+    return hashlib.sha256(ascii(keys).encode()).hexdigest()[:16]

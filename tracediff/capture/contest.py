@@ -1,39 +1,40 @@
 """Measuring one command against another, until the answer is known.
 
-Each runs once by itself. Then pairs of them take turns, with no sampler, or else whole runs follow each other.
+Each first runs by itself in a private view. Then pairs of them take turns, or else whole runs follow each other, always
+with no sampler. Last, each may run once on the real files. Where views cannot be had, every run is on the real files.
 """
 
-import contextlib
 import dataclasses
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
-from tracediff.capture.interleave import DEFAULT_ROUNDS, Job, RunFailedError, Series, in_order
-from tracediff.capture.turns import obstacles, pausing
-from tracediff.capture.turns.files import Footprint
+from tracediff.capture.effort import ALONE, IN_TURNS, effort_of, shortfall
+from tracediff.capture.interleave import Job, RunFailedError, Series, in_order
+from tracediff.capture.plan import DEFAULT_BUDGET_SECONDS, DEFAULT_ROUNDS, Plan, Progress, Ratio, is_narrow
+from tracediff.capture.runner import Runner
+from tracediff.capture.solo import LeftTheViewError, NotRepeatableError, Solo, Surveys
+from tracediff.capture.turns import obstacles, processes
 from tracediff.capture.turns.referee import Entry, Played, StuckError, play
-from tracediff.capture.turns.survey import Survey, survey
+from tracediff.capture.views import view
 from tracediff.engine import compare, timed
 from tracediff.model.errors import TracediffError
 from tracediff.model.redact import redact_text
-from tracediff.model.results import Comparison, Unit
-from tracediff.model.run import Notice
+from tracediff.model.results import Comparison
+from tracediff.model.run import SET_DURATION, Notice
 from tracediff.profile.form import Profile, Stage
 from tracediff.profile.sides import Side, load_side, read_runs, side_of
 from tracediff.profile.turns import SAMPLED_TURNS, STALLED_PER_MILLE, TIMED_TURNS
 
-DEFAULT_BUDGET_SECONDS = 60.0
 LEAST_PAIRS, _LEAST_ROUNDS = 2, 3
-_SHARE_OF_GAP = 0.15
-"""A large gap is known well enough when its interval reaches this share of it to either side."""
 _SURE_RATIO = 1.5
 """Runs that were made one after the other and differ by less may well take the same time."""
-_SAMPLES_FOR_A_GAP, _MOST_SAMPLED_PAIRS = 8, 3
+_SAMPLES_FOR_A_GAP, _MOST_SAMPLED_PAIRS = 8, 4
 """A function that holds a gap of `g` stands out from the sampling with about this number over `g` squared samples."""
+_LEAST_SAMPLES = 200
+"""Of the slower side, however large the gap: they have to tell its functions apart."""
 _COUNTING_SLOWDOWN = 2
 """About what counting every call does to a job in plain Python."""
 _MOST_IDLE = 0.05
@@ -41,80 +42,11 @@ _OWN_CLOCKS = ("py-spy", "pyinstrument", "none")
 """With these samplers, a run in turns would give no stacks, or would count its pauses."""
 _LONG_JOB = "The {} is a long job. If it has steps, `--duration 10 --end-early` measures a part and kills it there."
 
-Surveys = dict[str, Survey]
-"""What jobs did by themselves. Contests that share one run each job by itself only once."""
-
-
-@dataclass(frozen=True)
-class Ratio:
-    """The candidate's time over the baseline's, with its 95% interval if the runs allow one."""
-
-    value: float
-    low: float | None
-    high: float | None
-    pairs: int
-    baseline_seconds: float
-    candidate_seconds: float
-    unit: Unit
-    """What those seconds are per."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """When to stop, and what is compared."""
-
-    budget_seconds: float | None = None
-    """Once there is an interval, no pair is begun that would end later than this.
-
-    None stands for a minute of turns, or for `DEFAULT_ROUNDS` of whole runs.
-    """
-    precision: float = 0.03
-    """The interval is narrow enough when it reaches no further than this share of the ratio to either side."""
-    enough: Callable[[Ratio], bool] | None = None
-    """Another reason to stop, such as an interval that lies on one side of some mark."""
-    rounds: int | None = None
-    """Exactly this many pairs, whatever the above say."""
-    take_turns: bool | None = None
-    """None takes turns where that is safe and fair, and True wherever it is safe."""
-    per: Unit | None = None
-    rules: Sequence[Path] = ()
-    end_early: bool = False
-    """Whether a job is killed once the steps or the duration that its options ask for have been recorded."""
-
-    @property
-    def seconds(self) -> float:
-        """The budget for timing. Looking for the cause may take as long again."""
-        return self.budget_seconds or DEFAULT_BUDGET_SECONDS
-
-
-@dataclass(frozen=True)
-class Progress:
-    """What is being done, and what is known so far."""
-
-    doing: str
-    ratio: Ratio | None = None
-    lasting: bool = False
-    """Whether it is worth a line of its own, as a new estimate or a change of method is."""
-
-
-def is_narrow(value: float, low: float, high: float, precision: float) -> bool:
-    """The rule for stopping. It never asks whether the interval holds 1, which would make false alarms add up."""
-    return low > 0 and math.log(high / low) / 2 <= max(math.log1p(precision), _SHARE_OF_GAP * abs(math.log(value)))
-
-
-@contextlib.contextmanager
-def _as_our_own_error() -> Iterator[None]:
-    """Whole runs cannot take over here, since a job that we have lost hold of may still be writing its files."""
-    try:
-        yield
-    except OSError as error:
-        raise TracediffError(f"The commands could not take turns ({error}). Try --no-turns.") from error
-
 
 class Contest:
     """Two jobs, whose names differ, and the series that takes their captures.
 
-    Both methods raise `RunFailedError`, which says whose run failed, and `StoppedError` if tracediff is asked to stop.
+    Its methods raise `RunFailedError`, which says whose run failed, and `StoppedError` if tracediff is asked to stop.
     """
 
     def __init__(
@@ -122,20 +54,22 @@ class Contest:
         baseline: Job,
         candidate: Job,
         series: Series,
+        runner: Runner,
         progress: Callable[[Progress], None] = lambda _: None,
         surveys: Surveys | None = None,
     ) -> None:
         self.pairs = 0
         self.stage = "while warming up"
         """Where it is, for a message that says when a run failed."""
+        self.why_no_views: str | None = None
+        """Once it has begun, why its runs are on the real files, if they are."""
         self._jobs = (baseline, candidate)
-        self._series = series
-        self._progress = progress
+        self._series, self._runner, self._progress = series, runner, progress
         self._known = {} if surveys is None else surveys
-        self._surveys: dict[str, Survey] = {}
+        self._solos: list[Solo] = []
         self._plan = Plan()
-        self._begun = self._in_turns = False
-        self._why_not = ""
+        self._in_turns = self._timed_with_stacks = False
+        self._notices: dict[str, str] = {}
         self._played: list[list[Played]] = []
         self._sampled_pairs = 0
         self._ratio: Ratio | None = None
@@ -144,18 +78,13 @@ class Contest:
     def measure(self, plan: Plan) -> Ratio:
         """Add pairs of runs until `plan` is met. A second call goes on from the pairs of the first."""
         self._plan = plan
-        with _as_our_own_error():
-            return self._measure(plan)
-
-    def _measure(self, plan: Plan) -> Ratio:
-        if not self._begun:
-            self._warm_up()
+        if not self._solos:
+            self._begin()
         start = time.monotonic()
         while True:
-            began = time.monotonic()
-            if not self._in_turns:
-                self._add_round()
-            elif not self._add_pair():
+            began, most = time.monotonic(), plan.seconds - (time.monotonic() - start)
+            self._say(f"Pair {self.pairs + 1}, in turns" if self._in_turns else "", most_seconds=most)
+            if not (self._add_pair() if self._in_turns else self._add_round()):
                 start = time.monotonic()
                 continue
             if self.pairs == 1 and not self._in_turns and plan.rounds != 1:
@@ -170,133 +99,211 @@ class Contest:
         """The whole comparison, after `measure`. This may run the jobs again, to see where their time goes."""
         if self._has_a_gap() and not any(job.options.sampler in _OWN_CLOCKS for job in self._jobs):
             start = time.monotonic()
-            with _as_our_own_error():
-                while self._in_turns and self._wants_stacks(time.monotonic() - start) and self._add_sampled_pair():
-                    pass
+            while not self._timed_with_stacks and self._wants_stacks(time.monotonic() - start) and self._add_stacks():
+                pass
             self._count_calls()
         return self.as_measured()
 
     def as_measured(self) -> Comparison:
         """The comparison from the runs that there are."""
-        result = compare(*self._sides(), per=self._plan.per)
-        if not self._why_not:
-            return result
-        reason = self._why_not if self._series.keep_private else redact_text(self._why_not)
-        notice = Notice("whole_runs", f"The commands ran one after the other, and not in turns, since {reason}.")
-        return dataclasses.replace(result, warnings=(*result.warnings, notice))
+        return self.with_notices(compare(*self._sides(), per=self._plan.per))
 
-    def _warm_up(self) -> None:
-        plan, self._begun = self._plan, True
-        if plan.take_turns is False or not pausing.works():
-            for job in self._jobs:
-                self._progress(Progress(f"Warming up: {job.name}"))
-                self._series.record(job, 0)
-            if plan.take_turns is not False:
-                self._give_up_turns("this system cannot pause a job safely, as Linux can")
-            return
-        for job in self._jobs:
-            self._survey(job)
-        if not any(obstacles.dangers(self._surveys)):
-            for job in self._jobs:
-                self._survey(job, again=obstacles.may_have_been_cold(self._surveys[job.name]))
-        reason = next(obstacles.dangers(self._surveys), None)
-        if not (reason or plan.take_turns):
-            reason = next(obstacles.doubts(self._surveys), None)
-        if reason:
-            self._give_up_turns(reason)
-            return
-        self._in_turns = True
-        for job in self._jobs:
-            self._series.keep(job, self._surveys[job.name].runs, "stacks-0", {SAMPLED_TURNS: 1})
-        for job, side in zip(self._jobs, self._sides(), strict=True):
-            if side.mean.seconds_at(Stage.IDLE) > _MOST_IDLE * side.mean.working_seconds and self._in_turns:
-                self._give_up_turns(f"the {job.name} waits for requests, and only its stacks tell that from work")
+    def with_notices(self, result: Comparison) -> Comparison:
+        """`result`, with what a reader must know of how the commands were run."""
+        clean = str if self._series.keep_private else redact_text
+        others = [notice for notice in result.warnings if notice.id not in self._notices]
+        return dataclasses.replace(
+            result, warnings=(*others, *(Notice(key, clean(text)) for key, text in self._notices.items()))
+        )
 
-    def _survey(self, job: Job, again: bool = False) -> None:
+    def run_for_real(self) -> bool:
+        """Run each command once on the real files, so that its outputs are there, if no run has been yet.
+
+        Returns False if the views turn out to have spared a job some of its time. `measure` then starts again without.
+        """
+        if self.why_no_views or self._plan.end_early:
+            return True
+        self.stage = "in its last run, the one on the real files"
+        real = [
+            solo.run(solo.job.options._replace(operators=False), "Once on the real files", in_view=False)
+            for solo in self._solos
+        ]
+        for solo, run in zip(self._solos, real, strict=True):
+            spared = [shortfall(run.effort, viewed.effort, ALONE) for viewed in solo.known]
+            if how := spared[0] if all(spared) else obstacles.extra_waiting(solo.survey, run):
+                self._leave_views(f"in a private view the {solo.job.name} {how} on the real files")
+                for again, first in zip(self._solos, real, strict=True):
+                    again.known[:] = [first]
+                self._get_to_know()
+                return False
+            if all(skipped := [shortfall(viewed.effort, run.effort, ALONE) for viewed in solo.known]):
+                self._notices["real_run_differs"] = (
+                    f"On the real files, the {solo.job.name} {skipped[0]} in its timed runs. It may have used what "
+                    "the other command had written. Every timed run began from the files as they were before."
+                )
+        return True
+
+    def _begin(self) -> None:
+        self._solos = [self._solo(job, in_view=True) for job in self._jobs]
+        if self._plan.views is False:
+            self._leave_views("they run on the real files", expected=True)
+        elif reason := view.why_unavailable() or (None if processes.can_be_watched() else "this system hides /proc"):
+            self._leave_views(reason)
+        try:
+            self._get_to_know()
+        except RunFailedError as error:
+            if self.why_no_views or self._plan.views:
+                raise
+            failed = f"the {error.job.name} failed in a private view of the files ({error.reason.rstrip('.')})"
+            self._leave_views(error.clause if isinstance(error, LeftTheViewError) else failed)
+            self._get_to_know()
+
+    def _solo(self, job: Job, in_view: bool) -> Solo:
+        key = repr((job.command, job.options, job.folder, self._plan.end_early, in_view))
+        known = self._known.setdefault(key, [])
+        return Solo(job, self._series, self._runner, in_view, self._plan.end_early, self._say, known)
+
+    def _leave_views(self, reason: str, expected: bool = False) -> None:
+        if self._plan.views:
+            raise TracediffError(f"The commands cannot run in private views, since {reason}.")
+        self.why_no_views = reason
+        self._solos = [self._solo(job, in_view=False) for job in self._jobs]
+        self._give_up_turns(reason, "on the real files, " * (not expected), expected)
+
+    def _get_to_know(self) -> None:
         plan = self._plan
-        key = repr((job.command, job.options, job.folder, plan.end_early))
-        if (earlier := self._known.get(key)) is None or again:
-            self._progress(Progress(f"Warming up: {job.name}"))
-            self._known[key] = found = survey(job, self._series, plan.end_early)
-            if earlier:
-                found.was_warm = True
-                found.footprint = Footprint(found.footprint.paths | earlier.footprint.paths)
-            elif found.seconds > plan.seconds and not plan.end_early:
-                self._progress(Progress(_LONG_JOB.format(job.name), lasting=True))
-        self._surveys[job.name] = self._known[key]
+        for solo in self._solos:
+            is_new = not solo.known
+            solo.get_to_know()
+            if is_new and solo.survey.seconds > plan.seconds and not plan.end_early:
+                self._progress(Progress(_LONG_JOB.format(solo.job.name), lasting=True))
+        for solo in self._solos if self.why_no_views else ():
+            solo.check_that_it_repeats(self.why_no_views or "")
+        self._start_afresh()
+        surveys = {solo.job.name: solo.survey for solo in self._solos}
+        reason = self._why_stacks_are_needed()
+        self._timed_with_stacks = bool(reason)
+        self._in_turns = not self.why_no_views and plan.take_turns is not False
+        reason = reason or next(obstacles.dangers(surveys), None)
+        if not (reason or plan.take_turns):
+            reason = next(obstacles.doubts(surveys), None)
+        if self._timed_with_stacks:
+            self._start_afresh()
+        if reason and self._in_turns:
+            self._give_up_turns(reason)
 
-    def _give_up_turns(self, reason: str) -> None:
-        for job in self._jobs:
-            self._series.forget(job)
+    def _why_stacks_are_needed(self) -> str | None:
+        """Why the clocks alone cannot time a job, if they cannot."""
+        for solo, side in zip(self._solos, self._sides(), strict=True):
+            if side.mean.seconds_at(Stage.IDLE) > _MOST_IDLE * side.mean.working_seconds:
+                return f"the {solo.job.name} waits for requests, and only its stacks tell that from work"
+            if any(notice.id == SET_DURATION for notice in side.mean.run.notices):
+                return f"the {solo.job.name} has no steps and is recorded for a set time"
+        return None
+
+    def _start_afresh(self) -> None:
+        """Drop the timed runs. The stacks of the runs by themselves stand until there are better."""
+        self.pairs, self._sampled_pairs, self._ratio, self._played = 0, 0, None, []
         self._read.clear()
-        self._in_turns, self.pairs, self._why_not, self._ratio = False, 0, reason, None
+        for solo in self._solos:
+            self._series.forget(solo.job)
+            if solo.known and not self._timed_with_stacks:
+                self._series.keep(solo.job, solo.survey.runs, "stacks-0", {SAMPLED_TURNS: 1})
+
+    def _give_up_turns(self, reason: str, where: str = "", expected: bool = False) -> None:
+        self._in_turns = False
+        self._start_afresh()
         if self._plan.take_turns:
             raise TracediffError(f"The commands cannot take turns, since {reason}. Leave out --turns.")
-        self._progress(Progress(f"The commands will run one after the other, since {reason}.", lasting=True))
+        if self._plan.take_turns is None:
+            self._notices["whole_runs"] = f"The commands ran one after the other, and not in turns, since {reason}."
+        if not expected:
+            self._progress(Progress(f"The commands will run {where}one after the other, since {reason}.", lasting=True))
 
-    def _add_round(self) -> None:
+    def _add_round(self) -> bool:
         self.stage = f"in round {self.pairs + 1}"
-        for job in in_order(self._jobs, self.pairs + 1):
-            self._progress(Progress(f"Round {self.pairs + 1}: {job.name}", self._ratio))
-            if self._plan.end_early and self._surveys:
-                runs = survey(job, self._series, end_early=True).runs
-                self._series.keep(job, runs, f"{self.pairs + 1:03}", self._series.tag(self.pairs + 1))
-            else:
-                self._series.record(job, self.pairs + 1)
+        for solo in in_order(self._solos, self.pairs + 1):
+            job, counters = solo.job, self._series.tag(self.pairs + 1)
+            options = job.options if self._timed_with_stacks else job.options.with_clocks_alone()
+            for last_try in (False, True):
+                run = solo.run(options, f"Round {self.pairs + 1}")
+                if not (how := solo.objection_to(run.effort, ALONE)):
+                    break
+                if last_try:
+                    raise NotRepeatableError(job, how, self.why_no_views)
+            counters |= {} if self._timed_with_stacks else {TIMED_TURNS: 0}
+            self._series.keep(job, run.runs, f"{self.pairs + 1:03}", counters)
         self.pairs += 1
+        return True
 
     def _add_pair(self) -> bool:
-        """Returns False if turns had to be given up."""
-        self._progress(Progress(f"Pair {self.pairs + 1}, in turns", self._ratio))
+        """Returns False if turns had to be given up. One odd pair is put down to the machine."""
         pair = self._play(sampled=False)
-        if isinstance(pair, str):
+        if isinstance(pair, str) and isinstance(pair := self._play(sampled=False), str):
             self._give_up_turns(pair)
             return False
         self.pairs += 1
         self._played.append(pair)
-        for job, played in zip(self._jobs, pair, strict=True):
-            stalled = obstacles.stalled_share(self._surveys[job.name])
+        for solo, played in zip(self._solos, pair, strict=True):
+            stalled = obstacles.stalled_share(solo.survey)
             counters = {TIMED_TURNS: round(played.turns), STALLED_PER_MILLE: round(1000 * stalled)}
-            self._series.keep(job, played.runs, f"{self.pairs:03}", self._series.tag(self.pairs) | counters)
+            self._series.keep(solo.job, played.runs, f"{self.pairs:03}", self._series.tag(self.pairs) | counters)
         return True
 
-    def _add_sampled_pair(self) -> bool:
-        """Returns False if it gave no stacks. Those of the runs that warmed up then have to do."""
-        self._progress(Progress("Sampling both, in turns", self._ratio))
-        pair = self._play(sampled=True)
-        if isinstance(pair, str):
-            return False
+    def _add_stacks(self) -> bool:
+        """Sample one more run of each. Returns False if that gave no stacks."""
+        name = f"stacks-{self._sampled_pairs + 1}"
+        if self._in_turns:
+            self._say("Sampling both, in turns")
+            if isinstance(pair := self._play(sampled=True), str):
+                return False
+            for job, played in zip(self._jobs, pair, strict=True):
+                self._series.keep(job, played.runs, name, {SAMPLED_TURNS: round(played.turns)})
+                self._series.forget(job, "stacks-0")
+        else:
+            for solo in self._solos:
+                run = solo.run(solo.job.options, "Sampling")
+                if solo.objection_to(run.effort, ALONE):
+                    return False
+                self._series.keep(solo.job, run.runs, name, {SAMPLED_TURNS: 1})
         self._sampled_pairs += 1
-        for job, played in zip(self._jobs, pair, strict=True):
-            self._series.keep(job, played.runs, f"stacks-{self._sampled_pairs}", {SAMPLED_TURNS: round(played.turns)})
-            self._series.forget(job, "stacks-0")
         return True
 
     def _play(self, sampled: bool) -> list[Played] | str:
-        """One pair in turns, or why it does not count."""
+        """One pair in turns, or why it does not count. A pair that is thrown away has left nothing behind."""
         entries = [
-            Entry(job, job.options if sampled else job.options.with_clocks_alone(), self._surveys[job.name], work_ns)
-            for job, work_ns in zip(self._jobs, self._expected_ns(), strict=True)
+            Entry(solo.job, solo.job.options if sampled else solo.job.options.with_clocks_alone(), solo.survey, work_ns)
+            for solo, work_ns in zip(self._solos, self._expected_ns(), strict=True)
         ]
+        first = (self.pairs + self._sampled_pairs) % 2
         try:
-            pair = play(entries, self._series, (self.pairs + self._sampled_pairs) % 2, self._plan.end_early)
+            pair = play(entries, self._series, self._runner, first, self._plan.end_early)
         except RunFailedError as error:
-            return f"the {error.job.name} failed beside the other command ({error.reason.rstrip('.')})"
+            return f"the {error.job.name} failed when it was paused now and then ({error.reason.rstrip('.')})"
+        except view.ViewError as error:
+            return f"one of them acts otherwise when it is paused now and then: {error}"
         except StuckError:
-            return "one of them waited for something that the other held"
-        for entry, played in zip(entries, pair, strict=True) if not (sampled or self._plan.take_turns) else ():
-            if reason := next(obstacles.unfairness(entry.job.name, entry.survey, played), None):
-                return reason
+            return "they took far longer in turns than by themselves"
+        finally:
+            self._series.tidy(self._jobs)
+        for solo, played in zip(self._solos, pair, strict=True):
+            busy_seconds = played.cpu_seconds + min(played.waiting_ns, solo.survey.sleeping_ns) / 1e9
+            how = solo.objection_to(effort_of(played.runs, busy_seconds), ALONE if self._plan.take_turns else IN_TURNS)
+            if how:
+                return f"the {solo.job.name} does other work in turns, and may go by the clock: {how}"
+            unfair = next(obstacles.unfairness(solo.job.name, solo.survey, played), None)
+            if unfair and not (sampled or self._plan.take_turns):
+                return unfair
         return pair
 
     def _expected_ns(self) -> list[tuple[int, ...]]:
-        """Each job's work, before its loop and since."""
+        """Each job's time, divided as `LiveJob.work_ns` is."""
         if self._played:
             return [
-                tuple(round(statistics.mean(pair[side].work_ns[stage] for pair in self._played)) for stage in (0, 1))
-                for side in (0, 1)
+                tuple(round(statistics.mean(part)) for part in zip(*(played.work_ns for played in side), strict=True))
+                for side in zip(*self._played, strict=True)
             ]
-        first, second = (self._surveys[job.name].work_ns for job in self._jobs)
+        first, second = (solo.survey.work_ns for solo in self._solos)
         shared = [max(both) < _SURE_RATIO * min(both) for both in zip(first, second, strict=True)]
         return [first, tuple(one if same else other for one, other, same in zip(first, second, shared, strict=True))]
 
@@ -306,14 +313,32 @@ class Contest:
             return self.pairs >= plan.rounds
         if plan.enough and ratio.low is not None and plan.enough(ratio):
             return True
-        if self.pairs < (LEAST_PAIRS if self._in_turns else _LEAST_ROUNDS):
+        if self.pairs < self._least_pairs():
             return False
-        if ratio.low is None or ratio.high is None:
+        if ratio.low is None or ratio.high is None or is_narrow(ratio.value, ratio.low, ratio.high, plan.precision):
             return True
         if not self._in_turns and plan.budget_seconds is None:
             return self.pairs >= DEFAULT_ROUNDS
-        narrow = is_narrow(ratio.value, ratio.low, ratio.high, plan.precision)
-        return narrow or seconds_after_another > plan.seconds
+        return seconds_after_another > plan.seconds
+
+    def _least_pairs(self) -> int:
+        """One pair is enough for a large gap, since the runs by themselves have shown it too."""
+        return self._plan.rounds or ((1 if self._is_plain() else LEAST_PAIRS) if self._in_turns else _LEAST_ROUNDS)
+
+    def _is_plain(self) -> bool:
+        before, after = (max(1e-9, solo.survey.effort.seconds) for solo in self._solos)
+        ratios = after / before, self._ratio.value if self._ratio else after / before
+        return min(ratios) > _SURE_RATIO or max(ratios) < 1 / _SURE_RATIO
+
+    def _say(self, doing: str, most_seconds: float = 0.0) -> None:
+        """Show what is being done. What is left is known once each job has run."""
+        left = None
+        if all(solo.known for solo in self._solos):
+            pair_seconds = sum(solo.survey.seconds for solo in self._solos)
+            least = max(1, self._least_pairs() - self.pairs) * pair_seconds
+            left = least, max(least, most_seconds)
+        if doing:
+            self._progress(Progress(doing, self._ratio, seconds_left=left))
 
     def _has_a_gap(self) -> bool:
         """Whether there is something to explain, or may well be."""
@@ -324,30 +349,32 @@ class Contest:
 
     def _wants_stacks(self, spent_seconds: float) -> bool:
         """Whether the samples so far are too few to divide the gap, or too much at the machine's mercy."""
-        if not (pairs := self._sampled_pairs) or self._ratio is None:
+        pairs = self._sampled_pairs
+        if self._ratio is None or not (pairs or self._is_plain()):
             return True
-        if pairs >= _MOST_SAMPLED_PAIRS or spent_seconds * (pairs + 1) / pairs > self._plan.seconds:
+        if pairs and (pairs >= _MOST_SAMPLED_PAIRS or spent_seconds * (pairs + 1) / pairs > self._plan.seconds):
             return False
-        samples = min(max(side.mean.pooled.steady_ticks, side.mean.pooled.working_ticks) for side in self._sides())
-        return samples * math.log(self._ratio.value) ** 2 < _SAMPLES_FOR_A_GAP
+        samples = [max(side.mean.pooled.steady_ticks, side.mean.pooled.working_ticks) for side in self._sides()]
+        return max(samples) < _LEAST_SAMPLES or min(samples) * math.log(self._ratio.value) ** 2 < _SAMPLES_FOR_A_GAP
 
     def _count_calls(self) -> None:
-        """Jobs with no steps have no operator window to count calls in. Each runs once more, if that is quick."""
-        sides = [side.mean for side in self._sides()]
-        seconds = _COUNTING_SLOWDOWN * sum(side.totals.wall_seconds for side in sides)
-        if any(side.totals.steps or not job.options.operators for side, job in zip(sides, self._jobs, strict=True)):
+        """The operator window counts calls only in steps. For a gap elsewhere, each job runs once more, if short."""
+        if not (self._ratio and self._ratio.unit == "run" and all(job.options.operators for job in self._jobs)):
             return
-        for job in self._jobs if seconds < self._plan.seconds else ():
-            self._progress(Progress(f"Counting calls: {job.name}", self._ratio))
-            counting = dataclasses.replace(job, options=job.options._replace(operators=False, count_calls=True))
+        longest = max(solo.survey.seconds for solo in self._solos)
+        if _COUNTING_SLOWDOWN * longest > max(self._plan.seconds, DEFAULT_BUDGET_SECONDS):
+            return
+        for solo in self._solos:
+            options = solo.job.options._replace(operators=False, count_calls=True)
             try:
-                calls = self._series.run(counting)[0].calls
+                calls = solo.run(options, "Counting calls").runs[0].calls
             except RunFailedError:
+                self._series.tidy(self._jobs)
                 return
             # The last in order of name is one that has stacks.
-            path = max((self._series.folder / job.name).glob("*.json"))
+            path = max((self._series.folder / solo.job.name).glob("*.json"))
             first, *others = read_runs(path, self._series.keep_private)
-            self._series.keep(job, (dataclasses.replace(first, calls=calls), *others), path.stem, {})
+            self._series.keep(solo.job, (dataclasses.replace(first, calls=calls), *others), path.stem, {})
             del self._read[path]
 
     def _sides(self) -> list[Side]:
@@ -366,4 +393,4 @@ class Contest:
         baseline, candidate = self._sides()
         unit, before, gap = timed(baseline, candidate, per=self._plan.per)
         low, high = (None if bound is None else 1 + bound / before for bound in (gap.low, gap.high))
-        return Ratio(1 + gap.delta / before, low, high, self.pairs, before, before + gap.delta, unit)
+        return Ratio(1 + gap.delta / before, low, high, self.pairs, before + gap.delta, unit)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, TypeVar
 
 from tracediff.capture.command import Command
 from tracediff.capture.launch import Outcome, capture
@@ -18,9 +19,9 @@ from tracediff.model.run import Run
 from tracediff.profile.facts import ROUND_COUNTER
 from tracediff_collectors.options import Options
 
-DEFAULT_ROUNDS = 6
 _SHOWN_BYTES = 8000
 _SHOWN_LINES = 40
+_Side = TypeVar("_Side")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,8 @@ class Job:
     options: Options
     folder: Path | None = None
     """Where it runs; by default, where tracediff does."""
+    shared: tuple[Path, ...] = ()
+    """Folders in which it writes for tracediff. A private view does not hide them."""
 
 
 class RunFailedError(TracediffError):
@@ -52,7 +55,7 @@ class StoppedError(Exception):
         self.signal_number = signal_number
 
 
-def in_order(jobs: Sequence[Job], round_number: int) -> Sequence[Job]:
+def in_order(jobs: Sequence[_Side], round_number: int) -> Sequence[_Side]:
     """AB BA AB from round 1, in which a steady drift cancels over each two rounds."""
     return jobs if round_number % 2 else jobs[::-1]
 
@@ -76,22 +79,16 @@ class Series:
         """Where the job's output goes while it runs, and its capture until that is kept."""
         return self.folder / f"{job.name}-unfinished.log", self.folder / f"{job.name}-unfinished.json"
 
-    def record(self, job: Job, round_number: int) -> None:
-        """Run the job once. Round 0 only warms the caches, and its capture is dropped."""
-        runs = self.run(job)
-        if round_number:
-            self.keep(job, runs, f"{round_number:03}", self.tag(round_number))
-
-    def run(self, job: Job) -> tuple[Run, ...]:
-        """Run the job once, and keep nothing."""
+    def run(self, job: Job, options: Options, stdin: IO[bytes] | int) -> tuple[Run, ...]:
+        """Run the job once, unwatched, and keep nothing."""
         log, scratch = self.unfinished(job)
         with self._writing(), log.open("wb") as output:
             outcome = capture(
                 job.command.words,
                 scratch,
-                job.options,
+                options,
                 keep_private=self.keep_private,
-                log=output,
+                streams=(stdin, output),
                 folder=job.folder,
                 variables=job.command.variables,
             )
@@ -111,6 +108,12 @@ class Series:
             scratch.unlink()
             log.unlink()
         return outcome.runs
+
+    def tidy(self, jobs: Sequence[Job]) -> None:
+        """Remove what runs that were thrown away have left."""
+        with self._writing():
+            for path in (path for job in jobs for path in self.unfinished(job)):
+                path.unlink(missing_ok=True)
 
     def tag(self, round_number: int) -> dict[str, int]:
         """The counter that pairs the runs of one round."""

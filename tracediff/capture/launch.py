@@ -6,7 +6,7 @@ import os
 import secrets
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -22,6 +22,8 @@ from tracediff_collectors.options import Options
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127
 _LINGER_SECONDS = 2
+Streams = tuple[IO[bytes] | int, IO[bytes]]
+"""A command's input, and the file for both of its outputs."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,11 @@ def capture(
     options: Options,
     *,
     keep_private: bool = False,
-    log: IO[bytes] | None = None,
+    streams: Streams | None = None,
     folder: Path | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> Outcome:
-    """Run `command` in `folder`. Its input and output are ours, unless its output is to go to `log`."""
+    """Run `command` in `folder`. Its input and output are ours, unless `streams` gives others."""
     if options.sampler == "py-spy":
         pyspy.executable()
     relay, environment = Relay(), {**os.environ, **(variables or {})}
@@ -69,14 +71,15 @@ def capture(
         try:
             recording = Recording(output, command, options, keep_private)
         except NoRoomError as error:
-            ended = _run(command, environment, folder, log, relay)
+            ended = _run(command, environment, folder, streams, relay)
             problem = f"{error} The command ran unrecorded."
             return (
                 ended if isinstance(ended, Outcome) else Outcome(ended, problem=problem, stop_signal=relay.stop_signal)
             )
         spying = options.sampler == "py-spy"
         with pyspy.accepting_invitations(recording.folder) if spying else contextlib.nullcontext():
-            status = _run(command, {**environment, **recording.variables(environment)}, folder, log, relay, recording)
+            variables = {**environment, **recording.variables(environment)}
+            status = _run(command, variables, folder, streams, relay, recording)
             if isinstance(status, Outcome):
                 recording.discard()
                 return status
@@ -110,13 +113,13 @@ def _run(
     command: Sequence[str],
     environment: Mapping[str, str],
     folder: Path | None,
-    log: IO[bytes] | None,
+    streams: Streams | None,
     relay: Relay,
     recording: Recording | None = None,
 ) -> int | Outcome:
     """The command's status, or why it did not start."""
     try:
-        stdin = subprocess.DEVNULL if log else None
+        stdin, log = streams or (None, None)
         job = subprocess.Popen(
             command, env=environment, cwd=folder, close_fds=False, stdin=stdin, stdout=log, stderr=log
         )
@@ -140,10 +143,12 @@ def not_started(program: str, error: OSError) -> Outcome:
     return Outcome(_NOT_FOUND, problem=f"The command `{program}` was not found.{hint}")
 
 
-def wait_for_other_ranks(spool: Path) -> None:
+def wait_for_other_ranks(spool: Path, machine_id: Callable[[int], int] = int) -> None:
     """Under Lightning, the command is rank 0, and does not wait for the ranks that it started."""
     deadline = time.monotonic() + _LINGER_SECONDS
-    while os.name == "posix" and any(map(_is_running, unfinished_loops(spool))) and time.monotonic() < deadline:
+    while os.name == "posix" and time.monotonic() < deadline:
+        if not any(pid and _is_running(pid) for pid in map(machine_id, unfinished_loops(spool))):
+            return
         time.sleep(0.02)
 
 

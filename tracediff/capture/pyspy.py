@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tracediff.model.errors import TracediffError
@@ -76,8 +76,8 @@ class Spy:
 
 
 @contextlib.contextmanager
-def accepting_invitations(spool: Path) -> Iterator[None]:
-    """Attach py-spy to each process that asks for it, until it has had enough."""
+def accepting_invitations(spool: Path, machine_id: Callable[[int], int] = int) -> Iterator[None]:
+    """Attach py-spy to each process that asks for it, until it has had enough. `machine_id` translates its id."""
     done = threading.Event()
     spies: dict[Path, Spy] = {}
 
@@ -87,7 +87,7 @@ def accepting_invitations(spool: Path) -> Iterator[None]:
             invitations = list(spool.glob("*.invite"))
             for invitation in invitations:
                 with contextlib.suppress(OSError):  # With no answer, the process goes on by itself.
-                    _answer(invitation, spies)
+                    _answer(invitation, spies, machine_id)
             for invitation, spy in spies.items():
                 if invitation.with_suffix(".dismiss").exists():
                     spy.dismiss()
@@ -104,13 +104,13 @@ def accepting_invitations(spool: Path) -> Iterator[None]:
             spy.finish()
 
 
-def _answer(invitation: Path, spies: dict[Path, Spy]) -> None:
+def _answer(invitation: Path, spies: dict[Path, Spy], machine_id: Callable[[int], int]) -> None:
     """Start py-spy, and once it is known, tell the waiting process that sampling has begun, or why it will not."""
     if invitation.with_suffix(".dismiss").exists() and invitation in spies:  # It asks anew, since a loop has begun.
         spies.pop(invitation).finish()
         invitation.with_suffix(".dismiss").unlink()
     if invitation not in spies:
-        spies[invitation] = Spy(int(invitation.name.partition("-")[0]), invitation.with_suffix(".py-spy"))
+        spies[invitation] = Spy(machine_id(int(invitation.name.partition("-")[0])), invitation.with_suffix(".py-spy"))
     spy = spies[invitation]
     running = spy.running
     if spy.has_begun:

@@ -70,8 +70,9 @@ class Recording:
         self._launch = dataclasses.replace(self._launch, command_pid=pid)
         self._programs = ProgramWatch(pid, clock)
 
-    def end(self, exit_status: int | None, interrupted: bool, paused_ns: int = 0) -> None:
-        """The command is over. Its clock has left out `paused_ns`."""
+    def end(self, exit_status: int | None, interrupted: bool, paused_ns: int = 0, pid: int = 0) -> None:
+        """The command is over. Its clock has left out `paused_ns`, and it knew itself as the process `pid`."""
+        self._launch = dataclasses.replace(self._launch, command_pid=pid or self._launch.command_pid)
         end_ns, sightings = time.perf_counter_ns() - paused_ns, self._programs.stop() if self._programs else ()
         self._update(end_ns=end_ns, exit_status=exit_status, interrupted=interrupted, sightings=sightings)
 

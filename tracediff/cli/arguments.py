@@ -126,6 +126,9 @@ def _measuring(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="let both run at once and take turns, or run one after the other (turns, where they are safe and fair)",
     )
+    parser.add_argument(
+        "--no-views", action="store_true", help="make every run on the real files and network, one after the other"
+    )
     parser.add_argument("--end-early", action="store_true", help="kill each job once --steps or --duration is recorded")
 
 

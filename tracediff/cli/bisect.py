@@ -11,6 +11,7 @@ from tracediff.bisect.hunt import folder_of, hunt
 from tracediff.bisect.releases import Releases
 from tracediff.bisect.subject import Subject
 from tracediff.capture.interleave import StoppedError
+from tracediff.capture.runner import Runner
 from tracediff.capture.signals import leave_like
 from tracediff.cli.capture import options_of
 from tracediff.cli.console import progress, say
@@ -49,11 +50,13 @@ def main(arguments: argparse.Namespace) -> int:
     folder = folder_of(subject, words, settings)
     if arguments.fresh:
         shutil.rmtree(folder, ignore_errors=True)
-    bench = Bench(folder, settings)
+    runner = Runner()
+    bench = Bench(folder, settings, runner)
     if bench.measured:
         say(f"Resuming, with {bench.measured} of the measurements made. --fresh would begin again.")
     try:
-        outputs.write(hunt(subject, words, bench, settings))
+        with runner:
+            outputs.write(hunt(subject, words, bench, settings))
     except (StoppedError, KeyboardInterrupt) as stop:
         say("Stopped. The same command goes on from here.")
         if isinstance(stop, KeyboardInterrupt):

@@ -70,6 +70,8 @@ def measure_checked(
     with tempfile.TemporaryDirectory(prefix="tracediff-") as folder:
         logs = [Path(folder, job.name) for job in jobs]
         logging = zip(jobs, sides, logs, strict=True)
-        result = measure([dataclasses.replace(job, command=side.command(log)) for job, side, log in logging])
+        result = measure(
+            [dataclasses.replace(job, command=side.command(log), shared=(log.parent,)) for job, side, log in logging]
+        )
         baseline, candidate = map(Contender.checked, sides, (result.baseline, result.candidate), logs)
     return dataclasses.replace(result, baseline=baseline, candidate=candidate)

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import importlib.util
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -38,7 +39,14 @@ def _record(script: str, folder: Path) -> Side:
         path = os.pathsep.join((str(python.parent), os.environ.get("PATH", "")))
         variables = {"PATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
         output = folder / "capture.json"
-        outcome = capture([python.name, script], output, Options(""), log=log, folder=_SCRIPTS, variables=variables)
+        outcome = capture(
+            [python.name, script],
+            output,
+            Options(""),
+            streams=(subprocess.DEVNULL, log),
+            folder=_SCRIPTS,
+            variables=variables,
+        )
         if outcome.stop_signal:
             raise KeyboardInterrupt
         if outcome.status or outcome.path is None:

@@ -4,8 +4,11 @@ import dataclasses
 
 from tracediff import overlays
 from tracediff.capture.command import Command
-from tracediff.capture.contest import Contest, Plan, Surveys
+from tracediff.capture.contest import Contest
 from tracediff.capture.interleave import Job, RunFailedError, Series
+from tracediff.capture.plan import Plan
+from tracediff.capture.runner import Runner
+from tracediff.capture.solo import Surveys
 from tracediff.cli.console import say
 from tracediff.cli.narration import narrated
 from tracediff.findings import verification
@@ -17,7 +20,7 @@ from tracediff.overlays.environment import Environment, interpreter_of
 _LONGEST_QUOTE = 300
 
 
-def verify(result: Comparison, series: Series, candidate: Job, plan: Plan) -> Comparison:
+def verify(result: Comparison, series: Series, runner: Runner, candidate: Job, plan: Plan) -> Comparison:
     """The candidate runs again as it is, too: the machine may have changed since its first runs."""
     findings = verification.testable(result)
     if not findings:
@@ -27,20 +30,27 @@ def verify(result: Comparison, series: Series, candidate: Job, plan: Plan) -> Co
     say(f"To test the advice, the candidate will now be measured against itself:{changes}")
     surveys: Surveys = {}
     tested = {
-        id(finding): _test(finding, number, result, series, candidate, plan, surveys)
+        id(finding): _test(finding, number, result, series, runner, candidate, plan, surveys)
         for number, finding in enumerate(findings, 1)
     }
     return dataclasses.replace(result, findings=tuple(tested.get(id(old), old) for old in result.findings))
 
 
 def _test(
-    finding: Finding, number: int, result: Comparison, series: Series, candidate: Job, plan: Plan, surveys: Surveys
+    finding: Finding,
+    number: int,
+    result: Comparison,
+    series: Series,
+    runner: Runner,
+    candidate: Job,
+    plan: Plan,
+    surveys: Surveys,
 ) -> Finding:
     control = dataclasses.replace(candidate, name=f"control-{number}")
     try:
         changed = _changed(candidate, f"experiment-{number}", finding)
         with narrated(f"Testing {verification.change(finding)}. ") as progress:
-            contest = Contest(changed, control, series, progress, surveys)
+            contest = Contest(changed, control, series, runner, progress, surveys)
             contest.measure(dataclasses.replace(plan, per=verification.unit_for(finding, plan.per)))
             rerun = contest.as_measured()
     except RunFailedError as error:

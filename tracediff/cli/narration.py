@@ -1,9 +1,10 @@
 """Showing a measurement as it goes, with its estimate narrowing."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 
-from tracediff.capture.contest import Progress, Ratio
+from tracediff.capture.plan import Progress, Ratio
 from tracediff.cli.console import progress, say
 
 
@@ -14,9 +15,16 @@ def narrated(lead: str = "") -> Iterator[Callable[[Progress], None]]:
 
         def show(event: Progress) -> None:
             text = lead + event.doing + (f": {estimate(event.ratio)}" if event.ratio else "")
-            (say if event.lasting else update)(text)
+            (say if event.lasting else update)(text + _left(event.seconds_left))
 
         yield show
+
+
+def _left(seconds: tuple[float, float] | None) -> str:
+    if seconds is None:
+        return ""
+    least, most = map(math.ceil, seconds)
+    return f", {least} to {most} s of this left" if most > least else f", about {least} s of this left"
 
 
 def estimate(ratio: Ratio) -> str:

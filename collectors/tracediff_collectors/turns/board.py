@@ -13,7 +13,7 @@ CEILING = 1
 DUE = 2
 """When the job's turn is over, on its own clock."""
 HOLDER = 3
-"""The id of a process that keeps the turn, since what it does is not timed: imports, the operator window, its exit."""
+"""The id of a process that keeps the turn, since it is in the operator window, which is not timed."""
 THREAD = 4
 """The system's id of the thread that runs the loop, or else of the latest main thread."""
 IN_LOOP = 5
@@ -21,11 +21,13 @@ ON_DEVICE = 6
 """Set once the job has work on a device, and so may be paused only where it has drained it."""
 RECORDED = 7
 """Set once all that was asked for has been recorded."""
-BYTES = 8 * (RECORDED + 1)
+ASIDE = 8
+"""The id of a process that is importing or exiting."""
+BYTES = 8 * (ASIDE + 1)
 NEVER = 2**62
 
-BOARD_FILE, _SOCKET_FILE, WRITTEN_FILE = "board", "referee", "written"
-"""In the folder that `Options.turns` names. The last exists only in a run whose writes are to be listed."""
+BOARD_FILE, _SOCKET_FILE = "board", "referee"
+"""In the folder that `Options.turns` names."""
 
 
 def open_board(folder: str) -> memoryview:

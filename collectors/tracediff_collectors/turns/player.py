@@ -2,14 +2,13 @@
 
 An offer is made by a thread that is running Python: at the end of a step, or else between two bytecodes. That thread is
 then in no sleep that the pause would shorten, and in no write that it would cut. It waits on a socket while the
-launcher stops the job's processes. If the launcher dies, the socket closes, and the job runs on.
+launcher stops the job's processes.
 """
 
 from __future__ import annotations
 
 import _socket
 import ctypes  # noqa: F401  `ask_main_thread` needs it. Imported beside a busy job, it would stretch the first turn.
-import io
 import os
 import sys
 import threading
@@ -19,6 +18,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from tracediff_collectors import faults
 from tracediff_collectors.clock import now_ns
 from tracediff_collectors.turns.board import (
+    ASIDE,
     CEILING,
     DUE,
     HOLDER,
@@ -27,11 +27,9 @@ from tracediff_collectors.turns.board import (
     ON_DEVICE,
     RECORDED,
     THREAD,
-    WRITTEN_FILE,
     at_socket,
     open_board,
 )
-from tracediff_collectors.turns.written import list_writes
 from tracediff_collectors.watcher import ask_main_thread
 
 if TYPE_CHECKING:
@@ -59,8 +57,6 @@ class Player:
 
     def __init__(self, options: Options, process: Process, patches: Patches) -> None:
         folder = options.turns
-        if os.path.exists(listing := os.path.join(folder, WRITTEN_FILE)):
-            list_writes(listing, options.spool)
         self._folder = folder
         self._board = open_board(folder)
         self._process = process
@@ -76,18 +72,14 @@ class Player:
         self._pid, main = os.getpid(), threading.main_thread()
         self._main, self._board[THREAD] = main.ident or 0, main.native_id or 0
         self._importing = self._exiting = self._in_window = False
-        self._say_whether_holding()
-        for stream in (sys.__stdout__, sys.__stderr__):
-            # Under `python -u`, nothing writes the rest of a write that was cut short.
-            if isinstance(getattr(stream, "buffer", None), io.RawIOBase) and stream and not stream.seekable():
-                self._process.notes.facts["unbuffered_pipe"] = 1
+        self._say_what_it_does()
 
     def finish(self) -> None:
         """The recording is ending."""
         if self._pid != os.getpid():
             return
         self._exiting = True
-        self._say_whether_holding()
+        self._say_what_it_does()
         if self._process.follower.device:
             self._process.notes.attempt("Reading the device's memory", self._note_device_memory)
 
@@ -104,7 +96,7 @@ class Player:
             self._refilling = loop.untimed = False
         if self._in_window != loop.untimed:
             self._in_window = loop.untimed
-            self._say_whether_holding()
+            self._say_what_it_does()
         if device:
             board[ON_DEVICE] = 1
         if self._is_due() and not device:
@@ -128,7 +120,7 @@ class Player:
         leader = follower.leader
         if self._in_window and not (leader and leader.untimed):
             self._in_window = False
-            self._say_whether_holding()
+            self._say_what_it_does()
         if follower.device:
             self._board[ON_DEVICE] = 1
             return 10 * _LOOK_NS
@@ -140,7 +132,7 @@ class Player:
         return _LOOK_NS // 2
 
     def _is_due(self) -> bool:
-        return now_ns() >= self._board[DUE] and not (self._importing or self._exiting or self._in_window)
+        return now_ns() >= self._board[DUE] and not self._in_window
 
     def _offer_between_bytecodes(self) -> None:
         if self._pid == os.getpid() and self._is_due() and not self._board[ON_DEVICE]:
@@ -167,11 +159,12 @@ class Player:
             if os.sched_getaffinity(0) != cores:  # The launcher had this thread wake on the other job's core.
                 os.sched_setaffinity(0, cores)
 
-    def _say_whether_holding(self) -> None:
-        if self._importing or self._exiting or self._in_window:
-            self._board[HOLDER] = self._pid
-        elif self._board[HOLDER] == self._pid:
-            self._board[HOLDER] = 0
+    def _say_what_it_does(self) -> None:
+        for slot, applies in ((HOLDER, self._in_window), (ASIDE, self._importing or self._exiting)):
+            if applies:
+                self._board[slot] = self._pid
+            elif self._board[slot] == self._pid:
+                self._board[slot] = 0
 
     def _timing_imports(self, original: Function) -> Function:
         def load(spec: Any) -> Any:
@@ -180,7 +173,7 @@ class Player:
             try:
                 if outermost:
                     self._importing = True
-                    self._say_whether_holding()
+                    self._say_what_it_does()
                 return original(spec)
             except BaseException as error:
                 faults.step_out(error)
@@ -188,7 +181,7 @@ class Player:
             finally:
                 if outermost:
                     self._importing = False
-                    self._say_whether_holding()
+                    self._say_what_it_does()
                     self._process.notes.rows["imports"].append([start_ns, now_ns()])
 
         return load
@@ -201,7 +194,7 @@ class Player:
                 if self._pid == os.getpid():
                     self._process.notes.facts["exit_ns"] = now_ns()
                     self._exiting = True
-                    self._say_whether_holding()
+                    self._say_what_it_does()
 
         return shutdown
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from tracediff.capture.turns import processes
+from tracediff.capture.turns.live import SET_UP
 from tracediff.capture.turns.referee import Played
 from tracediff.capture.turns.survey import Survey
-from tracediff.model.run import SET_DURATION
 from tracediff.model.units import byte_size, duration
 
 _MOST_STALLED = 0.05
@@ -24,7 +24,6 @@ _LEAST_WORK_NS = 300_000_000
 """A shorter job has few turns whatever it does."""
 _SLEEP_KEPT, _SLEEP_SLACK = 0.75, 0.03
 """Sleeps were measured by looking now and then. A job must keep this share of them, less this share of its work."""
-_SAME_STEPS = 0.1
 
 
 def stalled_share(survey: Survey) -> float:
@@ -35,22 +34,22 @@ def stalled_share(survey: Survey) -> float:
 
 def may_have_been_cold(survey: Survey) -> bool:
     """Whether it waited so long that a second run should say if it always does, or only read its files from disk."""
-    return not survey.was_warm and stalled_share(survey) > _NOTABLY_STALLED
+    return stalled_share(survey) > _NOTABLY_STALLED
+
+
+def extra_waiting(in_view: Survey, real: Survey) -> str | None:
+    """How much less a job waited in a view than on the real files, if notably. A view's writes go to a local disk."""
+    less, more = (stalled_share(survey) * survey.working_ns for survey in (in_view, real))
+    if more - less < max(2 * _MOST_STALLED * real.working_ns, 2 * _HICCUP_NS):
+        return None
+    return f"waited {duration(less / 1e9)} for disks and the like, against {duration(more / 1e9)}"
 
 
 def dangers(surveys: Mapping[str, Survey]) -> Iterator[str]:
-    """What could harm the user's files or machine. Nothing overrules these."""
-    first, second = surveys.values()
-    if path := first.footprint.meets(second.footprint):
-        yield f"both commands write {path} (or a path that differs from it only in its numbers)"
-    if ports := first.ports & second.ports:
-        yield f"both commands listen on port {min(ports)}"
-    needed, room = first.peak_bytes + second.peak_bytes, processes.available_bytes()
+    """What could harm the machine, though each job has a view. Nothing overrules these."""
+    needed, room = sum(survey.peak_bytes for survey in surveys.values()), processes.available_bytes()
     if needed > _MOST_MEMORY * room:
         yield f"together they need {byte_size(needed)} of memory, and {byte_size(room)} is available"
-    for name, survey in surveys.items():
-        if any(run.counters.get("unbuffered_pipe") for run in survey.runs):
-            yield f"the {name} writes unbuffered into a pipe, where a pause could lose a part of its output"
 
 
 def doubts(surveys: Mapping[str, Survey]) -> Iterator[str]:
@@ -65,8 +64,6 @@ def doubts(surveys: Mapping[str, Survey]) -> Iterator[str]:
             yield f"the {name} uses a device whose work would run on during its pauses"
         elif followed and len(survey.runs) > 1:
             yield f"the {name} has several ranks on devices, which cannot all be drained at one moment"
-        if SET_DURATION in notices:
-            yield f"the {name} has no steps and is recorded for a set time"
         if (share := stalled_share(survey)) > _MOST_STALLED:
             yield (
                 f"the {name} spends {share:.0%} of its time waiting for a disk, a network or a sleeping helper, which "
@@ -75,13 +72,9 @@ def doubts(surveys: Mapping[str, Survey]) -> Iterator[str]:
 
 
 def unfairness(name: str, survey: Survey, played: Played) -> Iterator[str]:
-    """How a run in turns was not the run that the job makes by itself."""
-    alone, in_turns = (int(runs[0].steps.count.sum()) for runs in (survey.runs, played.runs))
-    by_the_clock = any(notice.id == "part_of_run" for notice in survey.runs[0].notices)
-    if abs(alone - in_turns) > _SAME_STEPS * alone and not by_the_clock:
-        yield f"the {name} made {in_turns:,} steps in turns and {alone:,} by itself, so it may go by the clock"
-    if played.waiting_ns < _SLEEP_KEPT * survey.sleeping_ns - _SLEEP_SLACK * sum(survey.work_ns) - _LEAST_STALLED_NS:
+    """How the pauses changed a run's time, though it did the same work as by itself."""
+    if played.waiting_ns < _SLEEP_KEPT * survey.sleeping_ns - _SLEEP_SLACK * survey.working_ns - _LEAST_STALLED_NS:
         slept, waited = (duration(ns / 1e9) for ns in (survey.sleeping_ns, played.waiting_ns))
         yield f"the {name} slept for {slept} by itself and only {waited} in turns, so its pauses shorten its waits"
-    if played.hindrance and played.turns < _LEAST_TURNS and sum(played.work_ns) > _LEAST_WORK_NS:
+    if played.hindrance and played.turns < _LEAST_TURNS and sum(played.work_ns[SET_UP:]) > _LEAST_WORK_NS:
         yield f"the {name} could seldom be paused: {played.hindrance}"

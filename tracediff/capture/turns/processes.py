@@ -1,9 +1,12 @@
 """What /proc says of a job's processes. Any of them may end at any moment, which reads as having nothing."""
 
 import contextlib
+import functools
 import os
 import platform
+import re
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,16 +22,17 @@ class _Calls(NamedTuple):
     sleeps: tuple[int, ...]
     selects: tuple[int, ...]
     """With no descriptors, these are `time.sleep` before Python 3.11."""
+    reads: tuple[int, ...]
+    polls: tuple[int, ...]
 
 
 CALLS = {
-    "x86_64": _Calls((1, 20, 40, 44, 46), {45: 4, 47: 3}, (35, 230), (23, 270)),
-    "aarch64": _Calls((64, 66, 71, 206, 211), {207: 4, 212: 3}, (101, 115), (72,)),
+    "x86_64": _Calls((1, 20, 40, 44, 46), {45: 4, 47: 3}, (35, 230), (23, 270), (0, 19), (7, 232, 271, 281)),
+    "aarch64": _Calls((64, 66, 71, 206, 211), {207: 4, 212: 3}, (101, 115), (72,), (63, 65), (22, 73)),
 }.get(platform.machine())
 _WAIT_FOR_ALL = 0x100
 _ALL_SIGNALS = 0x7FFBFEFF
 """The first 31, but for the two that cannot be blocked."""
-_LISTENING = b"0A"
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Thread:
     core: int
     resident_bytes: int
     """Of its process."""
+    cpu_seconds: float
+    """For a main thread, with those of the children that its process has waited for."""
     hidden: bool
     """Whether it blocks every signal, as the collectors' thread does."""
 
@@ -64,9 +70,35 @@ class Thread:
         call = self._call()
         return bool(call and CALLS and (call[0] in CALLS.sleeps or (call[0] in CALLS.selects and not call[1])))
 
+    def waits_to_read(self, pipe: int) -> bool:
+        """Whether it may be blocked on the pipe with this inode: in a read of it, or in a poll with it as input."""
+        if not ((call := self._call()) and CALLS) or self.is_sleeping():
+            return False
+        descriptor = call[1] if call[0] in CALLS.reads else 0 if call[0] in (*CALLS.polls, *CALLS.selects) else None
+        with contextlib.suppress(OSError):
+            return os.readlink(f"/proc/{self.pid}/fd/{descriptor}") == f"pipe:[{pipe}]"
+        return False
+
+    def own_id(self) -> int:
+        """The id by which it knows itself, which differs from `tid` in a view."""
+        ids = re.search(rb"^NSpid:.*\b(\d+)$", _read(f"{self.folder}/status"), re.MULTILINE)
+        return int(ids[1]) if ids else 0
+
     def _call(self) -> list[int]:
         words = _read(f"{self.folder}/syscall").split()
         return [int(word, 0) for word in words] if len(words) > 1 else []
+
+
+@functools.cache
+def can_be_watched() -> bool:
+    """Whether this system shows what a process does. Only Linux does, and a sandbox may hide it."""
+    if sys.platform != "linux" or not CALLS:
+        return False
+    try:
+        os.close(os.pidfd_open(os.getpid()))
+    except OSError:
+        return False
+    return all(os.access(f"/proc/thread-self/{name}", os.R_OK) for name in ("syscall", "children", "schedstat"))
 
 
 def threads_of(root: int) -> list[Thread]:
@@ -77,9 +109,9 @@ def threads_of(root: int) -> list[Thread]:
             # The name of the program comes first, and may hold anything.
             if fields := _read(f"/proc/{pid}/task/{name}/stat").rpartition(b") ")[2].split():
                 resident_bytes, hidden = int(fields[21]) * os.sysconf("SC_PAGESIZE"), int(fields[29]) == _ALL_SIGNALS
-                found.append(
-                    Thread(pid, int(name), fields[0].decode(), int(fields[2]), int(fields[36]), resident_bytes, hidden)
-                )
+                cpu_seconds = sum(map(int, fields[11 : 15 if int(name) == pid else 13])) / os.sysconf("SC_CLK_TCK")
+                state, group, core = fields[0].decode(), int(fields[2]), int(fields[36])
+                found.append(Thread(pid, int(name), state, group, core, resident_bytes, cpu_seconds, hidden))
                 pids += map(int, _read(f"/proc/{pid}/task/{name}/children").split())
     return found
 
@@ -109,12 +141,10 @@ def open_files(threads: Iterable[Thread]) -> Iterator[tuple[str, bool]]:
             yield target, writable
 
 
-def listening_ports(targets: Iterable[str]) -> set[int]:
-    """The TCP ports on which some of these descriptors listen."""
-    sockets = {target[len("socket:[") : -1].encode() for target in targets if target.startswith("socket:[")}
-    lines = (line for name in ("tcp", "tcp6") if sockets for line in _read(f"/proc/net/{name}").splitlines()[1:])
-    rows = (line.split() for line in lines)
-    return {int(row[1].rpartition(b":")[2], 16) for row in rows if row[3] == _LISTENING and row[9] in sockets}
+def is_writing(threads: Iterable[Thread], our_folders: Iterable[str]) -> bool:
+    """Whether they have a file open for writing that could be an output of the job's."""
+    others = ("/dev/", *(folder + "/" for folder in our_folders))
+    return any(writable and not path.startswith(others) for path, writable in open_files(threads))
 
 
 def available_bytes() -> int:

@@ -1,20 +1,19 @@
-"""One pair of runs, in which the turn goes to whichever job has done less of its work."""
+"""One pair of runs, each in a view of its own, in which the turn goes to whichever job has done less of its work."""
 
 import contextlib
 import math
 import os
 import select
-import signal
-import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tracediff.capture.interleave import Job, Series, StoppedError
-from tracediff.capture.turns import files, processes
-from tracediff.capture.turns.live import LiveJob
+from tracediff.capture.runner import Runner
+from tracediff.capture.turns import processes
+from tracediff.capture.turns.live import ASIDE, LOOP, SET_UP, LiveJob
 from tracediff.capture.turns.stopping import requests_to_stop
-from tracediff.capture.turns.survey import Survey, writing
+from tracediff.capture.turns.survey import Survey, longest_run_seconds
 from tracediff.model.run import Run
 from tracediff_collectors.options import Options
 from tracediff_collectors.turns import board as slots
@@ -27,10 +26,10 @@ _HELPED_TURN_NS = 50_000_000
 _HELPED_SHARE = 0.05
 _PATIENCE_NS = 40_000_000
 """A job that has made no offer this long after its turn is in a native call, and is stopped where it is."""
+_LONGEST_PAUSE_SECONDS = 0.5
+"""After this a paused job gets the next turn even if it is ahead, so that few of its timeouts fire."""
 _BUSY_SHARE = 0.5
 _LOOK_SECONDS = 0.03
-_STUCK_RATIO, _STUCK_SECONDS = 3, 10
-"""A turn that outlasts the job's whole run by this ratio and this much more is a wait for the job that is paused."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Entry:
     options: Options
     survey: Survey
     work_ns: tuple[int, ...]
-    """What it is expected to take, before its loop and since."""
+    """What it is expected to take, as `LiveJob.work_ns`."""
 
 
 @dataclass
@@ -49,38 +48,35 @@ class Played:
     """How one job's run went."""
 
     runs: tuple[Run, ...] = ()
-    work_ns: tuple[int, ...] = (0, 0)
+    cpu_seconds: float = 0.0
+    work_ns: tuple[int, ...] = (0, 0, 0)
     waiting_ns: int = 0
-    """The part of that in which its leading thread was blocked."""
-    turns_ns: list[list[int]] = field(default_factory=lambda: [[], []])
-    """The work in each turn, before the loop and since."""
+    """The part of its working time in which its leading thread was blocked."""
+    turns_ns: list[list[int]] = field(default_factory=lambda: [[], [], []])
+    """The time in each turn, divided as `work_ns` is."""
     hindrance: str = ""
     """What last kept it from being paused."""
 
     @property
     def turns(self) -> float:
         """As many even turns would share the machine's luck as well. Those of the loop count, if there is one."""
-        lengths = [float(length) for length in self.turns_ns[1] or self.turns_ns[0]]
+        lengths = [float(length) for length in self.turns_ns[LOOP] or self.turns_ns[SET_UP]]
         return max(1.0, sum(lengths) ** 2 / (sum(length**2 for length in lengths) or math.inf))
 
 
 class StuckError(Exception):
-    """One job waited for the other, which was paused."""
+    """The pair took far longer than its jobs do by themselves."""
 
 
-def play(entries: Sequence[Entry], series: Series, first: int, end_early: bool) -> list[Played]:
-    """Run both jobs to their ends. Raises `RunFailedError`, `StuckError` or `StoppedError`."""
+def play(entries: Sequence[Entry], series: Series, runner: Runner, first: int, end_early: bool) -> list[Played]:
+    """Run both jobs to their ends. Raises `RunFailedError`, `ViewError`, `StuckError` or `StoppedError`."""
     with requests_to_stop() as requests, contextlib.ExitStack() as stack:
-        lives = []
-        for entry in entries:
-            # Left alone, two jobs would run at once, with nobody to keep them out of each other's files. So the paused
-            # one is killed, unless it has outputs of its own that would be left half written.
-            fate = signal.SIGCONT if entry.survey.footprint.paths and not end_early else signal.SIGKILL
-            lives.append(stack.enter_context(LiveJob(entry.job, entry.options, series, fate)))
+        lives = [stack.enter_context(LiveJob(one.job, one.options, series, runner, in_view=True)) for one in entries]
         referee = _Referee(entries, lives, first, end_early)
         referee.play(requests)
-        for live, played in zip(lives, referee.played, strict=True):
-            played.work_ns, played.waiting_ns = tuple(live.work_ns), max(0, sum(live.work_ns) - live.awake_ns)
+        for live, played in sorted(zip(lives, referee.played, strict=True), key=lambda pair: not pair[0].status):
+            played.work_ns, played.cpu_seconds = tuple(live.work_ns), live.cpu_seconds
+            played.waiting_ns = max(0, sum(live.work_ns[SET_UP:]) - live.awake_ns)
             played.runs = live.runs()
         return referee.played
 
@@ -92,60 +88,44 @@ class _Referee:
         surveys = [entry.survey for entry in entries]
         helped = any(survey.share(survey.helped_ns) > _HELPED_SHARE for survey in surveys)
         self._turn_ns = _HELPED_TURN_NS if helped else _TURN_NS
-        self._in_stages = all(entry.work_ns[1] for entry in entries)
-        patterns = [survey.footprint.patterns for survey in surveys]
-        self._own_files = [patterns[0] - patterns[1], patterns[1] - patterns[0]]
-        self._older = set(os.listdir(tempfile.gettempdir()))
+        self._both_have_loops = all(entry.work_ns[LOOP] for entry in entries)
+        self._deadline = time.monotonic() + longest_run_seconds(sum(survey.seconds for survey in surveys))
         self._waiting_threads = [0, 0]
-        self._turn_began, self._turn_began_ns = time.monotonic(), (0, 0)
+        self._turn_began, self._turn_began_ns = time.monotonic(), [0, 0, 0]
         self._overdue: tuple[int, int] | None = None
         """When the job was last seen past its turn with no offer, and its CPU time then."""
-        self._stop_signal, self._stuck = 0, False
 
     def play(self, requests: list[int]) -> None:
+        """Until both have ended, or one has failed."""
         self._give(self._turn)
-        while True:
+        while not requests:
             live, other = self._lives[self._turn], self._lives[1 - self._turn]
-            while requests:
-                self._stop_signal = requests.pop(0)
-                for one in (live, other) if self._stuck else (live,):
-                    one.resume(NEVER)
-                    one.send(self._stop_signal)
+            if time.monotonic() > self._deadline:
+                raise StuckError
             if not live.has_ended():
-                self._watch(live, other)
+                self._watch(live)
                 continue
             self._end_turn()
-            if other.has_ended() or (self._stop_signal and not other.started):
-                break
-            if self._stop_signal:  # One after the other, since each may save its state when it is asked to stop.
-                other.send(self._stop_signal)
+            if live.status or other.has_ended():
+                return
             self._give(1 - self._turn)
-        if self._stop_signal:
-            raise StoppedError(self._stop_signal)
-        if self._stuck:
-            raise StuckError
+        raise StoppedError(requests[0])
 
-    def _watch(self, live: LiveJob, other: LiveJob) -> None:
-        ready, _, _ = select.select([live.offers.fileno(), live.ending or 0], [], [], _LOOK_SECONDS)
+    def _watch(self, live: LiveJob) -> None:
+        ready, _, _ = select.select([live.offers.fileno(), live.fileno()], [], [], _LOOK_SECONDS)
         offering = live.take_offer() if live.offers.fileno() in ready else None
         live.count_work()
         if self._end_early:
-            live.end_if_recorded(lambda: not writing(live, live.threads(), self._older))
+            live.end_if_recorded()
         if self._is_alone():
             live.resume(NEVER)
         elif offering is not None or self._must_be_stopped(live):
             self._overdue = None
-            if live.keeps_the_turn() or not self._is_ahead() or not self._hand_over(live, offering or 0):
+            if live.keeps_the_turn() or not self._has_had_enough() or not self._hand_over(live, offering or 0):
                 live.resume(self._turn_ns)
-        elif other.started and time.monotonic() - self._turn_began > self._longest_turn_seconds():
-            self._stuck = True
-            other.resume(NEVER)
 
     def _is_alone(self) -> bool:
-        return bool(self._lives[1 - self._turn].status is not None or self._stop_signal or self._stuck)
-
-    def _longest_turn_seconds(self) -> float:
-        return _STUCK_RATIO * self._entries[self._turn].survey.seconds + _STUCK_SECONDS
+        return self._lives[1 - self._turn].status is not None
 
     def _must_be_stopped(self, live: LiveJob) -> bool:
         """Whether it is long past its turn, and computing. A wait is left to end, since a pause would shorten it."""
@@ -159,30 +139,26 @@ class _Referee:
         was_busy = before is not None and busy_ns - before[1] > _BUSY_SHARE * (now_ns - before[0])
         return was_busy and any(thread.state == "R" for thread in threads)
 
-    def _is_ahead(self) -> bool:
-        """Both are to begin their loops together, and to end together."""
-        return self._progress(self._turn, self._turn_ns // 2) >= self._progress(1 - self._turn, 0)
+    def _has_had_enough(self) -> bool:
+        """Both are to import together, to begin their loops together, and to end them together."""
+        other_has_waited = time.monotonic() - self._turn_began > _LONGEST_PAUSE_SECONDS
+        return other_has_waited or self._progress(self._turn, self._turn_ns // 2) >= self._progress(1 - self._turn, 0)
 
     def _progress(self, side: int, more_ns: int) -> tuple[int, float]:
         live, expected_ns = self._lives[side], self._entries[side].work_ns
-        if not self._in_stages:
-            return 0, (sum(live.work_ns) + more_ns) / max(1, sum(expected_ns))
-        stage = live.board[slots.IN_LOOP]
-        return stage, (live.work_ns[stage] + more_ns) / max(1, expected_ns[stage])
+        doing = live.doing if live.started else ASIDE
+        parts = (doing,) if doing == ASIDE or self._both_have_loops else (SET_UP, LOOP)
+        done_ns = more_ns + sum(live.work_ns[part] for part in parts)
+        return parts[0], done_ns / max(1, sum(expected_ns[part] for part in parts))
 
     def _hand_over(self, live: LiveJob, offering: int) -> bool:
         played, threads = self.played[self._turn], live.threads()
         if any(thread.would_be_cut_short() for thread in threads):
             played.hindrance = "it was blocked in a transfer through a pipe or a socket, which a pause would cut short"
             return False
-        if (stopped := live.pause(threads)) is None:
+        if not live.pause(threads):
             played.hindrance = "not all of its processes could be stopped"
             return False
-        # So two jobs never have one file open for writing, whatever code opened it.
-        for path in writing(live, stopped, self._older):
-            if files.pattern(path) not in self._own_files[self._turn]:
-                played.hindrance = f"it was writing {path}, which the other command might write too"
-                return False
         self._waiting_threads[self._turn] = offering
         self._end_turn()
         core = next((thread.core for thread in threads if thread.tid == offering), None)
@@ -194,14 +170,12 @@ class _Referee:
         return True
 
     def _end_turn(self) -> None:
-        for stage, work_ns in enumerate(self._lives[self._turn].work_ns):
-            if work_ns > self._turn_began_ns[stage]:
-                self.played[self._turn].turns_ns[stage].append(work_ns - self._turn_began_ns[stage])
+        for part, work_ns in enumerate(self._lives[self._turn].work_ns):
+            if work_ns > self._turn_began_ns[part]:
+                self.played[self._turn].turns_ns[part].append(work_ns - self._turn_began_ns[part])
 
     def _give(self, side: int) -> None:
         live, self._turn = self._lives[side], side
-        self._turn_began, self._turn_began_ns = time.monotonic(), (live.work_ns[0], live.work_ns[1])
+        self._turn_began, self._turn_began_ns = time.monotonic(), live.work_ns.copy()
         self._waiting_threads[side], self._overdue = 0, None
-        live.resume(NEVER if self._is_alone() else self._turn_ns)
-        if not live.started:
-            live.start()
+        (live.resume if live.started else live.start)(NEVER if self._is_alone() else self._turn_ns)

@@ -1,102 +1,156 @@
-"""Running a job by itself, to warm the caches and to see whether it could take turns with another."""
+"""Running a job by itself, and noting what decides whether it could take turns with another."""
 
-import contextlib
 import os
 import random
 import re
 import select
 import signal
-import tempfile
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from tracediff.capture.interleave import Job, Series, StoppedError
-from tracediff.capture.turns import files, processes
-from tracediff.capture.turns.live import LiveJob
+from tracediff.capture import stdin
+from tracediff.capture.effort import Effort, effort_of
+from tracediff.capture.interleave import Job, RunFailedError, Series, StoppedError
+from tracediff.capture.runner import Runner
+from tracediff.capture.turns import processes
+from tracediff.capture.turns.board import new_board
+from tracediff.capture.turns.live import ASIDE, LiveJob
 from tracediff.capture.turns.processes import Thread
 from tracediff.capture.turns.stopping import requests_to_stop
+from tracediff.capture.views.view import ViewError
+from tracediff.model.errors import TracediffError
 from tracediff.model.run import Run
-from tracediff_collectors.turns import board as slots
+from tracediff_collectors.options import Options
 
 _LOOK_SECONDS = 0.01
 _LOOKING_SHARE = 0.05
 """A job with many threads is looked at less often, so that looking takes no more than this share of a core."""
-_LOOKS_PER_LIST_OF_FILES, _LISTS_PER_LIST_OF_PORTS = 4, 4
+_LOOKS_PER_LIST_OF_FILES = 4
 _STALL_SECONDS = 0.001
 """A wait that is shorter than this has too little left to gain from a pause."""
+_IDLE_SECONDS, _IDLE_SHARE = 15.0, 0.02
+"""A job that has used less than this share of a core for this long may be waiting for something that will not come."""
 _DEVICE = re.compile(r"/dev/(nvidia\d|kfd|accel|dri/|neuron\d|vfio/\d|dxg)")
 
 
 @dataclass
 class Survey:
-    """What a job did by itself."""
+    """What a job did by itself. Only Linux tells more than `runs`, `seconds` and `cpu_seconds`."""
 
     runs: tuple[Run, ...] = ()
     seconds: float = 0.0
-    work_ns: tuple[int, ...] = (0, 0)
-    """Before its loop began, and since."""
+    cpu_seconds: float = 0.0
+    work_ns: tuple[int, ...] = (0, 0, 0)
+    """As `LiveJob.work_ns`."""
     sleeping_ns: int = 0
-    """The part of that in which the leading thread slept for a set time."""
+    """The part of its work in which the leading thread slept for a set time."""
     stalls_ns: Counter[tuple[int, int]] = field(default_factory=Counter)
     """Each wait for something else in which no thread of the job ran, by the thread and the times that it had run."""
     helped_ns: int = 0
     """The part in which it waited for other threads or processes of the job."""
     peak_bytes: int = 0
-    ports: set[int] = field(default_factory=set)
     uses_a_device: bool = False
-    footprint: files.Footprint = field(default_factory=files.Footprint)
-    was_warm: bool = False
-    """Whether the job had run just before."""
+
+    @property
+    def working_ns(self) -> int:
+        """Its time, without imports and the exit."""
+        return sum(self.work_ns) - self.work_ns[ASIDE]
+
+    @cached_property
+    def effort(self) -> Effort:
+        """How much it did."""
+        return effort_of(self.runs, self.cpu_seconds + self.sleeping_ns / 1e9 if self.cpu_seconds else None)
 
     def share(self, ns: int) -> float:
-        """Of its work."""
-        return ns / max(1, sum(self.work_ns))
+        """Of its working time."""
+        return ns / max(1, self.working_ns)
 
 
-def survey(job: Job, series: Series, end_early: bool) -> Survey:
-    """Raises `RunFailedError` or `StoppedError`."""
-    found, written, older = Survey(), set[str](), set(os.listdir(tempfile.gettempdir()))
-    with requests_to_stop() as requests, LiveJob(job, job.options, series, signal.SIGCONT) as live:
-        (listing := live.folder / slots.WRITTEN_FILE).touch()
-        # Files take their dates from a clock that lags, and the listing's is read from the same.
-        began_ns, began, stop_signal, looks, delay = listing.stat().st_ctime_ns, time.monotonic(), 0, 0, 0.0
+def longest_run_seconds(alone_seconds: float) -> float:
+    """How long work that took `alone_seconds` may take before it counts as stuck."""
+    return 3 * alone_seconds + 10
+
+
+def survey(
+    job: Job, options: Options, series: Series, runner: Runner, in_view: bool, end_early: bool, first: Survey | None
+) -> Survey:
+    """Run it once. `first` is its first run, if any. Raises `RunFailedError`, `ViewError`, `StoppedError`."""
+    if not processes.can_be_watched():
+        return _unwatched(job, options, series, runner, first is None)
+    found, idleness = Survey(), _Idleness()
+    with (
+        requests_to_stop() as requests,
+        LiveJob(job, options, series, runner, in_view=in_view, first=not first) as live,
+    ):
+        began, looks, delay = time.monotonic(), 0, 0.0
+        ending: Exception | None = None
         live.start()
         while not live.has_ended():
             while requests:
-                live.send(stop_signal := requests.pop(0))
-            select.select([live.ending or 0], [], [], max(_LOOK_SECONDS, delay) * random.uniform(0.5, 1.5))
+                ending = StoppedError(requests[0])
+                live.send(requests.pop(0))
+            if ending and in_view:  # It has nothing to save.
+                break
+            select.select([live], [], [], max(_LOOK_SECONDS, delay) * random.uniform(0.5, 1.5))
             cpu_seconds, threads = time.thread_time(), live.threads()
             _note_waiting(live, threads, found)
             if looks % _LOOKS_PER_LIST_OF_FILES == 0:
-                written |= _note_resources(
-                    threads, found, looks % (_LOOKS_PER_LIST_OF_FILES * _LISTS_PER_LIST_OF_PORTS) == 0
-                )
+                _note_resources(threads, found)
             if end_early:
-                live.end_if_recorded(lambda: not writing(live, live.threads(), older))
+                live.end_if_recorded()
+            if idleness.has_lasted(threads):
+                overdue = bool(first and time.monotonic() - began > longest_run_seconds(first.seconds))
+                if why := _hopeless(job, series, runner, threads, in_view and not first, overdue):
+                    live.send(signal.SIGKILL if ending else signal.SIGTERM)
+                    ending = ending or why
             looks, delay = looks + 1, (time.thread_time() - cpu_seconds) / _LOOKING_SHARE / 2 + delay / 2
-        if stop_signal:
-            raise StoppedError(stop_signal)
-        found.seconds, found.work_ns = time.monotonic() - began, tuple(live.work_ns)
-        written |= set(map(os.fsdecode, listing.read_bytes().split(b"\0")[:-1]))
-        written |= set(files.changed_since(began_ns, _places(job)))
-        ours = live.own_folders
-        found.footprint = files.footprint(
-            (path for path in written - _our_output() if not os.path.realpath(path).startswith(ours)), older
-        )
+        if ending:
+            raise ending
+        found.seconds, found.cpu_seconds, found.work_ns = time.monotonic() - began, live.cpu_seconds, (*live.work_ns,)
         found.runs = live.runs()
     return found
 
 
-def writing(live: LiveJob, threads: list[Thread], older: set[str]) -> list[str]:
-    """The files that the job has open for writing, other than those that nobody else can know."""
-    ours = live.own_folders
-    paths = {path for path, writable in processes.open_files(threads) if writable and not path.startswith(ours)}
-    return sorted(path for path in paths if not files.is_private(path, older))
+def _unwatched(job: Job, options: Options, series: Series, runner: Runner, first: bool) -> Survey:
+    with new_board() as (folder, _), runner.input.for_a_run(first) as given:
+        began, cpu_seconds = time.monotonic(), sum(os.times()[2:4])
+        runs = series.run(job, options._replace(turns=str(folder)), given)
+    return Survey(runs, time.monotonic() - began, sum(os.times()[2:4]) - cpu_seconds)
+
+
+class _Idleness:
+    """Tells when a job has done next to nothing for a long while."""
+
+    def __init__(self) -> None:
+        self._since, self._cpu_seconds = time.monotonic(), 0.0
+
+    def has_lasted(self, threads: list[Thread]) -> bool:
+        now, cpu_seconds = time.monotonic(), sum(thread.cpu_seconds for thread in threads if not thread.hidden)
+        busy = abs(cpu_seconds - self._cpu_seconds) > _IDLE_SHARE * _IDLE_SECONDS
+        lasted = not busy and now - self._since > _IDLE_SECONDS
+        if busy or lasted:
+            self._since, self._cpu_seconds = now, cpu_seconds
+        return lasted
+
+
+def _hopeless(
+    job: Job, series: Series, runner: Runner, threads: list[Thread], new_to_views: bool, overdue: bool
+) -> Exception | None:
+    """Why an idle job is not worth waiting for, if it is not."""
+    if (pipe := runner.input.starved_pipe) and any(thread.waits_to_read(pipe) for thread in threads):
+        return TracediffError(f"The {job.name} waits for standard input, a pipe that gives nothing. {stdin.ADVICE}")
+    if new_to_views:
+        return ViewError(f"it was idle for {_IDLE_SECONDS:.0f} s, and may wait for something outside a private view")
+    if overdue:
+        reason = "It was still waiting long after the time that its first run took, and was ended."
+        return RunFailedError(job, reason, "", series.unfinished(job)[0])
+    return None
 
 
 def _note_waiting(live: LiveJob, threads: list[Thread], found: Survey) -> None:
-    added_ns, tid = live.count_work(), live.board[slots.THREAD]
+    added_ns, tid = live.count_work(), live.leader
     leader = next((thread for thread in threads if thread.tid == tid), None)
     if not added_ns or leader is None or leader.state == "R":
         return
@@ -116,28 +170,6 @@ def _note_waiting(live: LiveJob, threads: list[Thread], found: Survey) -> None:
     found.helped_ns += added_ns
 
 
-def _note_resources(threads: list[Thread], found: Survey, with_ports: bool) -> set[str]:
-    """Returns the files that are open for writing."""
+def _note_resources(threads: list[Thread], found: Survey) -> None:
     found.peak_bytes = max(found.peak_bytes, sum({thread.pid: thread.resident_bytes for thread in threads}.values()))
-    opened = list(processes.open_files(threads))
-    found.uses_a_device |= any(_DEVICE.match(target) for target, _ in opened)
-    if with_ports:
-        found.ports |= processes.listening_ports(target for target, _ in opened)
-    return {target for target, writable in opened if writable}
-
-
-def _places(job: Job) -> list[str]:
-    """The job's folder, and whatever its command names."""
-    folder = os.path.abspath(job.folder or ".")
-    words = (part for word in job.command.words[1:] for part in re.split(r"[\s=;&|<>'\"]+", word))
-    named = (os.path.join(folder, os.path.expanduser(word)) for word in words if word.strip("/"))
-    return [*(path for path in named if os.path.exists(path)), folder]
-
-
-def _our_output() -> set[str]:
-    """The files to which tracediff's own messages were sent."""
-    found = set()
-    for descriptor in (1, 2):
-        with contextlib.suppress(OSError):
-            found.add(os.readlink(f"/proc/self/fd/{descriptor}"))
-    return found
+    found.uses_a_device |= any(_DEVICE.match(target) for target, _ in processes.open_files(threads))

@@ -19,7 +19,7 @@ from . import kernel, mounts, network
 
 _LOOK_SECONDS = 0.2
 _LEAST_FREE_BYTES = 1 << 30
-"""The job's writes stop short of filling the scratch disk, which others may need: at this, or at half of what it had."""
+"""Others may need the scratch disk, so the job must leave this much, or half of what was free."""
 
 
 class Order(TypedDict):
@@ -57,7 +57,7 @@ def main(descriptor: int) -> None:
 
 
 def _leave_the_machine() -> bool:
-    """Returns whether this process has privilege. Without it, a user namespace lends some, and the job keeps its ids."""
+    """Returns whether this process has privilege. If not, a user namespace lends some, and the job keeps its ids."""
     flags, user, group = kernel.NEW_PIDS | kernel.NEW_NETWORK | kernel.NEW_IPC, os.geteuid(), os.getegid()
     with contextlib.suppress(PermissionError):
         kernel.unshare(flags)
@@ -80,7 +80,7 @@ def _be_the_first_process(line: socket.socket, order: Order, services: network.S
         for folder in order["shared"]:
             tree.share(folder)
         layers = tree.layers()
-        bytecode, scratch = (f"/proc/self/fd/{os.open(order[key], os.O_PATH)}" for key in ("bytecode", "scratch"))  # type: ignore[literal-required]
+        bytecode, scratch = map(mounts.lasting_path, (order["bytecode"], order["scratch"]))
         kernel.change_root(tree.root)
         _tell(line, ready=True)
         if line.recv(1):
@@ -121,7 +121,7 @@ def _supervise(line: socket.socket, order: Order, decoys: dict[socket.socket, st
             return
         if status is not None:
             usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-            _tell(line, ended=status, cpu_seconds=usage.ru_utime + usage.ru_stime)
+            _tell(line, ended=status, pid=job.pid, cpu_seconds=usage.ru_utime + usage.ru_stime)
 
 
 def _reap(wanted: int) -> int | None:

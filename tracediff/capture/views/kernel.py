@@ -1,6 +1,7 @@
 """The system calls for namespaces and mounts that Python 3.11 lacks."""
 
 import ctypes
+import errno
 import os
 import struct
 
@@ -26,7 +27,11 @@ def bind_read_only(source: str, target: str) -> None:
     mount(source, target, flags=BIND | RECURSIVE)
     attributes = struct.pack("4Q", _READ_ONLY, 0, 0, 0)
     arguments = _CURRENT_FOLDER, os.fsencode(target), _AT_RECURSIVE, attributes, len(attributes)
-    _call(f"making {source} read-only", "syscall", _MOUNT_SETATTR, *arguments)
+    try:
+        _call(f"making {source} read-only", "syscall", _MOUNT_SETATTR, *arguments)
+    except OSError as error:
+        # Not a PermissionError, which a caller may pass over: `source` is writable now.
+        raise OSError(errno.EROFS, error.strerror) from error
 
 
 def change_root(folder: str) -> None:

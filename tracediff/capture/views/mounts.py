@@ -47,8 +47,8 @@ class Tree:
         kernel.mount(source or path, self.root + os.path.realpath(path), flags=kernel.BIND)
 
     def layers(self) -> dict[str, str]:
-        """For each covered folder, where its writes go, as a path that holds after the root has changed."""
-        return {folder: f"/proc/self/fd/{os.open(upper, os.O_PATH)}" for folder, upper in self._layers.items()}
+        """For each covered folder, the lasting path of the one that takes its writes."""
+        return {folder: lasting_path(upper) for folder, upper in self._layers.items()}
 
     def _cover(self, path: str) -> None:
         target, below = self.root + path, self._mounts_below(path)
@@ -130,6 +130,11 @@ class Tree:
         """The nearest ones. Those below them are their own affair."""
         below = [mount for mount in self._kinds if mount != path and _is_within(mount, path)]
         return [mount for mount in below if not any(other != mount and _is_within(mount, other) for other in below)]
+
+
+def lasting_path(folder: str) -> str:
+    """A path to this folder that still holds after the root has changed."""
+    return f"/proc/self/fd/{os.open(folder, os.O_PATH)}"
 
 
 def keep_bytecode(layers: dict[str, str], destination: str) -> None:

@@ -34,7 +34,7 @@ class Services:
         }
 
     def decoys(self, tree: Tree, scratch: str) -> dict[socket.socket, str]:
-        """Bring the loopback up, and listen in each service's place. Each decoy comes with the words for its address."""
+        """Bring the loopback up, and listen in each service's place. Each decoy comes with its address in words."""
         with socket.socket() as any_socket:
             fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
         found = {}

@@ -7,6 +7,7 @@ import os
 import re
 import select
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
 _KEEPER = "import sys; sys.path.append(sys.argv[1]); from views import keeper; keeper.main(int(sys.argv[2]))"
 _READY_SECONDS = 30
 """A view is made in a tenth of a second, unless a network disk has stopped answering."""
-_SCRATCH_PLACES = ("/var/tmp", "/dev/shm")
-"""Tried after the temporary folder. In a container that is itself an overlay, which cannot take another's writes."""
 
 
 class ViewError(Exception):
@@ -47,9 +46,11 @@ class View:
     def __init__(self, start: Start, shared: Iterable[Path], bytecode: Path, place: str | None = None) -> None:
         """Make the view, with the real `shared` folders in it. The job waits for `go`. Raises `ViewError`."""
         self.cpu_seconds = 0.0
+        self.command_pid = 0
+        """The id by which the command knew itself, once it has ended."""
         self._status: int | None = None
         self._unread = b""
-        folder, shared = os.path.abspath(start.folder or "."), list(shared)
+        folder = os.path.abspath(start.folder or ".")
         try:
             self._scratch = os.path.realpath(tempfile.mkdtemp(prefix="tracediff-view-", dir=place or _scratch_place()))
         except OSError as error:
@@ -100,7 +101,7 @@ class View:
         while event := self._next_event(0):
             if "not_started" in event:
                 raise OSError(*event["not_started"])
-            self._status, self.cpu_seconds = event["ended"], event["cpu_seconds"]
+            self._status, self.cpu_seconds, self.command_pid = event["ended"], event["cpu_seconds"], event["pid"]
         return self._status
 
     def close(self) -> None:
@@ -109,7 +110,7 @@ class View:
         try:
             self._keeper.wait(_READY_SECONDS)
         except subprocess.TimeoutExpired:
-            os.killpg(self._keeper.pid, 9)
+            os.killpg(self._keeper.pid, signal.SIGKILL)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _next_event(self, seconds: float) -> dict[str, Any]:
@@ -138,18 +139,19 @@ def why_unavailable() -> str | None:
 
 
 def _scratch_place() -> str:
-    found = _first_place_that_works((tempfile.gettempdir(), *_SCRATCH_PLACES))
+    found = _first_place_that_works(tempfile.gettempdir())
     if isinstance(found, ViewError):
         raise found
     return found
 
 
 @functools.cache
-def _first_place_that_works(places: tuple[str, ...]) -> str | ViewError:
+def _first_place_that_works(temporary: str) -> str | ViewError:
     if sys.platform != "linux" or os.uname().machine not in ("x86_64", "aarch64"):
         return ViewError("only Linux can give each run a private view of the files")
     errors = []
-    for place in places:
+    disks = sorted(filter(os.path.isdir, (temporary, "/var/tmp")), key=lambda disk: -shutil.disk_usage(disk).free >> 30)
+    for place in (*disks, "/dev/shm"):  # In a container both disks may be overlays, which cannot take another's writes.
         try:
             with tempfile.TemporaryDirectory(prefix="tracediff-") as empty:
                 View(Start((), {}), (), Path(empty), place).close()
