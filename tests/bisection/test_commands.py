@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from bisection.wheels import BYSTANDERS, contents, make_environment, sleeping
-from tracediff.bisect import bench
 from tracediff.capture.contest import Contest
 from tracediff.capture.plan import Ratio
 from tracediff.cli import main
+from tracediff.experiments.bisect import bench
 
 QUICK = ["--budget", "2", "--no-operators", "--json", "../result.json"]
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracediff.bisect.search import CannotRunError, Rise, Search
-from tracediff.bisect.suspects import Suspect, in_order
-from tracediff.bisect.swaps import SwapSearch
+from tracediff.experiments.bisect.search import CannotRunError, Rise, Search
+from tracediff.experiments.bisect.suspects import Suspect, in_order
+from tracediff.experiments.bisect.swaps import SwapSearch
 
 NAMES = "abcdefghijkl"
 

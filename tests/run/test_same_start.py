@@ -137,9 +137,9 @@ def test_what_no_job_reads_is_left_for_the_next_reader(tmp_path, kind):
 def test_too_much_input_reaches_the_running_job_and_is_then_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(stdin, "_MOST_BYTES", 100_000)
     code = f"import sys; open({str(tmp_path / 'count')!r}, 'w').write(str(len(sys.stdin.read())))"
-    with subprocess.Popen([sys.executable, "-c", "print('x' * 999_999)"], stdout=subprocess.PIPE) as producer:
-        with pytest.raises(TracediffError):
-            read_by(stdin.Input(tmp_path, producer.stdout.fileno()), True, code)
+    producer = subprocess.Popen([sys.executable, "-c", "print('x' * 999_999)"], stdout=subprocess.PIPE)
+    with producer, pytest.raises(TracediffError):
+        read_by(stdin.Input(tmp_path, producer.stdout.fileno()), True, code)
     assert (tmp_path / "count").read_text() == "1000000"
 
 

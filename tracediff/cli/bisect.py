@@ -4,12 +4,6 @@ import argparse
 import shutil
 from collections.abc import Sequence
 
-from tracediff.bisect.bench import Bench, Settings
-from tracediff.bisect.commits import Commits
-from tracediff.bisect.environments import Environments
-from tracediff.bisect.hunt import folder_of, hunt
-from tracediff.bisect.releases import Releases
-from tracediff.bisect.subject import Subject
 from tracediff.capture.interleave import StoppedError
 from tracediff.capture.runner import Runner
 from tracediff.capture.signals import leave_like
@@ -17,6 +11,12 @@ from tracediff.cli.capture import options_of
 from tracediff.cli.console import progress, say
 from tracediff.cli.outputs import Outputs
 from tracediff.cli.run import plan_of
+from tracediff.experiments.bisect.bench import Bench, Settings
+from tracediff.experiments.bisect.commits import Commits
+from tracediff.experiments.bisect.environments import Environments
+from tracediff.experiments.bisect.hunt import folder_of, hunt
+from tracediff.experiments.bisect.releases import Releases
+from tracediff.experiments.bisect.subject import Subject
 from tracediff.frameworks import rules
 from tracediff.model.errors import TracediffError
 from tracediff.model.units import byte_size

@@ -8,7 +8,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 
-from tracediff.bisect.search import CannotRunError, Judge, Rise, Search, Step
+from tracediff.experiments.bisect.search import CannotRunError, Judge, Rise, Search, Step
 
 Swapped = frozenset[str]
 """The packages that are taken from the bad environment."""

@@ -6,12 +6,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from tracediff.bisect.answer import Blame, Found, Outcome, conclude
-from tracediff.bisect.bench import Bench, Settings
-from tracediff.bisect.mixtures import Mixtures
-from tracediff.bisect.search import CannotRunError, Search, Step
-from tracediff.bisect.subject import Subject, Version
-from tracediff.bisect.swaps import Swapped
+from tracediff.experiments.bisect.answer import Blame, Found, Outcome, conclude
+from tracediff.experiments.bisect.bench import Bench, Settings
+from tracediff.experiments.bisect.mixtures import Mixtures
+from tracediff.experiments.bisect.search import CannotRunError, Search, Step
+from tracediff.experiments.bisect.subject import Subject, Version
+from tracediff.experiments.bisect.swaps import Swapped
 from tracediff.model.errors import TracediffError
 from tracediff.model.results import Comparison, Difference
 from tracediff.overlays import cache, store

@@ -9,7 +9,7 @@ from packaging import version as versions
 from packaging.requirements import Requirement
 from packaging.utils import InvalidName, canonicalize_name
 
-from tracediff.bisect.subject import Setup, Subject, Version
+from tracediff.experiments.bisect.subject import Setup, Subject, Version
 from tracediff.model.errors import TracediffError
 from tracediff.overlays import cache, store
 from tracediff.overlays.environment import Environment, interpreter_of

@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from tracediff.bisect.checkout import check_out, git
-from tracediff.bisect.subject import Setup, Subject, Version
+from tracediff.experiments.bisect.checkout import check_out, git
+from tracediff.experiments.bisect.subject import Setup, Subject, Version
 from tracediff.model.errors import TracediffError
 from tracediff.overlays import cache, store
 from tracediff.overlays.environment import Environment, interpreter_of

@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tracediff.bisect.subject import Setup, Subject, Version
+from tracediff.experiments.bisect.subject import Setup, Subject, Version
 from tracediff.model.errors import TracediffError
 from tracediff.overlays import cache, store
 from tracediff.overlays.environment import Environment, interpreter_of, is_python

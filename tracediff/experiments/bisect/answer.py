@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tracediff.bisect.search import SMALLEST_GAP, Rise, Step
-from tracediff.bisect.subject import Subject, Version
+from tracediff.experiments.bisect.search import SMALLEST_GAP, Rise, Step
+from tracediff.experiments.bisect.subject import Subject, Version
 from tracediff.model.bisection import Bisection, Slowdown, Trial
 from tracediff.stats.thresholds import NO_DIFFERENCE_WITHIN
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Sequence
 
 from packaging.utils import canonicalize_name
 
-from tracediff.bisect.bench import Bench
-from tracediff.bisect.search import CannotRunError, Purpose, Rise
-from tracediff.bisect.subject import Setup, Version
-from tracediff.bisect.suspects import Suspect, rank
-from tracediff.bisect.swaps import Swapped, SwapSearch
+from tracediff.experiments.bisect.bench import Bench
+from tracediff.experiments.bisect.search import CannotRunError, Purpose, Rise
+from tracediff.experiments.bisect.subject import Setup, Version
+from tracediff.experiments.bisect.suspects import Suspect, rank
+from tracediff.experiments.bisect.swaps import Swapped, SwapSearch
 from tracediff.overlays.store import Store
 
 INTERPRETER = "(interpreter)"

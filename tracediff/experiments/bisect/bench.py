@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tracediff.bisect.search import CannotRunError, Purpose, Rise
-from tracediff.bisect.subject import Version
 from tracediff.capture.command import Command
 from tracediff.capture.contest import Contest
 from tracediff.capture.interleave import Job, RunFailedError, Series
 from tracediff.capture.plan import Plan, Progress, Ratio
 from tracediff.capture.runner import Runner
 from tracediff.capture.solo import Surveys
+from tracediff.experiments.bisect.search import CannotRunError, Purpose, Rise
+from tracediff.experiments.bisect.subject import Version
 from tracediff.model.errors import TracediffError
 from tracediff.model.files import write_atomically
 from tracediff.model.redact import redact_text
