@@ -324,7 +324,10 @@ class Recorder:
         self._own_patches.wrap(module.BaseProcess, "_bootstrap", finishing)
 
     def _give_way_to_tracers(self, event: str, _arguments: object) -> None:
-        if event == "sys.settrace" and not self.stopped:
+        if event != "sys.settrace" or self.stopped or sys.gettrace() is not None:
+            return
+        # A tracer that native code sets, as coverage's does, steps into nothing.
+        if "settrace" in sys._getframe(1).f_code.co_names:
             sampler = self.sampling.sampler
             sampler.stop() if sampler.main_looks_at_itself else sampler.stop_timer()
             self.follower.drive_window(self._window.close)

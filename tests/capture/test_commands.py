@@ -107,7 +107,7 @@ def test_a_python_without_ctypes_falls_back_and_says_so(jobs):
     # The sampler starts with the first wanted step, and so after the script has taken ctypes away.
     jobs.write("train.py", LOOP, "import sys; sys.modules['ctypes'] = None; loop(31)")
     done = jobs.capture(PYTHON, "train.py", flags=["--steps", "1:"])
-    assert "sees too little of pure Python code" in done.stderr
+    assert "may see too little of pure Python code" in done.stderr
     assert_recorded(jobs.read(), "thread")
 
 

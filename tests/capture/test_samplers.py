@@ -84,11 +84,11 @@ def test_a_sampler_that_cannot_start_gives_way_to_the_timer(jobs, sampler, obsta
 @pytest.mark.parametrize("sampler", ["timer", "portable", "py-spy", "pyinstrument"])
 def test_a_program_with_no_loop_is_sampled_for_a_set_time_after_its_imports(jobs, sampler):
     jobs.write("slow_import.py", "import time; time.sleep(0.6)")
-    jobs.write("job.py", "import slow_import, time\ndef work(): time.sleep(1.5)\nwork()")
-    (run,) = jobs.record(PYTHON, "job.py", flags=["--sampler", sampler, "--duration", "0.5"])
+    jobs.write("job.py", "import slow_import, time\ndef work(): time.sleep(2)\nwork()")
+    (run,) = jobs.record(PYTHON, "job.py", flags=["--sampler", sampler, "--duration", "1"])
     working = [any(run.frames[frame].name == "work" for frame in run.stacks[stack]) for stack in run.samples.stack]
     assert (run.sampler, "set_duration" in notices(run)) == (sampler, True)
-    assert 0.3 < run.samples.weight_ns[working].sum() / 1e9 < 0.55
+    assert 0.6 < run.samples.weight_ns[working].sum() / 1e9 < 1.1
 
 
 @pytest.mark.parametrize(("late_ns", "warned"), [(0, True), (10**9, False)])

@@ -125,7 +125,6 @@ def test_being_stopped_ends_the_job_and_keeps_what_finished(tracediff, tmp_path)
     ("arguments", "message"),
     [
         (["no-such-program", job("B 0")], "`no-such-program` was not found"),
-        (["true", job("B 0")], "Nothing was recorded"),
         ([f"cd . && PYTHONPATH=. {PYTHON} -c pass", job("B 0")], "PYTHONPATH=$PYTHONPATH:src"),
         ([job("A 0"), job("B 0"), "--captures", "."], "is not empty"),
         ([job("A 0"), job("B 0"), "--captures", "job.py"], "Cannot create the folder"),

@@ -375,7 +375,7 @@ class Contest:
             path = max((self._series.folder / solo.job.name).glob("*.json"))
             first, *others = read_runs(path, self._series.keep_private)
             self._series.keep(solo.job, (dataclasses.replace(first, calls=calls), *others), path.stem, {})
-            del self._read[path]
+            self._read.pop(path, None)
 
     def _sides(self) -> list[Side]:
         """As `load_side` would give them. Each capture is read only once."""
