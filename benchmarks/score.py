@@ -21,6 +21,7 @@ import tracediff
 
 PAIRS = Path(__file__).parent / "pairs"
 RELEASES = Path(__file__).parent / "releases"
+CORPUS = Path.home() / ".cache/tracediff-corpus"
 SIDES = ("baseline", "candidate")
 
 
@@ -87,9 +88,10 @@ def arithmetic_faults(result, case, truths):
 
 
 def answer_faults(result, case, truth):
-    yield from (
-        f"the {key} is {result[key]}" for key in ("verdict", "unit") if case.get(key, result[key]) != result[key]
-    )
+    for key in ("verdict", "unit"):
+        # One capture of each side is often too little to rule out a small difference.
+        if case.get(key, result[key]) != result[key] and (case[key], result[key]) != ("no_difference", "undecided"):
+            yield f"the {key} is {result[key]}"
     before, after = (result[side]["seconds_per_unit"] for side in SIDES)
     if after / before > case.get("most_ratio", after / before):
         yield f"the candidate takes {after / before:.1f} times as long"
@@ -119,9 +121,21 @@ def answer_faults(result, case, truth):
 
 
 def blame_faults(result, case):
-    where = next((finding["where"] or finding["title"] for finding in result["findings"]), "nothing")
+    first = next(iter(result["findings"]), {"title": "nothing", "where": None, "evidence": ""})
+    where = f"{first['title']} {first['where']}"
     if "culprit" in case and not any(all(word in where for word in name.split()) for name in case["culprit"]):
         yield f"the first finding is not {case['culprit'][0]} but {where}"
+    lead, said = (
+        " ".join(f"{row['title']} {row['evidence']}" for row in rows) for rows in ([first], result["findings"])
+    )
+    yield from (
+        f"the first finding never mentions {words}" for words in case.get("first_mentions", []) if words not in lead
+    )
+    yield from (f"says {words}" for words in case.get("never_says", []) if words in said)
+    counts = [finding["calls"] for finding in result["findings"] if finding["calls"]]
+    more_often = " ".join(row["function"] for row in counts if row["candidate"] >= 2 * row["baseline"])
+    if case.get("called_more", "") not in more_often:
+        yield f"no finding counts the calls of {case['called_more']}"
     advice = " ".join(finding["advice"] or "" for finding in result["findings"])
     yield from (f"advises {words}" for words in case.get("never_advises", []) if words in advice)
 

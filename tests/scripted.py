@@ -124,3 +124,13 @@ def changes_us(result):
 
 def slowed(factor, costs=PLAIN):
     return {stack: cost * (factor if stack[1:] in (FORWARD, BACKWARD) else 1) for stack, cost in costs.items()}
+
+
+def facts(finding):
+    """The baseline's and the candidate's value of each kind of fact, or its subject if it has no values."""
+    found = finding.cause.facts
+    return {fact.kind: fact.subject if fact.candidate is None else (fact.baseline, fact.candidate) for fact in found}
+
+
+def blamed(finding):
+    return [(change.name, change.baseline, change.candidate) for change in finding.cause.blamed]

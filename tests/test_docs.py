@@ -12,8 +12,8 @@ import yaml
 
 import tracediff
 from bisection.wheels import Release, sleeping
-from tracediff import findings
-from tracediff.findings.settle import Grounds
+from scripted import MAIN, PLAIN, compared, scripted
+from tracediff.explain import changes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "benchmarks/README.md", ROOT / "fixtures/README.md"]
@@ -94,12 +94,13 @@ def test_the_contributors_examples_work(tmp_path, monkeypatch):
     write(tmp_path, {"rules.toml": rules, "a.txt": stacks.format(100), "b.txt": stacks.format(900)})
     assert tracediff.load(tmp_path / "a.txt", rules=tmp_path / "rules.toml").layers()[0]["id"] == "logging.progress_bar"
 
-    (finder,) = blocks("docs/contributing.md", "## Add a finding", "python")
-    exec(finder, defined := {})
-    monkeypatch.setattr(findings, "FINDERS", {defined["compiling"]: Grounds.COUNT})
-    write(tmp_path, {"rules.toml": rules.replace("logging.progress_bar", "compile")})
-    runs = (tracediff.load(tmp_path / name, rules=tmp_path / "rules.toml") for name in ("a.txt", "b.txt"))
-    assert [one["id"] for one in tracediff.compare(*runs).findings()] == ["recompile"]
+    (change,) = blocks("docs/contributing.md", "## Add a finding", "python")
+    write(tmp_path, {"kinds/redraws.py": change})
+    monkeypatch.setattr(changes, "__path__", [*changes.__path__, str(tmp_path / "kinds")])
+    drawing = (MAIN, "@tqdm/std.py:tqdm.update")
+    runs = (scripted({**PLAIN, drawing: cost}, settings={"env.MYTRAINER_REDRAWS": cost}) for cost in (100, 900))
+    (finding,) = compared(*runs).findings
+    assert (finding.cause.kind, finding.title) == ("redraws", "`MYTRAINER_REDRAWS` went from 100 to 900")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -4,7 +4,6 @@ import dataclasses
 
 import numpy as np
 
-from tracediff import findings
 from tracediff.compare import intervals
 from tracediff.compare.align import Alignment, align
 from tracediff.compare.caveats import caveats
@@ -18,14 +17,13 @@ from tracediff.compare.outside import counted_phases
 from tracediff.compare.packages import package_changes
 from tracediff.compare.phases import Phases, match_phases
 from tracediff.compare.scope import Scope, choose_scope, estimator_for
-from tracediff.compare.sources import Sources
 from tracediff.compare.summary import differences, kernel_changes, operator_changes, summarise
 from tracediff.compare.work import Basis, choose_basis
-from tracediff.findings.alone import Alone, against_nothing, find_alone
-from tracediff.findings.case import Case
-from tracediff.findings.savings import savings
-from tracediff.model.results import CallPath, Comparison, Gap, LayerChange, Overview, Phase, Unit
+from tracediff.explain import against_nothing, explain, explain_alone, savings
+from tracediff.explain.growth import Growth
+from tracediff.model.results import CallPath, Comparison, Finding, Gap, LayerChange, Overview, Phase, Unit
 from tracediff.profile.sides import Side
+from tracediff.report.causes import as_saving, reworded
 from tracediff.stats.drift import Drift
 from tracediff.stats.estimator import Estimator
 
@@ -40,9 +38,15 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
     phases, scope = _prepared(baseline, candidate, per)
     basis, alignment = scope.basis, scope.alignment
     before, after = alignment.baseline.mean, alignment.candidate.mean
-    case = _case(phases, basis, alignment)
-    estimator, paths, changed = case.estimator, tuple(case.paths), tuple(case.differences)
+    paths = call_paths(alignment)
+    described = phases.describe(_in_gap(paths))
+    growth = _growth(basis, alignment, described)
+    estimator, changed = growth.estimator, tuple(growth.differences)
     layers = _layers(estimator)
+    findings, changes = explain(growth)
+    saved: tuple[Finding, ...] = ()
+    if any(_fell(layer, after.total) for layer in layers):
+        saved = savings(growth, _growth(basis, alignment.exchanged(), tuple(map(_exchanged, described))))
     result = Comparison(
         unit=basis.unit,
         baseline=summarise(alignment.baseline),
@@ -52,19 +56,18 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         verdict=estimator.verdict(),
         precision=estimator.precision(),
         layers=layers,
-        findings=findings.find(case),
-        graph=intervals.for_functions(describe(case.graph, alignment), paths, estimator),
+        findings=tuple(reworded(finding, basis.unit) for finding in findings),
+        graph=intervals.for_functions(describe(call_graph(paths), alignment), paths, estimator),
         paths=_timed(paths),
-        operators=with_noise_marked(case.operators, layers),
+        operators=with_noise_marked(growth.operators, layers),
         differences=changed,
         warnings=(*basis.notices, *caveats(estimator, changed)),
-        phases=(*case.phases, *counted_phases(alignment)),
+        phases=(*described, *counted_phases(alignment)),
         kernels=kernel_changes(before, after),
-        packages=package_changes(paths, case.frames, before.run, after.run),
-        modules=intervals.for_modules(case.modules, estimator),
-        savings=savings(case, _case(phases, basis, alignment, exchanged=True))
-        if any(_fell(layer, after.total) for layer in layers)
-        else (),
+        packages=package_changes(paths, growth.frames, before.run, after.run),
+        modules=intervals.for_modules(growth.modules, estimator),
+        savings=tuple(as_saving(finding, basis.unit) for finding in saved),
+        changes=changes,
         whole_command=scope.whole_command,
     )
     return reconsider(result, baseline, candidate)
@@ -84,50 +87,27 @@ def overview(side: Side, *, per: Unit | None = None) -> Overview:
     modules = module_changes(alignment, alone=True)
     alignment = against_nothing(alignment)
     paths, operators = call_paths(alignment), operator_changes(None, alignment.candidate.mean)
-    case = Alone(
-        basis=basis,
-        estimator=Estimator(alignment.baseline, alignment.candidate, Drift()),
-        alignment=alignment,
-        paths=paths,
-        frames=dict(zip(alignment.nodes, alignment.frames, strict=True)),
-        graph=call_graph(paths),
-        differences=(),
-        operators=operators,
-        phases=phases.describe(_in_gap(paths), alone=True),
-        sources=Sources(alignment),
-    )
+    estimator = Estimator(alignment.baseline, alignment.candidate, Drift())
+    growth = Growth(basis, estimator, alignment, (), operators, phases.describe(_in_gap(paths), alone=True), alone=True)
     return Overview(
         unit=basis.unit,
         run=summarise(alignment.candidate),
         layers=dict(sorted(alignment.candidate.mean.layers.items(), key=lambda item: -item[1])),
-        graph=describe(case.graph, alignment),
+        graph=describe(call_graph(paths), alignment),
         paths=_timed(paths),
         operators=operators,
-        phases=tuple(case.phases),
+        phases=tuple(growth.phases),
         kernels=kernel_changes(None, alignment.candidate.mean),
         modules=modules,
-        findings=find_alone(case),
+        findings=tuple(reworded(finding, basis.unit) for finding in explain_alone(growth)),
     )
 
 
-def _case(phases: Phases, basis: Basis, alignment: Alignment, *, exchanged: bool = False) -> Case:
-    alignment = alignment.exchanged() if exchanged else alignment
+def _growth(basis: Basis, alignment: Alignment, phases: tuple[Phase, ...]) -> Growth:
     before, after = alignment.baseline.mean, alignment.candidate.mean
-    estimator = estimator_for(basis, alignment)
-    paths = call_paths(alignment)
-    described = phases.describe(_in_gap(paths))
-    return Case(
-        basis=basis,
-        estimator=estimator,
-        alignment=alignment,
-        paths=paths,
-        frames=dict(zip(alignment.nodes, alignment.frames, strict=True)),
-        graph=call_graph(paths),
-        differences=differences(before.run, after.run),
-        operators=operator_changes(before, after),
-        phases=tuple(map(_exchanged, described)) if exchanged else described,
-        sources=Sources(alignment),
-        modules=module_changes(alignment),
+    changed, operators = differences(before.run, after.run), operator_changes(before, after)
+    return Growth(
+        basis, estimator_for(basis, alignment), alignment, changed, operators, phases, module_changes(alignment)
     )
 
 

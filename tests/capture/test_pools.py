@@ -1,7 +1,5 @@
 """Jobs that hand their work to a pool of processes."""
 
-import re
-
 import pytest
 
 import tracediff
@@ -44,17 +42,16 @@ def findings(jobs, baseline, candidate):
 @pytest.mark.parametrize("kind", ["fork", "spawn", "executor"])
 def test_the_function_that_keeps_the_workers_is_named(jobs, kind):
     first = findings(jobs, kind, f"{kind} more")[0]
-    assert first["title"] == "`translate` takes longer in the pool's workers"
+    assert (first["cause"]["kind"], first["cause"]["subject"]) == ("pool_task", "translate")
     # The wait for the pool also holds its workers' start, which a busy machine stretches. Their sleeps it does not.
-    in_workers = re.search(r"that function takes ([\d.]+) s,", first["evidence"])[1]
+    in_workers = first["cause"]["facts"][0]["candidate"]
     assert float(in_workers) == pytest.approx(40 * 0.08, rel=0.3)
     assert first["seconds"] > 0.8
 
 
 def test_work_that_moves_out_of_a_pool_has_not_become_slower(jobs):
     (finding,) = (one for one in findings(jobs, "fork more", "alone more") if one["paid"] != "once")
-    assert finding["title"] == "Work that the baseline shares among processes runs in one"
-    assert "`task` in 2 workers" in finding["evidence"]
+    assert (finding["cause"]["kind"], finding["cause"]["subject"]) == ("lost_pool", "task")
 
 
 def test_a_pool_of_threads_has_no_worker_processes(jobs):

@@ -27,5 +27,5 @@ def test_lines_play_no_part_in_matching_and_can_still_be_asked_for():
     frames = tuple(Frame("work", "a.py", lines[one.name]) if one.name in lines else one for one in run.frames)
     alignment = align(*[side(dataclasses.replace(run, frames=frames))] * 2)
     assert len(alignment.candidate.mean.labels) == 1
-    paths = dict(enumerate(call_paths(alignment)))
+    paths = {row: (path.nodes, path.candidate) for row, path in enumerate(call_paths(alignment))}
     assert Sources(alignment).lines("a.py:work", paths, 1) == pytest.approx({3: 0.1, 9: 0.3}, abs=1e-3)

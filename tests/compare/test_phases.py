@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from scripted import FORWARD, IMPORT, MAIN, PLAIN, Job, compared, side
+from scripted import FORWARD, IMPORT, MAIN, PLAIN, Job, blamed, compared, facts, side
 from tracediff import engine
 from tracediff.model.run import Passes
 
@@ -106,7 +106,7 @@ def test_two_loops_in_one_mode_are_told_apart_by_their_functions():
     assert table(result)["inference (draw)"] == (0.1, 0.8, 100, 800)
     (finding,) = result.findings
     assert (finding.id, finding.where) == ("more_work", "draw (train.py:1)")
-    assert "800 passes of 1.00 ms each, against 100 of" in finding.evidence
+    assert blamed(finding)[0][1:] == (100, 800)
 
 
 def test_validation_in_smaller_batches_is_not_more_validation():
@@ -117,9 +117,9 @@ def test_validation_in_smaller_batches_is_not_more_validation():
         return job.run()
 
     smaller, more = (compared(job(10, 4), other).findings[0] for other in (job(160, 1), job(40, 4)))
-    assert (smaller.title, more.title) == ("More, smaller passes in validation", "More passes in validation")
-    assert "smaller batches" in smaller.advice
-    assert "less often" in more.advice
+    assert (blamed(smaller), blamed(more)) == ([("validation", 30, 480)], [("validation", 30, 120)])
+    each = [facts(finding)["each_pass"] for finding in (smaller, more)]
+    assert each == [pytest.approx((4e-3, 1e-3), rel=0.02), pytest.approx((4e-3, 4e-3), rel=0.02)]
 
 
 def test_passes_that_multiply_as_the_batches_shrink_are_smaller_ones():
@@ -129,7 +129,7 @@ def test_passes_that_multiply_as_the_batches_shrink_are_smaller_ones():
             job.train(1280 // rows, rows=rows, epoch=True).infer(2560 // rows, 1, evaluating=True)
         return job.run()
 
-    assert compared(job(64), job(8)).findings[0].title == "More, smaller passes in validation"
+    assert blamed(compared(job(64), job(8)).findings[0]) == [("batch_size", 64, 8)]
 
 
 def test_a_program_with_no_model():

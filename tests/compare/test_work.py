@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from scripted import FORWARD, MAIN, PLAIN, Job, compared, scripted, slowed
+from scripted import FORWARD, MAIN, PLAIN, Job, blamed, compared, scripted, slowed
 from tracediff.cli.compare import gate
 from tracediff.model.errors import TracediffError
 from tracediff.model.run import Notice, Operator
@@ -34,7 +34,7 @@ def test_more_updates_for_the_same_rollouts_is_no_longer_run(with_model):
     assert (result.unit, result.verdict, gate(result, 20)) == ("run", "slower", 1)
     assert result.gap.delta == pytest.approx(0.6, abs=0.01)
     assert "`--per step`" in result.work.message
-    assert result.findings[0].title == "More steps in training (improve)"
+    assert blamed(result.findings[0]) == [("training (improve)", 120, 720)]
 
 
 def test_a_flat_script_whose_simulator_does_not_grow_with_the_updates_is_no_longer_run():
@@ -101,8 +101,8 @@ def test_as_many_steps_of_more_rows_follow_the_stopwatch_and_give_the_other_read
     result = compared(baseline, candidate)
     assert (result.unit, result.verdict) == ("step", "slower")
     assert "Per sample the loop takes 1.00 ms and 500 µs" in result.work.message
-    assert [(one.title, one.seconds) for one in result.findings] == [("Larger batches", pytest.approx(1e-3))]
-    assert compared(baseline, scripted(slowed(20), rows=2)).findings[0].title != "Larger batches"
+    assert [(one.cause.kind, one.seconds) for one in result.findings] == [("larger_batches", pytest.approx(1e-3))]
+    assert compared(baseline, scripted(slowed(20), rows=2)).findings[0].cause.kind != "larger_batches"
     asked = compared(baseline, candidate, per="sample")
     assert (asked.unit, asked.verdict, asked.gap.delta) == ("sample", "faster", pytest.approx(-500e-6))
 
@@ -146,7 +146,7 @@ def test_more_batches_for_each_of_as_many_updates_are_no_longer_run():
 
     result = compared(job(100, 100), job(400, 100))
     assert (result.unit, result.verdict) == ("run", "slower")
-    assert "Batches for each update went from 1 to 4." in result.findings[0].evidence
+    assert ("batches_per_update", 1, 4) in blamed(result.findings[0])
     assert compared(job(100, 25), job(400, 100)).unit == "step"
 
 

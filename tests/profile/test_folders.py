@@ -43,7 +43,7 @@ def test_waiting_is_kept_apart_from_communication(tmp_path):
     finding = result.findings()[0]
     assert (finding["id"], finding["where"]) == ("straggler", "augment (train.py:1)")
     assert finding["seconds"] == pytest.approx(800e-6)
-    assert "rank 2, which spends 800 µs per step more" in finding["evidence"]
+    assert (finding["cause"]["subject"], finding["cause"]["facts"][1]["candidate"]) == ("2", pytest.approx(800e-6))
 
 
 def test_a_slower_network_is_no_straggler(tmp_path):

@@ -9,9 +9,9 @@ from tracediff.capture.interleave import Job, RunFailedError, Series
 from tracediff.capture.plan import Plan
 from tracediff.capture.runner import Runner
 from tracediff.capture.solo import Surveys
+from tracediff.cli import verification
 from tracediff.cli.console import say
 from tracediff.cli.narration import narrated
-from tracediff.findings import verification
 from tracediff.model.errors import TracediffError
 from tracediff.model.redact import redact_text
 from tracediff.model.results import Comparison, Finding

@@ -10,12 +10,11 @@ from tracediff.compare.align import Alignment
 from tracediff.compare.packages import version_of
 from tracediff.compare.stored import Stored, Text, twin_of
 from tracediff.model.frames import Frame
-from tracediff.model.results import CallPath
 
 Change = Literal["same", "changed", "added", "removed", "unloaded", "unknown"]
 """`unloaded`: the other run never imported its file, and has no such function in the files that it kept."""
-Paths = Mapping[int, CallPath]
-"""Some stacks, by their rows."""
+Paths = Mapping[int, tuple[tuple[str, ...], float]]
+"""Some stacks with one side's seconds, by their rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,14 +84,19 @@ class Sources:
     def lines(self, node: str, paths: Paths, side: int) -> dict[int, float]:
         """These stacks' time at each line of the function. Of recursive calls, the innermost counts."""
         frames, found = self._alignment.recorded[side].frames, defaultdict[int, float](float)
-        for row, path in paths.items():
-            if (seconds := path.candidate if side else path.baseline) and node in path.nodes:
-                depth = len(path.nodes) - 1 - path.nodes[::-1].index(node)
+        for row, (nodes, seconds) in paths.items():
+            if seconds and node in nodes:
+                depth = len(nodes) - 1 - nodes[::-1].index(node)
                 recorded = self._recorded[side].get(row, ())
                 whole = sum(weight for _, weight in recorded)
                 for stack, weight in recorded:
                     found[frames[stack[depth]].line] += seconds * weight / whole
         return dict(found)
+
+    def recorded_frames(self, row: int, side: int) -> list[Frame]:
+        """The frames of the row's costliest stack as that run recorded it, with their lines."""
+        stack, _ = max(self._recorded[side].get(row, ()), key=lambda recorded: recorded[1], default=((), 0.0))
+        return [self._alignment.recorded[side].frames[index] for index in stack]
 
     @functools.cached_property
     def _recorded(self) -> list[dict[int, list[tuple[tuple[int, ...], float]]]]:

@@ -106,8 +106,12 @@ class Change:
     """None for what only follows from other changes, such as a count of steps, and for hardware."""
     seconds: float = 0.0
     """The growth per unit where it can act: about the most that undoing it could win. 0 when that place is unknown."""
+    trait: str = ""
+    """What differs in it, such as `kernel_size` for a module, or `passes` for a phase."""
+    type: str = ""
+    """A module's class, or the kind of a part."""
     key: str = ""
-    """`kind:name`. It is unique in a comparison, and the same whenever the same runs are compared."""
+    """`kind:name`, and then `:trait` if there is one. It is unique in a comparison."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "key", f"{self.kind}:{self.name}")
+        object.__setattr__(self, "key", ":".join(filter(None, (self.kind, self.name, self.trait))))

@@ -69,6 +69,12 @@ class Definition:
         """Equal for functions that differ only in their heads."""
         return [own.form for own in self.statements[1:]]
 
+    @property
+    def caches(self) -> list[str]:
+        """Its decorators that look as if they remember results, such as `lru_cache`."""
+        decorators = map(ast.dump, getattr(self.node, "decorator_list", ()))
+        return [decorator for decorator in decorators if "cache" in decorator.lower() or "memo" in decorator.lower()]
+
     def likeness(self, other: "Definition") -> float:
         """The share of their statements that both have."""
         mine, theirs = (Counter(own.form for own in one.statements) for one in (self, other))

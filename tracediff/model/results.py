@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tracediff.model.bisection import Bisection
+from tracediff.model.causes import Cause
 from tracediff.model.changes import Change
 from tracediff.model.parts import MemorySummary, ModuleChange
 from tracediff.model.run import Notice, Setting
@@ -162,6 +163,8 @@ class Finding:
     """The package of that code."""
     changes: tuple[str, ...] = ()
     """The keys of the comparison's `changes` that may be its cause, likeliest first."""
+    cause: Cause | None = None
+    """What `title`, `evidence` and `advice` are worded from."""
 
 
 @dataclass(frozen=True, slots=True)

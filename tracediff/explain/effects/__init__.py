@@ -1,0 +1,1 @@
+"""What grew with no known change. Each module's `claims(growth)` says what some of the time is."""
