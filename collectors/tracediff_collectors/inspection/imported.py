@@ -31,13 +31,13 @@ class Imported:
                 continue
             # Asked in the usual way, a lazy module would load itself.
             own = object.__getattribute__(modules[name], "__dict__")
-            if getattr(own.get("__spec__"), "_initializing", False):
-                self._count = 0  # It may not have set its version yet.
-            else:
-                self._seen.add(name)
             file, version = own.get("__file__"), own.get("__version__")
             if name == "__main__":  # Python removes its `__file__` once the script has ended.
                 file = file or getattr(own.get("__loader__"), "path", None)
+            if getattr(own.get("__spec__"), "_initializing", False) or (name == "__main__" and not file):
+                self._count = 0  # It may not have set its version yet, or the script may not have begun.
+            else:
+                self._seen.add(name)
             if isinstance(file, str) and own.get("__name__") == name:
                 version = version if isinstance(version, str) and "." not in name else None
                 notes.rows["imported"].append([name, os.path.abspath(file), date_ns, version])
