@@ -2,8 +2,10 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -77,15 +79,50 @@ def test_under_a_framework(tmp_path):
     assert shown.startswith("This run takes")
 
 
-def test_in_ci_the_workflow_fails_and_still_writes_its_summary(tmp_path):
-    write(tmp_path, {"base/src/package.py": FAST, "head/src/package.py": SLOW, "head/bench.py": JOB.format("package")})
-    (workflow,) = blocks("docs/guide.md", "## In CI", "yaml")
-    steps = yaml.safe_load(workflow)["jobs"]["compare"]["steps"]
-    _, gate, summary = (step["run"] for step in steps if "run" in step)
-    shell(gate, tmp_path, status=1)
-    shell(summary, tmp_path, GITHUB_STEP_SUMMARY="summary")
-    assert "time.sleep(50 " in (tmp_path / "summary").read_text()
-    assert (tmp_path / steps[-1]["with"]["path"]).exists()
+def repository(folder, files):
+    write(folder, files)
+    git = "git -c user.name=t -c user.email=t@example.invalid"
+    shell(f"git init -q . && git add -A && {git} commit -qm first", folder)
+
+
+def test_after_an_edit_the_slow_one_of_three_is_proved_and_the_tree_is_as_it_was(tmp_path):
+    tree = tmp_path / "tree"
+    package = "import time\nNAME = '{}'\n\ndef work():\n    rows = {}\n    time.sleep(pause())\n"
+    package += "\ndef pause():\n    return {}\n"
+    script = f"open('data/rows.txt').read()\n{JOB.format('kit')}"
+    ignored = {".gitignore": "data/\nfix.diff\n", "data/rows.txt": "1"}
+    repository(tree, {"src/kit/__init__.py": package.format("a", 1, 0.004), "train.py": script, **ignored})
+    write(tree, {"src/kit/__init__.py": package.format("b", 2, 0.04)})
+    before = shell("git status --porcelain", tree), (tree / ".git/index").read_bytes()
+    (command,) = blocks("docs/guide.md", "## After an edit", "sh")
+    said = shell(command, tree, PYTHONPATH=str(tree / "src"))
+    assert "Proved: Undoing the change to `pause` wins back" in said
+    assert (tree / ".git/index").read_bytes() == before[1]
+    assert shell("git status --porcelain", tree) == before[0]
+    shell("patch -p1 -d src < fix.diff", tree)
+    assert (tree / "src/kit/__init__.py").read_text() == package.format("b", 2, 0.004)
+
+
+def test_in_ci_the_action_fetches_the_base_fails_and_still_writes_its_summary(tmp_path):
+    repository(tmp_path / "origin", {"package.py": FAST, "bench.py": JOB.format("package")})
+    base = shell("git rev-parse HEAD", tmp_path / "origin").strip()
+    repository(tmp_path / "origin", {"package.py": SLOW})
+    shell(f"git clone -q --depth 1 {(tmp_path / 'origin').as_uri()} head", tmp_path)
+    for name in ("tracediff", "collectors", "pyproject.toml", "README.md"):
+        shell(f"mkdir -p action && cp -r {shlex.quote(str(ROOT / name))} action", tmp_path)
+    action, (workflow,) = yaml.safe_load((ROOT / "action.yml").read_text()), blocks("docs/guide.md", "## In CI", "yaml")
+    inputs = {name: one.get("default") for name, one in action["inputs"].items()} | {"against": base}
+    inputs |= yaml.safe_load(workflow)["jobs"]["compare"]["steps"][-1]["with"]
+    # With no index, the new environment borrows its dependencies from the one that runs the tests.
+    runner = {"PIP_NO_DEPS": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_IGNORE_INSTALLED": "1"}
+    runner |= {"PYTHONPATH": sysconfig.get_path("purelib"), "GITHUB_ACTION_PATH": str(tmp_path / "action")}
+    runner |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
+    install, measure, keep = action["runs"]["steps"]
+    for step, status in ((install, 0), (measure, 1)):
+        given = {name: inputs[value.split()[1].removeprefix("inputs.")] for name, value in step.get("env", {}).items()}
+        shell(f"bash -eo pipefail -c {shlex.quote(step['run'])}", tmp_path / "head", status, **runner, **given)
+    assert re.search(r"^- +time.sleep\(50 ", (tmp_path / "summary").read_text(), re.MULTILINE)
+    assert Path(keep["with"]["path"].replace("${{ runner.temp }}", str(tmp_path))).exists()
 
 
 def test_the_contributors_examples_work(tmp_path, monkeypatch):

@@ -20,8 +20,8 @@ class Options(NamedTuple):
     last_step: int | None = None
     """The first step that is not recorded."""
     duration_seconds: float | None = None
-    overrides: dict[str, Any] | None = None
-    """Settings to change in the job. Only `--verify` gives any."""
+    undo: dict[str, Any] | None = None
+    """For an experiment: the `files`, `settings` and `parts` to change in the job, as `undoing.attach` reads them."""
     kernels: bool = False
     """Whether the operator window records a device's kernels, which leaves its launches slower afterwards."""
     clock_zero_ns: int = 0

@@ -67,10 +67,10 @@ class Recorder:
         self._own_patches.after_import("multiprocessing.process", self._on_multiprocessing)
         # Only then, since an audit hook doubles the time of code that calls `id` a lot, such as `copy.deepcopy`.
         self.patches.before_lookup(sys, "settrace", lambda: sys.addaudithook(self._give_way_to_tracers))
-        if options.overrides:
-            from tracediff_collectors.probes import overrides
+        if options.undo:
+            from tracediff_collectors import undoing
 
-            overrides.attach(self, Patches(self._fault), options.overrides)
+            undoing.attach(self, Patches(self._fault), options.undo)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
         active = self

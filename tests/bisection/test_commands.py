@@ -24,7 +24,7 @@ class Tallied(Contest):
 
     def measure(self, plan):
         self.once = dataclasses.replace(plan, rounds=1, take_turns=False)
-        commands = [job.command for job in self._jobs]
+        commands = [job.command for job in self.jobs]
         runs = [subprocess.run(one.words, env=os.environ | one.variables, capture_output=True) for one in commands]
         if any(run.returncode for run in runs):
             return super().measure(self.once)
@@ -46,7 +46,7 @@ def result():
 
 
 def search(*words):
-    assert main(["bisect", *QUICK, *words]) == 0
+    assert main(["bisect", "--no-verify", *QUICK, *words]) == 0
     return result()["bisect"]
 
 
@@ -232,8 +232,9 @@ def test_a_dry_run_installs_nothing(python, capsys):
     assert not Path("../cache").exists()
 
 
-def test_verify_tries_the_baselines_release_of_a_changed_package(python):
-    flags = ["--with", "mended==1.2", "--with", "mended==1.1", "--rounds", "2", "--verify", *QUICK]
-    assert main(["run", f"{python} job.py mended", *flags]) == 0
+def test_the_search_goes_on_to_the_function_and_proves_it(python):
+    assert main(["bisect", *QUICK, "--patch", "../fix.diff", *releases(python, "1.2", "1.1", "mended")]) == 0
     finding = result()["findings"][0]
-    assert (finding["status"], "`mended` back at 1.2" in finding["experiment"]) == ("verified", True)
+    assert (finding["status"], finding["verified"]["share"] > 0.5) == ("verified", True)
+    assert finding["patch"] == Path("../fix.diff").read_text()
+    assert finding["patch"].startswith("--- a/mended/__init__.py")

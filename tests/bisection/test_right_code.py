@@ -15,8 +15,8 @@ from packaging.version import Version
 
 from bisection.test_overlays import printed
 from bisection.wheels import Release, contents, write_index
-from tracediff.experiments.bisect.checkout import check_out, git
 from tracediff.model.errors import TracediffError
+from tracediff.overlays.checkout import check_out, git
 from tracediff.overlays.environment import Environment
 from tracediff.overlays.installers import NotInstallableError, Uv
 from tracediff.overlays.requirements import parse_requirements, read_listing

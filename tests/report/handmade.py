@@ -192,8 +192,10 @@ def with_everything(text="worker"):
         work=Work(False, text),
         precision=Precision(text),
         findings=(
-            finding(layer=f"framework.{text}", status="refuted", verified=Verification(9e-4, 0, -1e-5, 1e-5), **words),
-            finding(status="verified", verified=Verification(450 * US, 440 * US, 400 * US, 480 * US)),
+            finding(
+                layer=f"framework.{text}", status="refuted", verified=Verification(9e-4, 0, -1e-5, 1e-5, 0.0), **words
+            ),
+            finding(status="verified", verified=Verification(450 * US, 440 * US, 400 * US, 480 * US, 0.9)),
             finding(
                 id="startup",
                 layer="startup",

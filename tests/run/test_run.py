@@ -30,33 +30,11 @@ if ending and open("order").read().count(name) == 4:
         time.sleep(60)
     raise ValueError("no such \\x1b[31mcolumn")
 """
-BAR = """
-import io, sys, time
-import tracediff_collectors
-from tqdm import tqdm
-
-class Terminal(io.StringIO):
-    def write(self, text):
-        time.sleep(0.04 * (sys.argv[1] in ("drawing", "needed")))
-
-class Loss:
-    def __str__(self):
-        time.sleep(0.04 * (sys.argv[1] == "formatting"))
-        return "0.5"
-
-bar = tqdm(file=Terminal())
-assert sys.argv[1] != "needed" or not bar.disable, "the bar is needed, token=hf_" + "a" * 30
-for _ in range(8):
-    tracediff_collectors.step(4)
-    time.sleep(0.003)
-    bar.set_postfix(loss=Loss())
-"""
 
 
 @pytest.fixture
 def tracediff(tmp_path):
     (tmp_path / "job.py").write_text(JOB)
-    (tmp_path / "bar.py").write_text(BAR)
     return lambda *arguments: subprocess.run([*TRACEDIFF, *arguments], cwd=tmp_path, capture_output=True, text=True)
 
 
@@ -136,37 +114,8 @@ def test_bad_input_fails_early_and_leaves_nothing(tracediff, tmp_path, arguments
     done = tracediff("run", *arguments)
     assert done.returncode == 2
     assert message in done.stderr
-    assert names(tmp_path) == ["bar.py", "job.py"]
+    assert names(tmp_path) == ["job.py"]
     assert not list(tmp_path.parent.glob(f"{tmp_path.name}-spools/*"))
-
-
-def verified(tracediff, variant):
-    commands = f"{PYTHON} bar.py free", f"{PYTHON} bar.py {variant}"
-    done = tracediff("run", *commands, "--verify", "--rounds", "2", "--json", "-")
-    assert done.returncode == 0, done.stderr
-    assert "against itself:\n  with `tqdm.disable` set to true" in done.stderr
-    return next(finding for finding in json.loads(done.stdout)["findings"] if finding["id"] == "progress_bar")
-
-
-def test_good_advice_is_verified(tracediff):
-    finding = verified(tracediff, "drawing")
-    assert finding["status"] == "verified"
-    assert 0 < finding["verified"]["low"] < finding["verified"]["measured"] < finding["verified"]["high"]
-
-
-def test_wrong_advice_is_refuted(tracediff):
-    """A disabled bar still formats its postfix, so that turning it off saves nothing."""
-    finding = verified(tracediff, "formatting")
-    assert finding["status"] == "refuted"
-    assert finding["verified"]["high"] < finding["verified"]["predicted"]
-
-
-def test_an_experiment_that_crashes_refutes_nothing(tracediff):
-    finding = verified(tracediff, "needed")
-    assert finding["status"] == "untested"
-    assert "verified" not in finding
-    assert "failed. It exited with status 1. Its last line was: AssertionError: the bar is" in finding["experiment"]
-    assert "hf_a" not in finding["experiment"]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from tracediff.capture.runner import Runner
 from tracediff.capture.solo import LeftTheViewError, NotRepeatableError, Solo, Surveys
 from tracediff.capture.turns import obstacles, processes
 from tracediff.capture.turns.referee import Entry, Played, StuckError, play
+from tracediff.capture.turns.survey import Survey
 from tracediff.capture.views import view
 from tracediff.engine import compare, timed
 from tracediff.model.errors import TracediffError
@@ -63,11 +64,11 @@ class Contest:
         """Where it is, for a message that says when a run failed."""
         self.why_no_views: str | None = None
         """Once it has begun, why its runs are on the real files, if they are."""
-        self._jobs = (baseline, candidate)
-        self._series, self._runner, self._progress = series, runner, progress
+        self.jobs = (baseline, candidate)
+        self._series, self._runner, self.progress = series, runner, progress
         self._known = {} if surveys is None else surveys
         self._solos: list[Solo] = []
-        self._plan = Plan()
+        self.plan = Plan()
         self._in_turns = self._timed_with_stacks = False
         self._notices: dict[str, str] = {}
         self._played: list[list[Played]] = []
@@ -75,11 +76,29 @@ class Contest:
         self._ratio: Ratio | None = None
         self._read: dict[Path, Profile] = {}
 
-    def measure(self, plan: Plan) -> Ratio:
-        """Add pairs of runs until `plan` is met. A second call goes on from the pairs of the first."""
-        self._plan = plan
+    @property
+    def surveys(self) -> list[Survey]:
+        """Once it has begun, each job's run by itself."""
+        return [solo.survey for solo in self._solos]
+
+    @property
+    def files(self) -> list[dict[str, Path]]:
+        """Once it has been measured, where the files are that each job imports."""
+        return [self._series.files.get(job.name, {}) for job in self.jobs]
+
+    def against_candidate(self, job: Job, series: Series, progress: Callable[[Progress], None]) -> "Contest":
+        """A contest in which `job` is the baseline. The candidate need not run by itself again."""
+        return Contest(job, self.jobs[1], series, self._runner, progress, self._known)
+
+    def begin(self, plan: Plan) -> None:
+        """Run each job by itself, unless that was done."""
+        self.plan = plan
         if not self._solos:
             self._begin()
+
+    def measure(self, plan: Plan) -> Ratio:
+        """Add pairs of runs until `plan` is met. A second call goes on from the pairs of the first."""
+        self.begin(plan)
         start = time.monotonic()
         while True:
             began, most = time.monotonic(), plan.seconds - (time.monotonic() - start)
@@ -91,13 +110,13 @@ class Contest:
                 continue
             self._ratio, now = self._estimate(), time.monotonic()
             noun = "pair" if self._in_turns else "round"
-            self._progress(Progress(f"After {self.pairs} {noun}{'s' * (self.pairs > 1)}", self._ratio, lasting=True))
+            self.progress(Progress(f"After {self.pairs} {noun}{'s' * (self.pairs > 1)}", self._ratio, lasting=True))
             if self._is_known(self._ratio, seconds_after_another=2 * now - began - start):
                 return self._ratio
 
     def explain(self) -> Comparison:
         """The whole comparison, after `measure`. This may run the jobs again, to see where their time goes."""
-        if self._has_a_gap() and not any(job.options.sampler in _OWN_CLOCKS for job in self._jobs):
+        if self._has_a_gap() and not any(job.options.sampler in _OWN_CLOCKS for job in self.jobs):
             start = time.monotonic()
             while not self._timed_with_stacks and self._wants_stacks(time.monotonic() - start) and self._add_stacks():
                 pass
@@ -106,7 +125,7 @@ class Contest:
 
     def as_measured(self) -> Comparison:
         """The comparison from the runs that there are."""
-        return self.with_notices(compare(*self._sides(), per=self._plan.per))
+        return self.with_notices(compare(*self._sides(), per=self.plan.per))
 
     def with_notices(self, result: Comparison) -> Comparison:
         """`result`, with what a reader must know of how the commands were run."""
@@ -121,7 +140,7 @@ class Contest:
 
         Returns False if the views turn out to have spared a job some of its time. `measure` then starts again without.
         """
-        if self.why_no_views or self._plan.end_early:
+        if self.why_no_views or self.plan.end_early:
             return True
         self.stage = "in its last run, the one on the real files"
         real = [
@@ -144,39 +163,39 @@ class Contest:
         return True
 
     def _begin(self) -> None:
-        self._solos = [self._solo(job, in_view=True) for job in self._jobs]
-        if self._plan.views is False:
+        self._solos = [self._solo(job, in_view=True) for job in self.jobs]
+        if self.plan.views is False:
             self._leave_views("they run on the real files", expected=True)
         elif reason := view.why_unavailable() or (None if processes.can_be_watched() else "this system hides /proc"):
             self._leave_views(reason)
         try:
             self._get_to_know()
         except RunFailedError as error:
-            if self.why_no_views or self._plan.views:
+            if self.why_no_views or self.plan.views:
                 raise
             failed = f"the {error.job.name} failed in a private view of the files ({error.reason.rstrip('.')})"
             self._leave_views(error.clause if isinstance(error, LeftTheViewError) else failed)
             self._get_to_know()
 
     def _solo(self, job: Job, in_view: bool) -> Solo:
-        key = repr((job.command, job.options, job.folder, self._plan.end_early, in_view))
+        key = repr((job.command, job.options, job.folder, self.plan.end_early, in_view))
         known = self._known.setdefault(key, [])
-        return Solo(job, self._series, self._runner, in_view, self._plan.end_early, self._say, known)
+        return Solo(job, self._series, self._runner, in_view, self.plan.end_early, self._say, known)
 
     def _leave_views(self, reason: str, expected: bool = False) -> None:
-        if self._plan.views:
+        if self.plan.views:
             raise TracediffError(f"The commands cannot run in private views, since {reason}.")
         self.why_no_views = reason
-        self._solos = [self._solo(job, in_view=False) for job in self._jobs]
+        self._solos = [self._solo(job, in_view=False) for job in self.jobs]
         self._give_up_turns(reason, "on the real files, " * (not expected), expected)
 
     def _get_to_know(self) -> None:
-        plan = self._plan
+        plan = self.plan
         for solo in self._solos:
             is_new = not solo.known
             solo.get_to_know()
             if is_new and solo.survey.seconds > plan.seconds and not plan.end_early:
-                self._progress(Progress(_LONG_JOB.format(solo.job.name), lasting=True))
+                self.progress(Progress(_LONG_JOB.format(solo.job.name), lasting=True))
         for solo in self._solos if self.why_no_views else ():
             solo.check_that_it_repeats(self.why_no_views or "")
         self._start_afresh()
@@ -213,12 +232,12 @@ class Contest:
     def _give_up_turns(self, reason: str, where: str = "", expected: bool = False) -> None:
         self._in_turns = False
         self._start_afresh()
-        if self._plan.take_turns:
+        if self.plan.take_turns:
             raise TracediffError(f"The commands cannot take turns, since {reason}. Leave out --turns.")
-        if self._plan.take_turns is None:
+        if self.plan.take_turns is None:
             self._notices["whole_runs"] = f"The commands ran one after the other, and not in turns, since {reason}."
         if not expected:
-            self._progress(Progress(f"The commands will run {where}one after the other, since {reason}.", lasting=True))
+            self.progress(Progress(f"The commands will run {where}one after the other, since {reason}.", lasting=True))
 
     def _add_round(self) -> bool:
         self.stage = f"in round {self.pairs + 1}"
@@ -257,7 +276,7 @@ class Contest:
             self._say("Sampling both, in turns")
             if isinstance(pair := self._play(sampled=True), str):
                 return False
-            for job, played in zip(self._jobs, pair, strict=True):
+            for job, played in zip(self.jobs, pair, strict=True):
                 self._series.keep(job, played.runs, name, {SAMPLED_TURNS: round(played.turns)})
                 self._series.forget(job, "stacks-0")
         else:
@@ -277,7 +296,7 @@ class Contest:
         ]
         first = (self.pairs + self._sampled_pairs) % 2
         try:
-            pair = play(entries, self._series, self._runner, first, self._plan.end_early)
+            pair = play(entries, self._series, self._runner, first, self.plan.end_early)
         except RunFailedError as error:
             return f"the {error.job.name} failed when it was paused now and then ({error.reason.rstrip('.')})"
         except view.ViewError as error:
@@ -285,14 +304,14 @@ class Contest:
         except StuckError:
             return "they took far longer in turns than by themselves"
         finally:
-            self._series.tidy(self._jobs)
+            self._series.tidy(self.jobs)
         for solo, played in zip(self._solos, pair, strict=True):
             busy_seconds = played.cpu_seconds + min(played.waiting_ns, solo.survey.sleeping_ns) / 1e9
-            how = solo.objection_to(effort_of(played.runs, busy_seconds), ALONE if self._plan.take_turns else IN_TURNS)
+            how = solo.objection_to(effort_of(played.runs, busy_seconds), ALONE if self.plan.take_turns else IN_TURNS)
             if how:
                 return f"the {solo.job.name} does other work in turns, and may go by the clock: {how}"
             unfair = next(obstacles.unfairness(solo.job.name, solo.survey, played), None)
-            if unfair and not (sampled or self._plan.take_turns):
+            if unfair and not (sampled or self.plan.take_turns):
                 return unfair
         return pair
 
@@ -308,7 +327,7 @@ class Contest:
         return [first, tuple(one if same else other for one, other, same in zip(first, second, shared, strict=True))]
 
     def _is_known(self, ratio: Ratio, seconds_after_another: float) -> bool:
-        plan = self._plan
+        plan = self.plan
         if plan.rounds:
             return self.pairs >= plan.rounds
         if plan.enough and ratio.low is not None and plan.enough(ratio):
@@ -323,7 +342,7 @@ class Contest:
 
     def _least_pairs(self) -> int:
         """One pair is enough for a large gap, since the runs by themselves have shown it too."""
-        return self._plan.rounds or ((1 if self._is_plain() else LEAST_PAIRS) if self._in_turns else _LEAST_ROUNDS)
+        return self.plan.rounds or ((1 if self._is_plain() else LEAST_PAIRS) if self._in_turns else _LEAST_ROUNDS)
 
     def _is_plain(self) -> bool:
         before, after = (max(1e-9, solo.survey.effort.seconds) for solo in self._solos)
@@ -338,38 +357,38 @@ class Contest:
             least = max(1, self._least_pairs() - self.pairs) * pair_seconds
             left = least, max(least, most_seconds)
         if doing:
-            self._progress(Progress(doing, self._ratio, seconds_left=left))
+            self.progress(Progress(doing, self._ratio, seconds_left=left))
 
     def _has_a_gap(self) -> bool:
         """Whether there is something to explain, or may well be."""
         if (ratio := self._ratio) is None:
             return False
         shown = not (ratio.low or 0) <= 1 <= (ratio.high or math.inf)
-        return shown or abs(math.log(ratio.value)) >= self._plan.precision
+        return shown or abs(math.log(ratio.value)) >= self.plan.precision
 
     def _wants_stacks(self, spent_seconds: float) -> bool:
         """Whether the samples so far are too few to divide the gap, or too much at the machine's mercy."""
         pairs = self._sampled_pairs
         if self._ratio is None or not (pairs or self._is_plain()):
             return True
-        if pairs and (pairs >= _MOST_SAMPLED_PAIRS or spent_seconds * (pairs + 1) / pairs > self._plan.seconds):
+        if pairs and (pairs >= _MOST_SAMPLED_PAIRS or spent_seconds * (pairs + 1) / pairs > self.plan.seconds):
             return False
         samples = [max(side.mean.pooled.steady_ticks, side.mean.pooled.working_ticks) for side in self._sides()]
         return max(samples) < _LEAST_SAMPLES or min(samples) * math.log(self._ratio.value) ** 2 < _SAMPLES_FOR_A_GAP
 
     def _count_calls(self) -> None:
         """The operator window counts calls only in steps. For a gap elsewhere, each job runs once more, if short."""
-        if not (self._ratio and self._ratio.unit == "run" and all(job.options.operators for job in self._jobs)):
+        if not (self._ratio and self._ratio.unit == "run" and all(job.options.operators for job in self.jobs)):
             return
         longest = max(solo.survey.seconds for solo in self._solos)
-        if _COUNTING_SLOWDOWN * longest > max(self._plan.seconds, DEFAULT_BUDGET_SECONDS):
+        if _COUNTING_SLOWDOWN * longest > max(self.plan.seconds, DEFAULT_BUDGET_SECONDS):
             return
         for solo in self._solos:
             options = solo.job.options._replace(operators=False, count_calls=True)
             try:
                 calls = solo.run(options, "Counting calls").runs[0].calls
             except RunFailedError:
-                self._series.tidy(self._jobs)
+                self._series.tidy(self.jobs)
                 return
             # The last in order of name is one that has stacks.
             path = max((self._series.folder / solo.job.name).glob("*.json"))
@@ -380,17 +399,17 @@ class Contest:
     def _sides(self) -> list[Side]:
         """As `load_side` would give them. Each capture is read only once."""
         series, sides = self._series, []
-        for job in self._jobs:
+        for job in self.jobs:
             folder = series.folder / job.name
             paths = sorted(folder.glob("*.json"))
             for path in set(paths) - self._read.keys():
-                self._read[path] = load_side(path, rules=self._plan.rules, keep_private=series.keep_private).mean
+                self._read[path] = load_side(path, rules=self.plan.rules, keep_private=series.keep_private).mean
             name = str(folder) if series.keep_private else redact_text(str(folder))
             sides.append(side_of(name, [self._read[path] for path in paths]))
         return sides
 
     def _estimate(self) -> Ratio:
         baseline, candidate = self._sides()
-        unit, before, gap = timed(baseline, candidate, per=self._plan.per)
+        unit, before, gap = timed(baseline, candidate, per=self.plan.per)
         low, high = (None if bound is None else 1 + bound / before for bound in (gap.low, gap.high))
         return Ratio(1 + gap.delta / before, low, high, self.pairs, before + gap.delta, unit)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import secrets
 import time
@@ -14,13 +15,14 @@ from tracediff.capture.command import Command
 from tracediff.capture.launch import Outcome, capture
 from tracediff.model.capture_file import write_capture
 from tracediff.model.errors import TracediffError
-from tracediff.model.redact import redact
+from tracediff.model.redact import redact, redact_text
 from tracediff.model.run import Run
 from tracediff.profile.facts import ROUND_COUNTER
 from tracediff_collectors.options import Options
 
 _SHOWN_BYTES = 8000
 _SHOWN_LINES = 40
+_LONGEST_QUOTE = 200
 _Side = TypeVar("_Side")
 
 
@@ -35,6 +37,8 @@ class Job:
     """Where it runs; by default, where tracediff does."""
     shared: tuple[Path, ...] = ()
     """Folders in which it writes for tracediff. A private view does not hide them."""
+    most_seconds: float = math.inf
+    """A run by itself that lasts longer is ended. A job that nobody has run before may never end."""
 
 
 class RunFailedError(TracediffError):
@@ -46,6 +50,13 @@ class RunFailedError(TracediffError):
         self.job = job
         self.reason = reason
         self.output = output
+
+    @property
+    def summary(self) -> str:
+        """The reason and the last line of the output, for a report that may be published."""
+        # Redacted before it is cut, since half a secret would not be recognised.
+        line = redact_text(self.output.rpartition("\n")[2]).strip()[:_LONGEST_QUOTE]
+        return self.reason + (f" Its last line was: {line}" if line else "")
 
 
 class StoppedError(Exception):
@@ -66,6 +77,8 @@ class Series:
     def __init__(self, folder: Path | None, keep_private: bool = False) -> None:
         self.folder = folder or Path(f"tracediff-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
         self.keep_private = keep_private
+        self.files: dict[str, dict[str, Path]] = {}
+        """By a job's name, where the files are that its runs have imported. No capture says that."""
         # Rounds of different series must not be taken for each other's partners.
         self._round_base = secrets.randbits(32) << 20
         try:
@@ -74,6 +87,11 @@ class Series:
                 raise TracediffError(f"The folder {self.folder} is not empty. Choose a new one for the captures.")
         except OSError as error:
             raise TracediffError(f"Cannot create the folder {self.folder}: {error.strerror}.") from error
+
+    def hide_from_git(self) -> None:
+        """Keep the folder, and all in it, out of `git status`."""
+        with self._writing():
+            (self.folder / ".gitignore").write_text("*\n")
 
     def unfinished(self, job: Job) -> tuple[Path, Path]:
         """Where the job's output goes while it runs, and its capture until that is kept."""
@@ -105,6 +123,7 @@ class Series:
                 if not ending:
                     log.unlink(missing_ok=True)
                 raise RunFailedError(job, reason, ending, log)
+            self.files.setdefault(job.name, {}).update(outcome.files)
             scratch.unlink()
             log.unlink()
         return outcome.runs

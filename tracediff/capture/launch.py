@@ -38,6 +38,8 @@ class Outcome:
     """Why there is no capture, or why it is not where it was asked for."""
     stop_signal: int | None = None
     """Set if tracediff itself was asked to stop meanwhile."""
+    files: Mapping[str, Path] = dataclasses.field(default_factory=dict)
+    """Where each file that it imported is, by the file's name in the capture."""
 
 
 def output_path(given: str | None) -> Path:
@@ -101,7 +103,7 @@ def saved(recording: Recording, output: Path, command: Sequence[str], status: in
         return Outcome(status, problem=problem)
     except TracediffError as error:
         return Outcome(status, problem=str(error))
-    return Outcome(status, path, runs, spared(output, path))
+    return Outcome(status, path, runs, spared(output, path), files=recording.files)
 
 
 def spared(output: Path, path: Path) -> str | None:

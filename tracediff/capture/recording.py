@@ -20,6 +20,8 @@ from tracediff.model.redact import redact, remember_secrets
 from tracediff.model.run import Run
 from tracediff.readers import spool
 from tracediff.readers.spool import location
+from tracediff.readers.spool.installed import imported
+from tracediff.readers.spool.process import read_processes
 from tracediff_collectors.clock import clock_zero_ns
 from tracediff_collectors.options import VARIABLE, Options
 
@@ -43,6 +45,8 @@ class Recording:
         self._programs: ProgramWatch | None = None
         shown = self._cleaned(Run("capture", 0, command=tuple(map(_encodable, command)))).command
         self._replaced = False
+        self.files: dict[str, Path] = {}
+        """Once it is saved, where the files are that the job imported."""
         self.folder = _make_folder(output)
         self.options = options._replace(spool=str(self.folder), clock_zero_ns=clock_zero_ns())
         self._launch = spool.Launch(
@@ -79,7 +83,9 @@ class Recording:
     def save(self, output: Path) -> tuple[Path, tuple[Run, ...]]:
         """Write the capture and remove the spool. If that fails, the spool stays, and can be opened as it is."""
         try:
-            runs = tuple(map(self._cleaned, spool.merge(self.folder, self._launch)))
+            processes = read_processes(self.folder)
+            runs = tuple(map(self._cleaned, spool.merge(self.folder, self._launch, processes)))
+            self.files = {file: Path(module.path) for file, module in imported(processes).items()}
             path = destination(output, runs)
             path.parent.mkdir(parents=True, exist_ok=True)  # The job may have removed it.
             write_capture(path, runs)

@@ -52,7 +52,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     run = command("run", "Measure two commands in turns until the gap is known, and explain it.")
     run.add_argument("baseline", metavar="BASELINE", help="a command, in quotes")
     # With nargs="?", a flag could no longer stand between the two commands.
-    run.add_argument("candidate", metavar="CANDIDATE", help="another; with --with, it may be left out").required = False
+    run.add_argument("candidate", metavar="CANDIDATE", help="another; see --with and --against").required = False
+    run.add_argument(
+        "--against",
+        metavar="COMMIT",
+        help="compare the working tree, edits included, with this commit; give one command",
+    )
     run.add_argument(
         "--with",
         dest="releases",
@@ -63,7 +68,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     _measuring(run)
     run.add_argument("--captures", type=Path, metavar="FOLDER", help="a new folder to keep the captures in")
-    run.add_argument("--verify", action="store_true", help="test the advice, by rerunning with one setting changed")
+    run.add_argument("--verify", action="store_true", help="prove the cause: undo each change, and measure again")
+    _proving(run)
     _outputs(run)
     _unit(run)
     _gate(run)
@@ -108,7 +114,8 @@ def _search(parser: argparse.ArgumentParser) -> None:
         "--fresh", action="store_true", help="begin again, rather than resume a search that was stopped"
     )
     parser.add_argument("--clear-cache", action="store_true", help="remove all that was installed or checked out")
-    for add in (_measuring, _outputs, _unit, _recording, _rules, _privacy):
+    parser.add_argument("--no-verify", action="store_true", help="stop at the release or commit, short of the function")
+    for add in (_measuring, _proving, _outputs, _unit, _recording, _rules, _privacy):
         add(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="what to run, unmodified")
 
@@ -130,6 +137,16 @@ def _measuring(parser: argparse.ArgumentParser) -> None:
         "--no-views", action="store_true", help="make every run on the real files and network, one after the other"
     )
     parser.add_argument("--end-early", action="store_true", help="kill each job once --steps or --duration is recorded")
+
+
+def _proving(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--patch", type=Path, metavar="FILE", help="write a proved change of source as a unified diff")
+    parser.add_argument(
+        "--verify-budget", type=_seconds, metavar="SECONDS", help="begin no experiment after this (300, or 30 runs)"
+    )
+    parser.add_argument(
+        "--yes", action="store_true", help="run experiments on the real files, where there are no views"
+    )
 
 
 def _recording(parser: argparse.ArgumentParser) -> None:

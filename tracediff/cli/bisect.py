@@ -10,6 +10,7 @@ from tracediff.capture.signals import leave_like
 from tracediff.cli.capture import options_of
 from tracediff.cli.console import progress, say
 from tracediff.cli.outputs import Outputs
+from tracediff.cli.proving import desk_of, write_patch
 from tracediff.cli.run import plan_of
 from tracediff.experiments.bisect.bench import Bench, Settings
 from tracediff.experiments.bisect.commits import Commits
@@ -56,7 +57,9 @@ def main(arguments: argparse.Namespace) -> int:
         say(f"Resuming, with {bench.measured} of the measurements made. --fresh would begin again.")
     try:
         with runner:
-            outputs.write(hunt(subject, words, bench, settings))
+            result, patch = hunt(subject, words, bench, settings, None if arguments.no_verify else desk_of(arguments))
+        outputs.write(result)
+        write_patch(arguments, patch)
     except (StoppedError, KeyboardInterrupt) as stop:
         say("Stopped. The same command goes on from here.")
         if isinstance(stop, KeyboardInterrupt):

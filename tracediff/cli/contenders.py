@@ -48,7 +48,7 @@ def contenders(baseline: str, candidate: str | None, releases: Sequence[str]) ->
     if len(releases) > 2:
         raise TracediffError('Give --with once for each side, with all its releases, as in --with "a==1.0 b==2.0".')
     if candidate is None and not releases:
-        raise TracediffError("Give two commands, or one command and --with.")
+        raise TracediffError("Give two commands, or one command and --against or --with.")
     commands = parse(baseline), parse(baseline if candidate is None else candidate)
     wanted = [parse_requirements(split_requirements(text)) for text in ["", "", *releases][-2:]]
     found = []

@@ -24,15 +24,23 @@ class Outputs:
     """Checked when made, so that a mistyped path fails before the long work and not after."""
 
     def __init__(self, arguments: argparse.Namespace, inputs: Sequence[Path] = (), report: bool = True) -> None:
+        """With `report`, the HTML report is written if no output is named."""
         given = {renderer: getattr(arguments, flag) for flag, renderer in _RENDERERS.items()}
         self._targets: dict[str, str] = {renderer: name for renderer, name in given.items() if name is not None}
-        if report and not self._targets:
+        self._is_default = report and not self._targets
+        if self._is_default:
             self._targets = {"html": _DEFAULT_REPORT}
-        check_targets(list(self._targets.values()), inputs)
+        names = [*self._targets.values(), *map(str, filter(None, [getattr(arguments, "patch", None)]))]
+        check_targets(names, inputs)
         given_commands = [getattr(arguments, name, None) for name in ("baseline", "candidate")]
         words = [*getattr(arguments, "command", ()), *(text for text in given_commands if isinstance(text, str))]
-        for name in self._targets.values():
+        for name in names:
             check_not_an_input(Path(name), words)
+
+    def default_to(self, folder: Path) -> None:
+        """Have the report that no flag named go into `folder`."""
+        if self._is_default:
+            self._targets = {"html": str(folder / _DEFAULT_REPORT)}
 
     def write(self, result: Comparison | Overview) -> None:
         """Write the files, and print the summary unless standard output is taken."""

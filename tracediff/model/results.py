@@ -10,6 +10,7 @@ from tracediff.model.bisection import Bisection
 from tracediff.model.causes import Cause
 from tracediff.model.changes import Change
 from tracediff.model.parts import MemorySummary, ModuleChange
+from tracediff.model.proof import Proof
 from tracediff.model.run import Notice, Setting
 
 Unit = Literal["step", "sample", "token", "run"]
@@ -41,12 +42,14 @@ class LayerChange:
 
 @dataclass(frozen=True, slots=True)
 class Verification:
-    """The saving that a finding predicted, beside the one measured by rerunning with its advice."""
+    """A finding's cost, beside the saving that was measured with its change undone."""
 
     predicted: float
     measured: float
     low: float | None
     high: float | None
+    share: float
+    """The part of the gap that was won back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +144,8 @@ class Finding:
     verified: Verification | None = None
     experiment: str | None = None
     """What was tried and how it went, also when the experiment failed."""
+    patch: str | None = None
+    """For a proved change to source that may be shown: a unified diff, for `patch -p1` where it is imported from."""
     in_gap: bool = True
     """False for a cost that the times per unit leave out, such as imports."""
     paths: tuple[CallPath, ...] = ()
@@ -437,6 +442,8 @@ class Comparison:
     """Every difference between the runs, blamed or not, likeliest cause first."""
     whole_command: WholeCommand | None = None
     """None unless the runs differ in time that the verdict usually leaves out, such as imports."""
+    proof: Proof | None = None
+    """The experiments that were made, if any were asked for."""
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,8 @@ class Environment:
     """Modules that cannot be imported, as if their packages had been removed."""
     first: tuple[Path, ...] = ()
     """Folders that win even over the script's own."""
+    moved: tuple[Path, ...] = ()
+    """A folder, and then a twin from which all is imported that would come from the folder."""
 
     def under(self, overlays: Sequence[Path]) -> "Environment":
         """With more overlays on top."""
@@ -128,6 +130,7 @@ class Environment:
         """Those to set for a job. It appends to `import_log` where it finds each top-level module."""
         ours = {
             "TRACEDIFF_IMPORT_FIRST": os.pathsep.join(map(str, self.first)),
+            "TRACEDIFF_IMPORT_MOVED": os.pathsep.join(map(str, self.moved)),
             "TRACEDIFF_IMPORT_NEVER": " ".join(self.hidden),
             "TRACEDIFF_IMPORT_LOG": str(import_log or ""),
         }

@@ -6,8 +6,8 @@ from importlib.metadata import version
 
 from tracediff.model.results import Comparison, Difference, Overview, SourceDiff
 from tracediff.model.units import duration
-from tracediff.report import bisection, entries, mermaid, modules, source, waterfall, wording
-from tracediff.report.text import percent, printable, spans
+from tracediff.report import bisection, entries, mermaid, modules, proof, source, waterfall, wording
+from tracediff.report.text import percent, printable, shortened, spans
 from tracediff.report.wording import Result
 
 MAX_CHARACTERS = 60_000
@@ -15,6 +15,7 @@ _BAR_CELLS = 7
 _BARS = {"slower": "🟧", "faster": "🟦", "noise": "⬜"}
 _CHANGED_SETTINGS = 3
 _SOURCES = 3
+_PATCH_LINES_PER_ITEM = 25
 # GitHub links mentions, issue numbers, commits and addresses after it has undone backslashes. Only code is safe.
 _ACTIVE = re.compile(r"[\\`*_\[\]<>&|~@#$]|://|www\.|(?i:gh-\d)|:[\w+-]+:|\b[0-9a-f]{7,40}\b")
 _PUNCTUATED = re.compile(r"(\(?)(.+?)([.,;:]?)")
@@ -40,6 +41,7 @@ class _Body:
             self._verdict(),
             self._commands(),
             self._findings(),
+            self._experiments(),
             self._search(),
             self._layers(),
             self._packages(),
@@ -57,6 +59,7 @@ class _Body:
         yield f"## {self._prose(wording.headline(result))}"
         if found := bisection.search(result):
             yield f"**Bisection:** {self._prose(found.summary)}"
+        yield from filter(None, [self._prose(proof.summary(result))])
         sentences = (wording.working_time, wording.work, wording.bound, wording.sensitivity)
         context = self._prose(" ".join(filter(None, (sentence(result) for sentence in sentences))))
         yield f"**{wording.measurement(result)}** {context}"
@@ -149,6 +152,17 @@ class _Body:
         lines = source.lines(diff, 5 * self._items)
         yield self._block("diff", [f"{one.sign} {one.text}" + (one.cost and f"  # ◀ {one.cost}") for one in lines])
 
+    def _experiments(self) -> Iterator[str]:
+        if (found := proof.of(self._result)) and found.patch:
+            yield "### The fix"
+            lines = found.patch.rstrip("\n").split("\n")
+            fits = len(lines) <= _PATCH_LINES_PER_ITEM * self._items and max(map(len, lines)) < self._characters
+            yield self._block("diff", lines) if fits else "The patch is too long to show here, and `--patch` writes it."
+        if rows := proof.rows(self._result):
+            yield "### Experiments"
+            cells = [[self._prose(undone), *figures] for undone, *figures in rows[: 2 * self._items]]
+            yield _table(["Undone", f"Saves {wording.per(self._result.unit)}", "Of the slowdown", ""], "lrrl", cells)
+
     def _search(self) -> Iterator[str]:
         if found := bisection.search(self._result):
             yield f"### {bisection.heading(found)} <sub>({bisection.scale(found)})</sub>"
@@ -237,7 +251,8 @@ class _Body:
 
     def _block(self, language: str, lines: Iterable[str]) -> str:
         """Lines of code, in a fence that none of them can close."""
-        text = "\n".join(printable(line, self._characters) for line in lines)
+        parts = (shortened(line, self._characters).split("\t") for line in lines)  # A patch needs its tabs.
+        text = "\n".join("\t".join(printable(part, self._characters) for part in line) for line in parts)
         fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
         return f"{fence}{language}\n{text}\n{fence}"
 

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from tracediff.model.results import Comparison
 from tracediff.model.units import byte_size, duration
-from tracediff.report import bisection, cards, charts, entries, modules, source, text, waterfall, wording
+from tracediff.report import bisection, cards, charts, entries, modules, proof, source, text, waterfall, wording
 from tracediff.report.wording import Result
 
 
@@ -33,7 +33,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(wording=wording, waterfall=waterfall, version=version("tracediff-ml"))
     environment.globals.update(
-        bisection=bisection, cards=cards, charts=charts, entries=entries, modules=modules, source=source
+        bisection=bisection, cards=cards, charts=charts, entries=entries, modules=modules, proof=proof, source=source
     )
     environment.filters.update(
         duration=duration, percent=text.percent, setting=text.setting, cut=text.printable, counted=text.counted

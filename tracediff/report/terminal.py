@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tracediff.model.results import Comparison, Overview, SourceDiff
 from tracediff.model.units import duration
-from tracediff.report import bisection, entries, modules, source, waterfall, wording
+from tracediff.report import bisection, entries, modules, proof, source, waterfall, wording
 from tracediff.report.entries import Entry
 from tracediff.report.text import percent, printable, unbroken
 from tracediff.report.wording import Result
@@ -17,13 +17,20 @@ _LISTED = 5
 _MODULES = 8
 _RATIO_CELLS = 20
 _SOURCE_LINES = 14
+_PATCH_LINES = 30
 
 
 def render(result: Result, *, width: int, colour: bool) -> str:
     """The summary in lines of at most `width` characters."""
     page = _Page(min(max(width, 40), 120), colour)
     blocks = [page.verdict(result), *(page.findings(result, *group) for group in entries.groups(result).items())]
-    blocks += [page.search(result), page.layers(result), page.one_time(result)]
+    blocks += [
+        page.patch(result),
+        page.experiments(result),
+        page.search(result),
+        page.layers(result),
+        page.one_time(result),
+    ]
     blocks += [page.packages(result), page.phases(result), page.modules(result)]
     blocks.append(page.differences(result) if isinstance(result, Comparison) else page.functions(result))
     blocks.append(page.caveats(result))
@@ -39,6 +46,7 @@ class _Page:
         yield from self._wrapped(wording.headline(result), style="bold")
         if found := bisection.search(result):
             yield from self._wrapped(found.summary)
+        yield from self._wrapped(proof.summary(result), style="bold")
         for sentence in (wording.measurement, wording.working_time, wording.work, wording.bound, wording.sensitivity):
             yield from self._wrapped(sentence(result))
         for label, origin in wording.origins(result, self._width - 11).items():
@@ -71,6 +79,23 @@ class _Page:
                 bar = ("█" * round(_RATIO_CELLS * row.share)).ljust(_RATIO_CELLS)
                 rows.append([printable(row.trial.version, min(40, self._width - 22)), row.ratio, bar, row.compared])
             yield from self._table(rows)
+
+    def patch(self, result: Result) -> Iterator[str]:
+        if (found := proof.of(result)) and found.patch:
+            yield self._paint("The fix", "bold")
+            lines = found.patch.rstrip("\n").split("\n")
+            for line in lines[:_PATCH_LINES]:
+                style = {"+": "faster", "-": "slower"}.get(line[:1], "")
+                yield self._paint(f"  {printable(line.expandtabs(), self._width - 2)}".rstrip(), style)
+            if len(lines) > _PATCH_LINES:
+                yield self._paint(f"  and {len(lines) - _PATCH_LINES} more lines, which --patch writes", "noise")
+
+    def experiments(self, result: Result) -> Iterator[str]:
+        rows = [
+            [printable(undone.replace("`", ""), max(20, self._width - 50)), share, saves, outcome]
+            for undone, saves, share, outcome in proof.rows(result)
+        ]
+        yield from self._table([["Undone", "wins back", wording.per(result.unit), ""], *rows])
 
     def packages(self, result: Result) -> Iterator[str]:
         rows = [[f"Package {wording.per(result.unit)}", "change", "version"]]

@@ -100,6 +100,10 @@ def survey(
                 _note_resources(threads, found)
             if end_early:
                 live.end_if_recorded()
+            if (late_seconds := time.monotonic() - began - job.most_seconds) > 0:
+                live.send(signal.SIGKILL if late_seconds > _IDLE_SECONDS or in_view else signal.SIGTERM)
+                reason = f"It was ended after {job.most_seconds:.0f} s, far longer than either side takes."
+                ending = ending or RunFailedError(job, reason, "", series.unfinished(job)[0])
             if idleness.has_lasted(threads):
                 overdue = bool(first and time.monotonic() - began > longest_run_seconds(first.seconds))
                 if why := _hopeless(job, series, runner, threads, in_view and not first, overdue):

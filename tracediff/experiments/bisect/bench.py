@@ -21,15 +21,14 @@ from tracediff.capture.runner import Runner
 from tracediff.capture.solo import Surveys
 from tracediff.experiments.bisect.search import CannotRunError, Purpose, Rise
 from tracediff.experiments.bisect.subject import Version
+from tracediff.experiments.lab import Desk
+from tracediff.experiments.prove import prove
 from tracediff.model.errors import TracediffError
 from tracediff.model.files import write_atomically
-from tracediff.model.redact import redact_text
 from tracediff.model.results import Comparison
 from tracediff.overlays.environment import read_import_log
 from tracediff.overlays.installers import NotInstallableError
 from tracediff_collectors.options import Options
-
-_LONGEST_QUOTE = 200
 
 
 @dataclass(frozen=True)
@@ -89,6 +88,14 @@ class Bench:
         result: Comparison = self._noted("comparison", (before, after, purpose), compare)
         return result
 
+    def prove(self, before: Version, after: Version, desk: Desk) -> tuple[Comparison, str]:
+        """The comparison of two neighbours, with the function that experiments prove, and its patch."""
+        if (before, after, "confirming") not in self._contests:
+            self._measure(before, after, "confirming", lambda rise: rise.sharp)
+        with self._running(before, after):
+            result = (contest := self._contests[before, after, "confirming"]).explain()
+        return prove(contest, result, desk)
+
     def imports(self, version: Version) -> dict[str, set[Path]]:
         """Where the job found each top-level module under `version`."""
         return read_import_log(self._import_log(version))
@@ -126,7 +133,9 @@ class Bench:
         except NotInstallableError as error:
             raise self._failed(version, str(error)) from error
         variables = setup.environment.variables(self._import_log(version))
-        return Job(name, Command(setup.words, variables), self._settings.options, shared=(self._folder,))
+        return Job(
+            name, Command(setup.words, variables, shown_as=setup.words), self._settings.options, shared=(self._folder,)
+        )
 
     @contextlib.contextmanager
     def _running(self, before: Version, after: Version) -> Iterator[None]:
@@ -136,10 +145,7 @@ class Bench:
                 self._show = lambda doing: show(f"{pair}: {doing}")
                 yield
         except RunFailedError as error:
-            # Redacted before it is cut, since half a secret would not be recognised.
-            line = redact_text(error.output.rpartition("\n")[2]).strip()[:_LONGEST_QUOTE]
-            reason = error.reason + (f" Its last line was: {line}" if line else "")
-            raise self._failed(before if error.job.name == "baseline" else after, reason, str(error)) from error
+            raise self._failed(before if error.job.name == "baseline" else after, error.summary, str(error)) from error
 
     def _failed(self, version: Version, reason: str, details: str = "") -> CannotRunError:
         self._settings.say(f"  {version.label} cannot be measured. {reason}")

@@ -7,10 +7,10 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from tracediff.experiments.bisect.checkout import check_out, git
 from tracediff.experiments.bisect.subject import Setup, Subject, Version
 from tracediff.model.errors import TracediffError
 from tracediff.overlays import cache, store
+from tracediff.overlays.checkout import check_out, commit_of, git
 from tracediff.overlays.environment import Environment, interpreter_of
 from tracediff.overlays.installers import NotInstallableError
 from tracediff.overlays.requirements import parse_requirements
@@ -40,7 +40,7 @@ class Commits(Subject):
         self._project = folder.resolve().relative_to(self._top)
         self._store = store.Store(Environment(interpreter_of(words, {})), say)
         self.name = folder.resolve().name
-        ends = self._commit(good), self._commit(bad)
+        ends = commit_of(self._top, good), commit_of(self._top, bad)
         subjects = self._between(*ends) or dict(reversed(self._between(*ends[::-1]).items()))
         if not subjects:
             how = "the same commit" if ends[0] == ends[1] else "on different branches. Try their `git merge-base`"
@@ -71,12 +71,6 @@ class Commits(Subject):
             f"The job imports nothing from the checkout of {version.label}. Give --repository the folder that holds "
             "the package or its `src`, or add --build."
         )
-
-    def _commit(self, revision: str) -> str:
-        try:
-            return git(self._top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
-        except TracediffError as error:
-            raise TracediffError(f"`{revision}` is not a commit of {self._top}.") from error
 
     def _between(self, older: str, newer: str) -> dict[str, str]:
         """Subjects by commit, oldest first, along first parents where they lead there. Empty if nothing does."""

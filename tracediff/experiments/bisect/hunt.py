@@ -12,6 +12,7 @@ from tracediff.experiments.bisect.mixtures import Mixtures
 from tracediff.experiments.bisect.search import CannotRunError, Search, Step
 from tracediff.experiments.bisect.subject import Subject, Version
 from tracediff.experiments.bisect.swaps import Swapped
+from tracediff.experiments.lab import Desk
 from tracediff.model.errors import TracediffError
 from tracediff.model.results import Comparison, Difference
 from tracediff.overlays import cache, store
@@ -29,12 +30,17 @@ def folder_of(subject: Subject, words: Sequence[str], settings: Settings) -> Pat
     return cache.place("searches", subject.kind, subject.identity, ends, job, tool)
 
 
-def hunt(subject: Subject, words: Sequence[str], bench: Bench, settings: Settings) -> Comparison:
-    """With no slowdown to show, the comparison is of the ends."""
+def hunt(
+    subject: Subject, words: Sequence[str], bench: Bench, settings: Settings, desk: Desk | None
+) -> tuple[Comparison, str]:
+    """The comparison, which is of the ends if no slowdown showed. With a `desk`, the patch that was proved, if any."""
     try:
         outcome = (_among_packages if subject.kind == "environments" else _along_line)(subject, bench, settings)
         good, bad = outcome.pair
-        result = bench.explain(good, bad, "confirming" if outcome.found else "ends")
+        if desk and outcome.found:
+            result, patch = bench.prove(good, bad, desk)
+        else:
+            result, patch = bench.explain(good, bad, "confirming" if outcome.found else "ends"), ""
     except CannotRunError as error:
         which = error.version.label if isinstance(error.version, Version) else "one of the environments"
         raise TracediffError(f"The search cannot go on without {which}. {error.details}") from error
@@ -42,13 +48,14 @@ def hunt(subject: Subject, words: Sequence[str], bench: Bench, settings: Setting
         dataclasses.replace(run, name=f"{subject.name} {version.label}".strip(), command=tuple(words))
         for run, version in ((result.baseline, good), (result.candidate, bad))
     )
-    return dataclasses.replace(
+    whole = dataclasses.replace(
         result,
         baseline=baseline,
         candidate=candidate,
         differences=(*_other_versions(result, good, bad), *result.differences),
         bisect=conclude(subject, outcome),
     )
+    return whole, patch
 
 
 def _along_line(subject: Subject, bench: Bench, settings: Settings) -> Outcome:

@@ -74,9 +74,9 @@ def read(folder: Path) -> tuple[Run, ...]:
         raise TracediffError(f"{folder} is an unfinished capture, and it is damaged ({error}).") from error
 
 
-def merge(folder: Path, launch: Launch) -> tuple[Run, ...]:
-    """The process that ran the loop, or one for each rank."""
-    processes = read_processes(folder)
+def merge(folder: Path, launch: Launch, processes: Sequence[Process] = ()) -> tuple[Run, ...]:
+    """The process that ran the loop, or one for each rank. `processes` are the folder's, if they were read already."""
+    processes = processes or read_processes(folder)
     candidates = [(process, find_turns(process)) for process in processes if process.role == "main"]
     if not candidates:
         # A Python that the collectors could not enter is a fault in the command, which its user can mend.

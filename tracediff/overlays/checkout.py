@@ -31,6 +31,14 @@ def git(folder: Path, *words: str, settings: Sequence[tuple[str, str]] = ()) -> 
     return done.stdout.decode(errors="replace")
 
 
+def commit_of(repository: Path, revision: str) -> str:
+    """The full id of a branch, a tag or any other name for a commit."""
+    try:
+        return git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
+    except TracediffError as error:
+        raise TracediffError(f"`{revision}` is not a commit of {repository}.") from error
+
+
 def check_out(repository: Path, commit: str, folder: Path) -> None:
     """Fill the empty `folder`, with those submodules too that the user has checked out."""
     # A clone that borrows the objects, since `git worktree add` would write in the user's .git.

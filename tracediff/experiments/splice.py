@@ -1,0 +1,194 @@
+"""Putting definitions from one version of a Python file into another, as text, so that the result reads as a patch."""
+
+import ast
+import copy
+import functools
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_IMPORTS = (ast.Import, ast.ImportFrom)
+_BLOCKS = ("body", "handlers", "orelse", "finalbody")
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A statement that gives a module or a class one of its names."""
+
+    node: ast.stmt
+    outer: ast.stmt
+    """The statement directly in the module or the class that holds it, such as a `try` around an import."""
+
+
+class Source:
+    """A file's text, and what binds each name in it. A class's members are named as in `Dataset.filter`."""
+
+    def __init__(self, text: str) -> None:
+        """Raises `SyntaxError`."""
+        self.lines = lines_of(text)
+        with warnings.catch_warnings(action="ignore"):
+            self._tree = ast.parse(text.encode())
+        self.bindings: dict[str, list[Binding]] = defaultdict(list)
+        for name, binding in _bindings(self._tree.body, ""):
+            self.bindings[name].append(binding)
+        self.bindings = dict(self.bindings)
+
+    @functools.cached_property
+    def functions(self) -> list[str]:
+        """The names of its functions and methods. One inside another is a part of that one."""
+        return [name for name, found in self.bindings.items() if isinstance(found[0].node, _FUNCTIONS)]
+
+    def nodes(self, name: str) -> Iterator[ast.AST]:
+        """Every node of the statements that bind `name`."""
+        return (node for binding in self.bindings.get(name, ()) for node in ast.walk(binding.node))
+
+    def uses(self, name: str) -> set[str]:
+        """The names in this file that the definition of `name` may refer to."""
+        prefix = name[: name.rfind(".") + 1]
+        words = {node.id for node in self.nodes(name) if isinstance(node, ast.Name)}
+        members = {node.attr for node in self.nodes(name) if isinstance(node, ast.Attribute)}
+        return (words | {prefix + word for word in words | members if prefix}) & self.bindings.keys()
+
+    def assigned(self, name: str) -> set[str]:
+        """The attributes that the function `name` sets, on whatever object."""
+        attributes = (node for node in self.nodes(name) if isinstance(node, ast.Attribute))
+        return {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
+
+    def text_of(self, node: ast.stmt, indent: int) -> list[str]:
+        """A statement's lines, indented by `indent`."""
+        lines = [line if line.endswith("\n") else f"{line}\n" for line in self.lines[slice(*_span(node))]]
+        if indent == node.col_offset:
+            return lines
+        return [re.sub(rf"^[ \t]{{{node.col_offset}}}(?=.)", " " * indent, line) for line in lines]
+
+    def start_of(self, scope: str) -> tuple[int, int]:
+        """The line before which a class's or the module's first member would go, and its indentation."""
+        owner = self.bindings[scope][-1].node if scope else self._tree
+        body: list[ast.stmt] = getattr(owner, "body", [])
+        opening = (isinstance(node, ast.Expr) or getattr(node, "module", "") == "__future__" for node in body)
+        first = next((node for node, opens in zip(body, opening, strict=True) if not opens), None)
+        if first:
+            return _span(first)[0], first.col_offset
+        return (_span(body[-1])[1], body[-1].col_offset) if body else (0, 0)
+
+
+def lines_of(text: str) -> list[str]:
+    """With their ends. Unlike `str.splitlines`, it breaks only where Python and `patch` do."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def spliced(target: Source, wanted: Mapping[str, tuple[Source, str]]) -> str:
+    """`target`, in which each name of `wanted` is defined as a donor defines the name that goes with it.
+
+    A name that the donor lacks is removed. The imports, constants and helpers that the donor's text needs come too.
+    """
+    edits: list[tuple[int, int, list[str]]] = []
+    added: dict[int, tuple[int, int, list[str]]] = {}
+    for name, (donor, its_name) in _with_needs(target, wanted).items():
+        old, new = target.bindings.get(name, []), donor.bindings.get(its_name, [])
+        if old and len(old) == len(new):
+            pairs = zip(old, new, strict=True)
+            edits += [(*_span(was.node), donor.text_of(now.node, was.node.col_offset)) for was, now in pairs]
+        elif old:
+            lines = [line for binding in new for line in donor.text_of(binding.node, old[0].node.col_offset)]
+            edits += [(*_span(binding.node), [] if index else lines) for index, binding in enumerate(old)]
+        for binding in () if old else new:
+            at, indent = _place(target, donor, name, its_name)
+            alone = _import_of(binding, its_name)
+            lines = [f"{' ' * indent}{alone}\n"] if alone else ["\n", *donor.text_of(binding.outer, indent)]
+            added[hash(alone or binding.outer)] = (at, binding.outer.lineno, lines)
+    edits += [(at, at, lines) for at, _, lines in sorted(added.values())]
+    return _edited(target.lines, edits)
+
+
+def returning_at_once(source: Source, names: Iterable[str]) -> str:
+    """`source`, in which each of these functions returns None before it does anything."""
+    functions = (binding.node for name in names for binding in source.bindings[name])
+    firsts = (node.body[0] for node in functions if isinstance(node, _FUNCTIONS))
+    edits = []
+    for first in firsts:
+        at = _span(first)[0]
+        line, head = source.lines[at], source.lines[at].encode()[: first.col_offset].decode()
+        edits.append(
+            (at, at + 1, [f"{head}return None; {line[len(head) :]}" if head.strip() else f"{head}return\n{line}"])
+        )
+    return _edited(source.lines, edits)
+
+
+def _edited(lines: list[str], edits: list[tuple[int, int, list[str]]]) -> str:
+    """Each edit replaces a range of lines. One that lies inside an earlier one is dropped."""
+    result, done = list[str](), 0
+    for start, stop, new in sorted(edits, key=lambda edit: (edit[0], edit[1] > edit[0], -edit[1])):
+        if start >= done:
+            result += [*lines[done:start], *new]
+            done = stop
+    ended = [line if line.endswith("\n") else f"{line}\n" for line in result]
+    return "".join((*ended, *lines[done:]))
+
+
+def _with_needs(target: Source, wanted: Mapping[str, tuple[Source, str]]) -> dict[str, tuple[Source, str]]:
+    """A member of a class that `target` lacks comes with its class."""
+    found: dict[str, tuple[Source, str]] = {}
+    pending = list(wanted.items())
+    for name, (donor, its_name) in pending:
+        scope = name.rpartition(".")[0]
+        if scope and scope not in target.bindings:
+            pending.append((scope, (donor, its_name.rpartition(".")[0])))
+        elif name not in found:
+            found[name] = donor, its_name
+            pending += [(used, (donor, used)) for used in sorted(donor.uses(its_name) - target.bindings.keys())]
+    return found
+
+
+def _place(target: Source, donor: Source, name: str, its_name: str) -> tuple[int, int]:
+    """Where a new definition goes, and its indentation: after the last one before it that `target` has too."""
+    scope, its_scope = name.rpartition(".")[0], its_name.rpartition(".")[0]
+    line = donor.bindings[its_name][0].outer.lineno
+    earlier = [
+        target.bindings[twin][0].outer
+        for other, found in donor.bindings.items()
+        if other.rpartition(".")[0] == its_scope and found[0].outer.lineno <= line
+        if (twin := f"{scope}.{other.rpartition('.')[2]}".lstrip(".")) in target.bindings
+    ]
+    return (_span(earlier[-1])[1], earlier[-1].col_offset) if earlier else target.start_of(scope)
+
+
+def _import_of(binding: Binding, name: str) -> str | None:
+    """An import of `name` alone, since the statement's other names may no longer exist."""
+    node = binding.node
+    if not isinstance(node, _IMPORTS) or node is not binding.outer:
+        return None
+    alone = copy.copy(node)
+    alone.names = [alias for alias in node.names if _bound_by(alias) == name.rpartition(".")[2]]
+    return ast.unparse(alone)
+
+
+def _bindings(body: Iterable[ast.stmt], prefix: str, outer: ast.stmt | None = None) -> Iterator[tuple[str, Binding]]:
+    for node in body:
+        binding = Binding(node, outer or node)
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            yield prefix + node.name, binding
+            yield from _bindings(node.body, f"{prefix}{node.name}.") if isinstance(node, ast.ClassDef) else ()
+        elif isinstance(node, _IMPORTS):
+            yield from ((prefix + _bound_by(alias), binding) for alias in node.names if alias.name != "*")
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            parts = (
+                part for target in getattr(node, "targets", None) or [vars(node)["target"]] for part in ast.walk(target)
+            )
+            names = (part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store))
+            yield from ((prefix + name, binding) for name in names)
+        else:
+            for block in _BLOCKS:
+                yield from _bindings(getattr(node, block, ()), prefix, binding.outer)
+
+
+def _bound_by(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
+
+
+def _span(node: ast.stmt) -> tuple[int, int]:
+    """As a slice of the file's lines, from the first decorator on."""
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))) - 1, node.end_lineno or 0
