@@ -12,7 +12,7 @@ from tracediff.profile.form import Stage
 
 _YOUNG_FOR_EACH_FULL = 100
 """Left to itself, Python collects the young objects at least this often between full collections."""
-_MOST_TIMES_FORWARD = 4
+MOST_TIMES_FORWARD = 4
 """An operator's gradients cost about twice as much as it does. Far more than that needs a cause of its own."""
 
 
@@ -27,7 +27,7 @@ def with_backward_passes(growth: Growth, charges: list[Charge], same_job: bool) 
     backward = effect.time.layers("compute.backward")
     if (
         growth.grew(effect.time - backward)
-        or not 0 < backward.delta <= _MOST_TIMES_FORWARD * (forward & cause.time).delta
+        or not 0 < backward.delta <= MOST_TIMES_FORWARD * (forward & cause.time).delta
     ):
         return charges
     return [

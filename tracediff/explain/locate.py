@@ -294,8 +294,10 @@ def _unedited(growth: Growth, time: Time, chain: list[_Link], parted: int) -> Pl
     places = [link for link in chain if growth.is_place(link.node)]
     inside = [link for link in places if _is_in_its_layer(link)]
     layer, fork = time.leader(lambda row: row.layer) or "", _fork(growth, chain, parted)
-    if chain and chain[-1] not in places and frames[chain[-1].node].package not in neutral:
-        return Place(chain[-1].node, chain[-1].time, fork=fork)  # A decorator that does the work itself.
+    for last in chain[-1:]:
+        is_own_work = time.is_mostly(last.time.where(lambda row: not growth.callee(row, chain[-1].node)))
+        if is_own_work and last not in places and frames[last.node].package not in neutral:
+            return Place(last.node, last.time, fork=fork)  # A decorator.
     if layer == "compute.forward" and all(frames[link.node].package in neutral for link in inside):
         # torch's own modules are the same in every model, so what matters is who runs them.
         outside = [link for link in places if frames[link.node].package not in neutral]

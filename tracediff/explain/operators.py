@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tracediff.compare.ledger import same_model_work
+from tracediff.explain.aftermath import MOST_TIMES_FORWARD
 from tracediff.explain.claims import Claim, Grounds
 from tracediff.explain.growth import Growth, Row, Time
 from tracediff.explain.locate import Place, locate
@@ -45,7 +46,11 @@ def other_operators(growth: Growth, free: Time) -> Iterator[Claim]:
             return next((up for up in reversed(row.nodes) if growth.frames[up].origin == "script"), node)
         return node
 
-    place = found if (found := locate(growth, time)).sure else Place(time.leader(spender), time)
+    # A backward pass has no stacks of its own, and follows from the forward pass.
+    forward = time.layers("compute.forward")
+    place = locate(growth, forward if backward.delta < MOST_TIMES_FORWARD * forward.delta else time)
+    if not (place.sure or forward.is_mostly(place.time)):
+        place = Place(time.leader(spender), time)
     yield Claim(kind, time, Grounds.OPERATORS, "more_work", facts=facts, holds=growth.agrees, place=place)
 
 

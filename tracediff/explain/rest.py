@@ -70,9 +70,9 @@ def largest_layer(growth: Growth, charges: list[Charge]) -> Iterator[Charge]:
     left = layers[name] - Time(row for charge in charges for row in charge.time)
     if left.delta > max(0.0, (1 - NOTABLE) * layers[name].delta):
         place = locate(growth, left)
-        if place.node and left.is_mostly(place.time) and name != "unattributed":
-            facts = () if growth.grew(place.time) else (Fact("uncertain"),)
-            yield Charge(Claim("hotspot", left, Grounds.REST, facts=facts, place=place), place.time, place.time.delta)
+        if place.node and left.is_mostly(place.time) and growth.grew(place.time):
+            yield Charge(Claim("hotspot", left, Grounds.REST, place=place), place.time, place.time.delta)
         else:
             facts = () if growth.grew(left) else (Fact("uncertain"),)
-            yield Charge(Claim("layer", left, Grounds.REST, subject=name, facts=facts, place=Place()), left, left.delta)
+            place = Place(place.node if left.is_mostly(place.time) else None)
+            yield Charge(Claim("layer", left, Grounds.REST, subject=name, facts=facts, place=place), left, left.delta)

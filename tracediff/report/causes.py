@@ -193,7 +193,7 @@ def _calls(calls: Calls) -> str:
     per = "" if calls.per == "run" else f" per {calls.per}"
     if _value(calls.baseline) == _value(calls.candidate):
         return f"`{calls.function}` is called as often as before, {now}{per}."
-    return f"`{calls.function}` is called {now}{per}, against {_value(calls.baseline)}."
+    return f"`{calls.function}` is called {now}{per}, against {_value(calls.baseline)} in the baseline."
 
 
 def _advice(cause: Cause) -> str:

@@ -120,7 +120,7 @@ FACTS = {
     "fork_instead": "The runs part ways in `{name}`, which calls `{new}` where the baseline calls `{old}`.",
     "uncounted": "It may be called more often, or each call may be slower: `tracediff run` counts the calls.",
     "mostly_in": "Most of {what} is in `{name}`.",
-    "in_module": "In the model, most of {what} is in `{name}`.",
+    "in_module": "Most of {what} is in the model's module `{name}`.",
     "in_part": "{new:time} of {what} is in `{name}`.",
     "module_time": "`{name}` takes about {new:time}{against:seconds}.",
     "downstream": "Later modules get larger inputs, and take {new:time}{against:seconds}.",

@@ -35,6 +35,8 @@ def claims(growth: Growth) -> Iterator[Claim]:
         for node, time in growth.gap.layers(layer).split(growth.entry).items():
             frame = growth.frames[node]
             name = frame.name if kind == "hook" else frame.name.rpartition(".")[0]
+            if kind == "metric" and frame.package != "torchmetrics":
+                continue  # Such as a framework's own record of logged values.
             is_unlisted = kind == "hook" or (kind not in new.values() and not (kind == "progress_bar" and new))
             if name and is_unlisted and time.candidate and not growth.job.through(node).recorded:
                 parts.setdefault(name, kind)

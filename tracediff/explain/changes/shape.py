@@ -35,7 +35,7 @@ def at_the_model(growth: Growth, time: Time) -> Place:
     def forward(row: Row) -> str | None:
         return next((node for node in row.inside if growth.frames[node].function == "forward"), None)
 
-    return Place(time.layers("compute", "padding").leader(forward), time)
+    return Place(time.layers("compute", "padding").leader(forward))
 
 
 def _batches(growth: Growth) -> Iterator[Claim]:

@@ -25,23 +25,23 @@ _FIRST_STEPS = {
 
 def claims(growth: Growth) -> Iterator[Claim]:
     """A time that is measured once has no spread to go by, so it must be far longer."""
-    yield from _outside(growth)
+    machine = _slowing_of_shared_imports(growth)
+    yield from _outside(growth, machine)
     # When whole runs are compared, set-up is explained like any other work.
     if growth.basis.unit != "run" and growth.candidate.run.source == "capture":
         set_up = growth.job.where(lambda row: row.label.stage == Stage.BEFORE and row.label.mode == Mode.SET_UP)
         # It is the noisiest part of a run, so it must also be clear of a second allowance.
-        holds = _longer(growth, least_seconds=2 * ONCE_SLACK_SECONDS)
+        holds = _longer(growth, machine, least_seconds=2 * ONCE_SLACK_SECONDS)
         yield Claim("set_up", set_up, Grounds.STALL, "startup", holds=holds, fields={"paid": "once", "layer": "user"})
     yield from _first_steps(growth)
 
 
-def _outside(growth: Growth) -> Iterator[Claim]:
+def _outside(growth: Growth, machine: float) -> Iterator[Claim]:
     """What is no working time. It is in the gap only when whole commands are compared."""
     for kind, time in growth.job.split(lambda row: outside.kind_of(row.label)).items():
         gap = growth.estimator.gap(growth.mask(time))
         counts = (gap.low or 0) > 0 and gap.delta > NOTABLE * growth.gap.delta
-        machine = _slowing_of_shared_imports(growth, time) if kind == "import" else 1.0
-        if not (counts or (kind != "unseen" and _longer(growth, machine)(time))):
+        if not (counts or (kind != "unseen" and _longer(growth, machine if kind == "import" else 1.0)(time))):
             continue
         cost = outside.cost_of(growth.alignment, kind)
         node = None if cost.culprit is None else growth.alignment.nodes[cost.culprit]
@@ -100,7 +100,7 @@ def _longer(growth: Growth, machine: float = 1.0, least_seconds: float = 0.0) ->
     return holds
 
 
-def _slowing_of_shared_imports(growth: Growth, imports: Time) -> float:
+def _slowing_of_shared_imports(growth: Growth) -> float:
     """Return how much slower the unchanged packages imported, which measures the machine, such as a cold disk cache."""
 
     def unchanged_package(row: Row) -> str | None:
@@ -109,6 +109,7 @@ def _slowing_of_shared_imports(growth: Growth, imports: Time) -> float:
         return growth.frames[node].package or None if is_same else None
 
     least = _LEAST_CONTROL_SECONDS / growth.candidate.units
+    imports = growth.job.where(lambda row: row.label.stage == Stage.IMPORTING)
     packages = imports.split(unchanged_package).values()
     ratios = sorted(time.candidate / time.baseline for time in packages if min(time.baseline, time.candidate) > least)
     return max(1.0, ratios[(len(ratios) - 1) // 2]) if ratios else 1.0
