@@ -1,6 +1,6 @@
 """Compare every saved pair of the corpus, with no job run, and show which answers are wrong and which have changed.
 
-Run it with --save before an edit, and without after. score.py records the pairs.
+Run it with --save before an edit, and without after. `score.py --keep` records the pairs.
 """
 
 import argparse
@@ -10,16 +10,13 @@ import json
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from score import CORPUS, SIDES, answer_faults, blame_faults
-
-import tracediff
+from recording import CORPUS
+from score import judged
 
 
 def answer(folder):
     """A pair's faults, and each of its findings as lines of text."""
-    case = json.loads((folder / "case.json").read_text())
-    result = tracediff.compare(*(folder / side for side in SIDES)).to_dict()
-    faults = [*answer_faults(result, case, [None, *case["truths"]][-1]), *blame_faults(result, case)]
+    result, faults = judged(folder)
     lines = []
     for finding in result["findings"]:
         lines.append(f"[{finding['id']}] {finding['title']} | {finding['where']}")

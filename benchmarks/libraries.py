@@ -10,9 +10,8 @@ import sys
 import tomllib
 from pathlib import Path
 
-from score import PAIRS, installed
-
-CACHE = Path.home() / ".cache/tracediff-pairs"
+from recording import installed
+from score import PAIRS
 
 CHECKS = {
     "jax": ("test_jax.py", "jax-wider"),
@@ -27,7 +26,7 @@ CHECKS = {
 def passes(name):
     file, pair = CHECKS[name]
     case = tomllib.loads((PAIRS / "cases.toml").read_text())[pair]
-    variables = {**os.environ, **case.get("variables", {}), "PYTHONPATH": str(installed(case["packages"], CACHE))}
+    variables = {**os.environ, **case.get("variables", {}), "PYTHONPATH": str(installed(case["packages"]))}
     print(name, flush=True)
     folder = Path(__file__).resolve().with_suffix("")
     command = [sys.executable, "-m", "pytest", "-q", "--import-mode=prepend", str(folder / file)]

@@ -5,67 +5,22 @@ the script's own stopwatch. pairs/cases.toml and releases/cases.toml say what el
 """
 
 import argparse
-import hashlib
 import json
-import os
-import re
-import shlex
 import subprocess
 import sys
 import tempfile
-import tomllib
 from collections import Counter
 from pathlib import Path
 
-import tracediff
+from figures import figure_faults
+from recording import CORPUS, SIDES, read_cases, record
 
-PAIRS = Path(__file__).parent / "pairs"
-RELEASES = Path(__file__).parent / "releases"
-CORPUS = Path.home() / ".cache/tracediff-corpus"
-SIDES = ("baseline", "candidate")
+from tracediff import engine
+from tracediff.profile.sides import load_side
+from tracediff.report.json import document
 
-
-def read_cases(folder):
-    cases = tomllib.loads((folder / "cases.toml").read_text())
-    defaults = cases.pop("defaults", {})
-    return {name: defaults | case for name, case in cases.items()}
-
-
-def installed(arguments, cache):
-    """A folder that holds what `pip install` brings for these arguments."""
-    folder = cache / hashlib.sha256(" ".join(arguments).encode()).hexdigest()[:12]
-    if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-            command = [*pip, "--target", f"{scratch}/site", *arguments]
-            subprocess.run(command, check=True, capture_output=True, text=True)
-            Path(scratch, "site").rename(folder)
-    return folder
-
-
-def import_path(case, versions, cache):
-    """Each release is installed without its dependencies, so that none brings another torch."""
-    folders = [installed(["--no-deps", release], cache) for release in [*versions, *case.get("pins", [])]]
-    if packages := case.get("packages"):
-        folders.append(installed(packages, cache))
-    return os.pathsep.join(map(str, [*folders, PAIRS]))  # The scripts' clock is in PAIRS.
-
-
-def record(case, side, options):
-    """One side's capture and its stopwatch's figures. Pairs that share a command share its capture."""
-    script, variables = case.get("script") or case[side], case.get("variables", {})
-    versions = case["versions"][SIDES.index(side)].split() if "versions" in case else []
-    name = re.sub(r"\W+", "_", " ".join([script, *versions, *variables.values()]))
-    path = options.captures.resolve() / f"{name}.json.gz"
-    truth = path.with_name(f"{name}.truth")
-    if not truth.exists():
-        capture = [sys.executable, "-m", "tracediff", "capture", "-o", str(path), "--sampler", options.sampler, "--"]
-        command = [*capture, sys.executable, "-B", *shlex.split(script)]
-        environment = os.environ | variables | {"PYTHONPATH": import_path(case, versions, options.cache.resolve())}
-        done = subprocess.run(command, cwd=options.folder, env=environment, check=True, capture_output=True, text=True)
-        truth.write_text(re.findall(r"^TRUTH (.*)", done.stdout, re.MULTILINE)[-1])
-    return path, json.loads(truth.read_text())
+PAIRS = Path(__file__).resolve().parent / "pairs"
+RELEASES = PAIRS.with_name("releases")
 
 
 def arithmetic_faults(result, case, truths):
@@ -79,7 +34,7 @@ def arithmetic_faults(result, case, truths):
         for count in ("steps", "samples"):
             if truth[count] and abs((run[count] or 0) - truth[count]) > 0.01 * truth[count]:
                 yield f"the {side} has {run[count]} {count}, truly {truth[count]}"
-    if case.get("stopwatch", True):
+    if case.get("stopwatch", case.get("whole_gap", True)):
         count = {"run": None, "step": "steps", "sample": "samples"}[result["unit"]]
         units = [result[side][count] if count else 1 for side in SIDES]
         before, after = (truth["loop_seconds"] / own * units[1] for truth, own in zip(truths, units, strict=True))
@@ -140,43 +95,43 @@ def blame_faults(result, case):
     yield from (f"advises {words}" for words in case.get("never_advises", []) if words in advice)
 
 
-def faults(case, options):
-    try:
-        paths, truths = zip(*(record(case, side, options) for side in SIDES), strict=True)
-    except subprocess.CalledProcessError as error:
-        return [f"a command failed: {error.stderr.strip()[-300:]}"]
-    result = tracediff.compare(*paths).to_dict()
-    return [
-        *arithmetic_faults(result, case, truths),
-        *answer_faults(result, case, truths[1]),
-        *blame_faults(result, case),
-    ]
+def judged(pair):
+    """A recorded pair's comparison, and what is wrong with it."""
+    case = json.loads((pair / "case.json").read_text())
+    comparison = engine.compare(*(load_side(pair / side) for side in SIDES))
+    result, truths = document(comparison), case["truths"]
+    found = [*answer_faults(result, case, truths[1] if truths else None), *blame_faults(result, case)]
+    return result, [*(arithmetic_faults(result, case, truths) if truths else ()), *found, *figure_faults(comparison)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="PAIR", help="all of them by default")
+    parser.add_argument("--cases", type=Path, default=PAIRS / "cases.toml", help="another file of pairs")
     parser.add_argument(
         "--releases",
-        dest="folder",
+        dest="cases",
         action="store_const",
-        const=RELEASES,
-        default=PAIRS,
+        const=RELEASES / "cases.toml",
         help="score the real slowdowns between releases, in place of the planted ones",
     )
+    parser.add_argument("--path", type=Path, default=PAIRS, help="a folder that the scripts import from")
     parser.add_argument("--sampler", default="auto")
-    parser.add_argument("--captures", type=Path, help="keep the captures here, and use those that it already holds")
-    parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/tracediff-pairs", help="for packages")
+    parser.add_argument("--keep", action="store_true", help=f"keep the pairs in {CORPUS}, and use those that are there")
     options = parser.parse_args()
-    cases = read_cases(options.folder)
+    cases, folder = read_cases(options.cases), options.cases.resolve().parent
     if unknown := [name for name in options.names if name not in cases]:
         parser.error(f"there is no pair {unknown[0]}. The pairs are {', '.join(cases)}")
     names, wrong = options.names or list(cases), []
     with tempfile.TemporaryDirectory() as scratch:
-        options.captures = options.captures or Path(scratch)
-        options.captures.mkdir(parents=True, exist_ok=True)
         for name in names:
-            found = faults(cases[name], options)
+            pair = (CORPUS if options.keep else Path(scratch)) / folder.name / name
+            try:
+                if not (pair / "case.json").exists():
+                    record(cases[name], folder, pair, [options.path.resolve()], options.sampler)
+                found = judged(pair)[1]
+            except subprocess.CalledProcessError as error:
+                found = [f"a command failed: {error.stderr.strip()[-300:]}"]
             print(f"{name:24} {'; '.join(found) or 'right'}", flush=True)
             wrong += [name] * bool(found)
     print(f"{len(names) - len(wrong)} of {len(names)} right", *wrong)

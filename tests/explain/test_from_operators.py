@@ -6,7 +6,8 @@ import pytest
 
 import tracediff
 from readers.timelines import Job, decoding, training
-from scripted import PLAIN, compared, scripted
+from scripted import PLAIN, compared, scripted, slowed
+from tracediff.model.code import CallCounts
 from tracediff.report import markdown, terminal
 
 
@@ -64,10 +65,17 @@ def test_type_advice_leads_to_the_baseline(key, before, after, advice):
     assert [advice in finding.advice for finding in findings if finding.id == "dtype"] == [True]
 
 
+def test_a_type_that_fabric_set_is_put_back_through_fabric():
+    calls = CallCounts(3, {"lightning/fabric/plugins/precision/double.py": (("forward_context", 1, 3),)})
+    slower = scripted(slowed(3), settings={"model.dtype": "float64"}, calls=calls)
+    (finding,) = compared(scripted(PLAIN, settings={"model.dtype": "float32"}), slower).findings
+    assert 'Fabric(precision="32-true")' in finding.advice
+
+
 @pytest.mark.parametrize(
     ("fast", "advice"),
     [
-        ("sm90_xmma_gemm_f32f32_tf32f32_f32_tn_n", 'set_float32_matmul_precision("high")'),
+        ("sm90_xmma_gemm_f32f32_tf32f32_f32_tn_n", "allow_tf32 = True"),
         ("ampere_bf16_s16816gemm_bf16_128x128_ldg8_f2f", "torch.bfloat16"),
         ("sm80_xmma_gemm_f16f16_f16f32_f32_tn", "torch.float16"),
     ],

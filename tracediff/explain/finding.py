@@ -65,14 +65,14 @@ def finding(growth: Growth, charge: Charge, claims: Sequence[Claim]) -> Finding:
             kind, subject = "top_level_call", growth.name(callee)
     if claim.kind == "hotspot" and not (calls or place.sure or growth.alone) and kind != "only_in_candidate":
         facts += (Fact("uncounted"),) * (not any(run.calls and not run.calls.steps for run in growth.runs))
-    is_slower = not growth.alone and growth.gap.delta > 0 and growth.estimator.verdict() == "slower"
+    is_slower = not growth.alone and growth.estimator.verdict() == "slower"
     cause = Cause(
         kind,
         None if growth.alone else time.baseline * scale,
         time.candidate * scale,
         _certainty(claim, place, blamed),
         subject,
-        charge.seconds / growth.gap.delta if in_gap and is_slower else None,
+        charge.seconds / growth.estimator.total_gap().delta if in_gap and is_slower else None,
         blamed,
         suspects,
         tuple(dict.fromkeys(facts)),
@@ -125,8 +125,12 @@ def _changes(
         # A part of the finding, as one metric among several is, counts if that is all that it does.
         if shared > MOSTLY * time.delta > 0 or shared > max(NOTABLE * time.delta, MOSTLY * claim.reach.delta) > 0:
             overlaps |= dict.fromkeys(claim.changes, claim.reach.candidate)
-    # A part that the baseline lacks is more than a suspect for time that is mostly its own.
-    setters += [change for change in overlaps if change.kind == "part" and time.is_new and time.is_mostly(others[change].reach) and not blamed]
+    # A part that only the candidate's trainer lists is more than a suspect for time that is mostly its own.
+    setters += [
+        change
+        for change in overlaps
+        if others[change].kind == "listed_part" and time.is_new and time.is_mostly(others[change].reach) and not blamed
+    ]
     rivals = [change for node in place.rivals if (change := source.source_change(growth, node))]
     narrowest = sorted(overlaps, key=lambda change: (change.kind == "source", overlaps[change], change.key))
     chosen = {change.key: change for change in (*blamed, *setters)}
@@ -181,7 +185,11 @@ def _calls(growth: Growth, place: Place) -> Calls | None:
 def _by_part(time: Time, claims: Sequence[Claim]) -> list[Fact]:
     """What each new callback, metric or logger adds, unless one of them is all there is."""
     parts = {c.name: (time & claim.reach).delta for claim in claims for c in claim.changes if c.kind == "part"}
-    notable = {name: delta for name, delta in parts.items() if 0 < _LEAST_SITE * time.delta < delta < (1 - _LEAST_SITE) * time.delta}
+    notable = {
+        name: delta
+        for name, delta in parts.items()
+        if 0 < _LEAST_SITE * time.delta < delta < (1 - _LEAST_SITE) * time.delta
+    }
     return [Fact("in_part", None, notable[name], name) for name in sorted(notable, key=lambda name: -notable[name])]
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import shlex
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from packaging.version import InvalidVersion, Version
@@ -39,7 +39,7 @@ def as_saving(finding: Finding, unit: Unit) -> Finding:
     if cause.kind in ("module", "setting"):
         title = sentences.pop().removesuffix(".")
     sentences += [f"Its peak is {byte_size(finding.bytes)} lower."] if finding.bytes else []
-    return dataclasses.replace(finding, title=title, evidence=" ".join(filter(None, sentences)))
+    return dataclasses.replace(finding, title=title, evidence=" ".join(filter(None, sentences)), advice="")
 
 
 def proved(comparison: Comparison, change: Change, seconds: float) -> Finding:
@@ -126,7 +126,7 @@ def _title(cause: Cause) -> str:
     if cause.kind in ("edit", "new_function") and edits and cause.certainty != "suspect":
         return _capital(told(edits[0]))
     if not (title := TITLES.get(cause.kind, "").format(subject=cause.subject)):
-        return _capital(others or _listed(edits)) or f"More time in `{cause.subject}`"
+        return _capital(_listed(edits[:1]) or others) or f"More time in `{cause.subject}`"
     if cause.kind == "edit" and edits:
         return f"{title}. A suspect: {told(edits[0]).replace(f'`{cause.subject}`', 'it', 1)}"
     if edits:
@@ -140,9 +140,12 @@ def _evidence(finding: Finding, cause: Cause, formatter: _Formatter) -> Iterator
         whole = abs(cause.candidate - (cause.baseline or 0) - finding.seconds) <= 0.01 * abs(finding.seconds)
         subject = "That" if whole else f"Its part, {duration(finding.seconds)}{formatter.amount_per},"
         subject = subject if cause.candidate else "It"
-        yield f"{subject} is {'all' if cause.share > 0.995 else percent(cause.share)} of the slowdown."
+        share = percent(cause.share) if cause.share < 0.995 else "all" if cause.share < 1.1 else "more than all"
+        yield f"{subject} is {share} of the slowdown."
     title, what = _title(cause).casefold(), "the time" if cause.baseline is None else "the growth"
-    yield _sentence(_listed([change for change in cause.blamed if told(change).casefold() not in title]))
+    edits = [change for change in cause.blamed if change.kind == "source"]
+    untold = [change for change in cause.blamed if told(change).casefold() not in title and change not in edits[:1]]
+    yield _sentence(_listed(untold))
     yield _calls(finding.calls) if finding.calls else ""
     for fact in cause.facts:
         against = "" if fact.baseline is None else ", against {old:%s}"
@@ -165,9 +168,10 @@ def _evidence(finding: Finding, cause: Cause, formatter: _Formatter) -> Iterator
             if cause.kind == "tie"
             else "The change lies on the costly path, which does not show that it is the cause."
         )
-    if cause.suspects and cause.certainty != "proved":
+    suspects = [change for change in cause.suspects if change.kind != "package" or change.name not in _edited(cause)]
+    if suspects and cause.certainty != "proved":
         heading = "Other suspects" if any(change.undo for change in cause.blamed) else "Suspects"
-        yield f"{heading}: {_listed(cause.suspects)}."
+        yield f"{heading}: {_listed(suspects)}."
     if finding.source and finding.source.status == "changed" and not finding.source.lines:
         yield "To see the diff of your own code, capture with `--source`."
 
@@ -201,7 +205,7 @@ def _advice(cause: Cause) -> str:
     if cause.remedy and cause.kind != "tie":
         return cause.remedy
     is_sure = cause.certainty in ("proved", "likely")
-    edited = {change.undo.package for change in cause.blamed if isinstance(change.undo, undos.RestoreSource)}
+    edited = _edited(cause)
     undoable = [change for change in cause.blamed if change.undo and (change.kind != "source" or "" in edited)]
     if not (undoable or edited):
         undoable, is_sure = [change for change in cause.suspects if change.undo and change.kind == "argument"], False
@@ -221,6 +225,11 @@ def _advice(cause: Cause) -> str:
     return f"Pin {pin} for now, and report this comparison to its maintainers."
 
 
+def _edited(cause: Cause) -> set[str]:
+    """The packages of the blamed edits. The job's own code has an empty name."""
+    return {change.undo.package for change in cause.blamed if isinstance(change.undo, undos.RestoreSource)}
+
+
 def _is_later(version: Setting, other: Setting) -> bool:
     try:
         return Version(str(version)) > Version(str(other))
@@ -232,7 +241,7 @@ def _part(kind: str, name: str) -> str:
     return kind.replace("_", " ") if kind == "gradient_checkpointing" else f"the {kind.replace('_', ' ')} `{name}`"
 
 
-def _listed(changes: "tuple[Change, ...] | list[Change]", joiner: str = "and") -> str:
+def _listed(changes: Sequence[Change], joiner: str = "and") -> str:
     clauses = list(dict.fromkeys(map(told, changes)))
     more = [f"{len(clauses) - _MOST_NAMED} more"] * (len(clauses) > _MOST_NAMED)
     *first, last = [*clauses[:_MOST_NAMED], *more] or [""]

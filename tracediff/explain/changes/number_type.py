@@ -14,6 +14,8 @@ _OF_OPERATORS = {"double": "float64", "float": "float32", "c10::Half": "float16"
 _BYTES = {"float64": 8, "float32": 4, "tf32": 4, "float16": 2, "bfloat16": 2}
 _PRECISIONS = {"float64": "64", "float32": "32", "tf32": "32", "float16": "16", "bfloat16": "bf16"}
 """As Lightning spells them."""
+_PLUGIN = re.compile(r"(fabric|pytorch)\w*/plugins/precision/(?:double|half|amp|native_amp)\.py")
+"""Lightning runs one of these files in each step when its own `precision` argument set the type."""
 _PRODUCT = re.compile(r"gemm|xmma|nvjet|cudnn|Cijk_")
 _OF_KERNELS = {
     # As cuBLAS, cuDNN and rocBLAS name products. A 16-bit kernel also names the float32 that it adds up in.
@@ -45,6 +47,7 @@ def claims(growth: Growth) -> Iterator[Claim]:
         (str(value or "float32") for value in (types[0].baseline, types[0].candidate)) if types else ("", "")
     )
     mixed = growth.baseline.run.settings.get("torch.autocast")
+    plugins = (_PLUGIN.search(file) for run in growth.runs if run.calls for file in run.calls.functions)
     yield Claim(
         "number_type" if types else "layout",
         growth.model,
@@ -58,6 +61,7 @@ def claims(growth: Growth) -> Iterator[Claim]:
             "wanted": before,
             "found": after,
             "set_by": changes[0].name if changes else "",
+            "precision_of": next((plugin[1] for plugin in plugins if plugin), None),
             "autocast": mixed or "off",
             "precision": f"{_PRECISIONS.get(str(mixed or before), '32')}-{'mixed' if mixed else 'true'}",
         },

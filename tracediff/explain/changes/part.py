@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from tracediff.explain.claims import Claim, Grounds, on_path
+from tracediff.explain.claims import Claim, Grounds
 from tracediff.explain.growth import Growth, Row, Time
 from tracediff.explain.locate import Place
 from tracediff.model.changes import Change, LeaveOut, PartKind
@@ -47,7 +47,8 @@ def claims(growth: Growth) -> Iterator[Claim]:
         if alike[kind] == 1 and kind not in ("callback", "hook") and kind not in old.values():
             time = growth.gap.layers(*(layer for layer in _LAYERS if _LAYERS[layer] == kind))
             reach |= time & growth.under(lambda frame: frame.package == "torchmetrics") if kind == "metric" else time
-        yield on_path(Change("part", name, None, True, LeaveOut(kind, name), type=kind), reach)
+        change = Change("part", name, None, True, LeaveOut(kind, name), type=kind)
+        yield Claim("listed_part" if name in new else "sampled_part", reach, Grounds.PATH, changes=(change,))
     yield from _checkpointing(growth)
 
 

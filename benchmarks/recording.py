@@ -1,10 +1,9 @@
-"""Record pairs of runs whose cause is known into the corpus, which corpus.py scores without running a job.
+"""Recording a pair of runs whose cause is known, for score.py and for the corpus that corpus.py reads.
 
 The corpus is a cache and is never committed, since captures hold the source of the packages that they ran.
 Each pair is a folder with `baseline/`, `candidate/` and `case.json`, which holds the right answer.
 """
 
-import argparse
 import json
 import os
 import re
@@ -16,7 +15,6 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
 CORPUS = Path.home() / ".cache/tracediff-corpus"
 SITES = Path.home() / ".cache/tracediff-score"
 SIDES = ("baseline", "candidate")
@@ -57,7 +55,7 @@ def recorded_alike(case, side, group):
 
     def command(case, side):
         releases = case["versions"][SIDES.index(side)] if "versions" in case else ""
-        extras = (case.get(key) for key in ("pins", "packages", "variables", f"{side}_variables"))
+        extras = (case.get(key) for key in ("sampler", "pins", "packages", "variables", f"{side}_variables"))
         return case.get("script") or case[side], releases, *extras
 
     for path in group.glob("*/case.json"):
@@ -67,13 +65,15 @@ def recorded_alike(case, side, group):
                 yield path.parent / other_side / "run.json.gz", truth
 
 
-def record(case, folder, target, paths):
+def record(case, folder, target, paths, sampler):
     """Capture each side once, or measure them with `run` where the case asks for that."""
     tracediff, environment = [sys.executable, "-m", "tracediff"], os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
     scripts = {side: case.get("script") or case[side] for side in SIDES}
     settings = {side: variables(case, side, paths) for side in SIDES}
     how = {"cwd": folder, "check": True, "capture_output": True, "text": True}
-    truths = []
+    case, truths = case | {"sampler": sampler}, []
+    shutil.rmtree(target, ignore_errors=True)
+    target.mkdir(parents=True)
     if case.get("by_run"):
         commands = [
             " ".join([*(f"{k}={shlex.quote(v)}" for k, v in settings[side].items()), sys.executable, scripts[side]])
@@ -86,38 +86,9 @@ def record(case, folder, target, paths):
             shutil.copy(twin[0], target / side)
             truths.append(twin[1])
             continue
-        capture = [*tracediff, "capture", "-o", target / side / "run.json.gz", "--"]
+        capture = [*tracediff, "capture", "-o", target / side / "run.json.gz", "--sampler", sampler, "--"]
         done = subprocess.run(
             [*capture, sys.executable, *shlex.split(scripts[side])], env=environment | settings[side], **how
         )
         truths += map(json.loads, re.findall(r"^TRUTH (.*)", done.stdout, re.MULTILINE)[-1:])
     (target / "case.json").write_text(json.dumps(case | {"truths": truths}, indent=1))
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", type=Path, help="a cases.toml")
-    parser.add_argument("names", nargs="*", metavar="PAIR", help="all of them by default")
-    parser.add_argument("--group", help="the corpus's folder for them; by default the name of the file's folder")
-    parser.add_argument("--path", type=Path, default=HERE / "pairs", help="a folder that the scripts import from")
-    parser.add_argument("--corpus", type=Path, default=CORPUS)
-    parser.add_argument("--again", action="store_true", help="replace the pairs that are already there")
-    parser.add_argument("--install", action="store_true", help="install their packages, and record nothing")
-    options = parser.parse_args()
-    cases, folder = read_cases(options.cases), options.cases.resolve().parent
-    for name in options.names or cases:
-        target = options.corpus.resolve() / (options.group or folder.name) / name
-        try:
-            if options.install:
-                [variables(cases[name], side, []) for side in SIDES]
-            elif options.again or not (target / "case.json").exists():
-                shutil.rmtree(target, ignore_errors=True)
-                target.mkdir(parents=True)
-                record(cases[name], folder, target, [options.path.resolve()])
-                print(name, "recorded", flush=True)
-        except subprocess.CalledProcessError as error:
-            print(name, "failed:", error.stderr.strip()[-300:], flush=True)
-
-
-if __name__ == "__main__":
-    main()
