@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
 from tracediff import readers
 from tracediff.capture import pyspy
 from tracediff.capture.launch import Outcome, spared
@@ -84,16 +86,11 @@ def _asked_to_stop() -> Iterator[threading.Event]:
 
 def _command_of(pid: int) -> tuple[str, ...]:
     try:
-        if os.name == "posix":  # On Windows, any signal ends the process.
-            os.kill(pid, 0)
-    except (ProcessLookupError, OverflowError) as error:
+        return tuple(os.fsencode(word).decode(errors="replace") for word in psutil.Process(pid).cmdline())
+    except (psutil.NoSuchProcess, OverflowError) as error:
         raise TracediffError(f"There is no process {pid}.") from error
-    except PermissionError:
-        pass  # py-spy may have been given rights that we lack.
-    try:
-        return tuple(Path(f"/proc/{pid}/cmdline").read_bytes().decode(errors="replace").split("\0")[:-1])
-    except OSError:
-        return ()
+    except psutil.AccessDenied:
+        return ()  # py-spy may have been given rights that we lack.
 
 
 def _refusal(pid: int, spy: pyspy.Spy) -> str:

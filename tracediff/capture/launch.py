@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import psutil
+
 from tracediff.capture import pyspy
 from tracediff.capture.recording import NoRoomError, Recording
 from tracediff.capture.signals import Relay
@@ -148,15 +150,7 @@ def not_started(program: str, error: OSError) -> Outcome:
 def wait_for_other_ranks(spool: Path, machine_id: Callable[[int], int] = int) -> None:
     """Under Lightning, the command is rank 0, and does not wait for the ranks that it started."""
     deadline = time.monotonic() + _LINGER_SECONDS
-    while os.name == "posix" and time.monotonic() < deadline:
-        if not any(pid and _is_running(pid) for pid in map(machine_id, unfinished_loops(spool))):
+    while time.monotonic() < deadline:
+        if not any(pid and psutil.pid_exists(pid) for pid in map(machine_id, unfinished_loops(spool))):
             return
         time.sleep(0.02)
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True

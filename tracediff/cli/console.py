@@ -4,18 +4,14 @@ All that a command shows or writes goes through `shown`: messages here, and resu
 """
 
 import contextlib
-import itertools
 import os
 import sys
-import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from tracediff.model.redact import redact, remember_secrets
 
 _Value = TypeVar("_Value")
-_REDRAW_SECONDS = 0.25
 _keeps_private = False
 
 
@@ -42,27 +38,21 @@ def say(message: str) -> None:
 @contextlib.contextmanager
 def progress(text: str) -> Iterator[Callable[[str], None]]:
     """On a terminal, show `text` and the time that has passed. Yields a function that changes the text."""
-    texts, done, start = [text], threading.Event(), time.monotonic()
+    if not _is_terminal():
+        yield lambda _: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
 
-    def draw() -> None:
-        for spinner in itertools.cycle("|/-\\"):
-            if done.wait(_REDRAW_SECONDS):
-                break
-            line = f"{spinner} {_inert(texts[-1])} ({time.monotonic() - start:.0f} s)".replace("\n", " ")
-            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-            # Unbuffered, so that a process forked meanwhile inherits no held lock.
-            os.write(sys.stderr.fileno(), f"\r{line[: width - 1]}\x1b[K".encode(errors="replace"))
-        os.write(sys.stderr.fileno(), b"\r\x1b[K")
-
-    drawing = threading.Thread(target=draw, daemon=True)
-    if _is_terminal():
-        drawing.start()
-    try:
-        yield texts.append
-    finally:
-        done.set()
-        if drawing.ident is not None:
-            drawing.join()
+    columns = bars.SpinnerColumn("line"), bars.TextColumn("{task.description}", markup=False), bars.TimeElapsedColumn()
+    # A stream of its own, so that a process which is forked meanwhile inherits no held lock on standard error.
+    with open(sys.stderr.fileno(), "w", errors="replace", closefd=False) as stream:
+        bar = bars.Progress(
+            *columns, console=Console(file=stream), transient=True, redirect_stdout=False, redirect_stderr=False
+        )
+        task = bar.add_task(_inert(text))
+        with bar:
+            yield lambda news: bar.update(task, description=_inert(news).replace("\n", " "))
 
 
 def _is_terminal() -> bool:

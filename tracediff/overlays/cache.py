@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, get_args
 
+import platformdirs
+
 from tracediff.model.errors import TracediffError
 
 VARIABLE = "TRACEDIFF_CACHE"
@@ -17,8 +19,7 @@ Section = Literal["overlays", "resolved", "commits", "searches"]
 
 def root() -> Path:
     """It may not exist yet."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tracediff")
-    return Path(os.environ.get(VARIABLE) or usual).absolute()
+    return Path(os.environ.get(VARIABLE) or platformdirs.user_cache_dir("tracediff", appauthor=False)).absolute()
 
 
 def place(section: Section, name: str, *identity: object) -> Path:

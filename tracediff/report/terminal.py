@@ -3,6 +3,10 @@
 import textwrap
 from collections.abc import Iterator
 
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
 from tracediff.model.results import Comparison, Overview, SourceDiff
 from tracediff.model.units import duration
 from tracediff.report import bisection, entries, modules, proof, source, waterfall, wording
@@ -14,6 +18,7 @@ from tracediff.report.wording import Result
 _STYLES = {"bold": "1", "slower": "33", "faster": "94", "noise": "2", "verified": "1;94", "refuted": "1;33"}
 _FINDINGS_IN_FULL = 3
 _LISTED = 5
+_ANY_WIDTH = 10_000
 _MODULES = 8
 _RATIO_CELLS = 20
 _SOURCE_LINES = 14
@@ -209,8 +214,10 @@ def _layer_table(result: Result, rows: list[waterfall.Row], width: int) -> list[
 
 
 def _aligned(columns: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in columns]
-    return [
-        "  ".join([name.ljust(widths[0]), *(cell.rjust(size) for cell, size in zip(cells, widths[1:], strict=True))])
-        for name, *cells in zip(*columns, strict=True)
-    ]
+    """Lines of equal width. The first column is set to the left, and the others to the right."""
+    table, console = Table.grid(padding=(0, 2)), Console(width=_ANY_WIDTH, color_system=None)
+    for index in range(len(columns)):
+        table.add_column(justify="right" if index else "left")
+    for row in zip(*columns, strict=True):
+        table.add_row(*map(Text, row))
+    return ["".join(segment.text for segment in line) for line in console.render_lines(table, pad=False)]

@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterator
 from typing import IO
 
+import psutil
+
 from tracediff.capture import launch, pyspy
 from tracediff.capture.interleave import Job, Series
 from tracediff.capture.recording import Recording
@@ -264,7 +266,7 @@ class LiveJob(contextlib.ExitStack):
         return self._in_view and thread.group == self._process.pid
 
     def _names_a_process(self, slot: int) -> bool:
-        return bool(pid := self.machine_id(self.board[slot])) and processes.exists(pid)
+        return bool(pid := self.machine_id(self.board[slot])) and psutil.pid_exists(pid)
 
     @contextlib.contextmanager
     def _noting_a_failed_start(self) -> Iterator[None]:

@@ -1,4 +1,7 @@
-"""What /proc says of a job's processes. Any of them may end at any moment, which reads as having nothing."""
+"""What /proc says of a job's threads, which psutil does not: their state, system calls and waits for a core.
+
+Any of them may end at any moment, which reads as having nothing.
+"""
 
 import contextlib
 import functools
@@ -11,6 +14,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 
 class _Calls(NamedTuple):
@@ -116,11 +121,6 @@ def threads_of(root: int) -> list[Thread]:
     return found
 
 
-def exists(pid: int) -> bool:
-    """Whether there is such a process, or one that its parent has yet to wait for."""
-    return os.path.exists(f"/proc/{pid}")
-
-
 def scheduler_times(tid: int) -> tuple[int, int, int]:
     """A thread's nanoseconds on a core, those that it waited for one, and how often it has been given one."""
     running_ns, waiting_ns, slices = map(int, _read(f"/proc/{tid}/task/{tid}/schedstat").split() or (0, 0, 0))
@@ -149,8 +149,7 @@ def is_writing(threads: Iterable[Thread], our_folders: Iterable[str]) -> bool:
 
 def available_bytes() -> int:
     """The memory that new processes could have, within the limit of the control group that we are in."""
-    meminfo = dict(line.split()[:2] for line in _read("/proc/meminfo").splitlines())
-    rooms = [int(meminfo.get(b"MemAvailable:", 0)) * 1024]
+    rooms = [psutil.virtual_memory().available]
     for line in _read("/proc/self/cgroup").decode(errors="replace").splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers not in ("", "memory"):

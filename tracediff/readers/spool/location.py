@@ -12,6 +12,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import platformdirs
+
 VARIABLE = "TRACEDIFF_SPOOL"
 LAUNCH = "launch.json"
 _MARK = ".partial-"
@@ -20,8 +22,8 @@ _LONGEST_NAME_BYTES = 180
 
 def roots() -> list[Path]:
     """The folders to try, in order. The home folder outlasts a cluster's job, and its machines usually share it."""
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    first = os.environ.get(VARIABLE) or os.path.join(cache, "tracediff", "spools")
+    cache = platformdirs.user_cache_dir("tracediff", appauthor=False)
+    first = os.environ.get(VARIABLE) or os.path.join(cache, "spools")
     return [Path(folder).absolute() for folder in (first, tempfile.gettempdir()) if not folder.startswith("~")]
 
 
