@@ -105,5 +105,8 @@ def test_progress_shows_on_a_terminal():
     code = "import sys; from tracediff.cli.console import progress\nwith progress('Reading big.json'): sys.stdin.read()"
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stderr=theirs, env={"TERM": "xterm"}):
         os.close(theirs)
-        assert b"Reading big.json" in os.read(ours, 1000)
+        shown = b""
+        while b"0:00:0" not in shown:
+            shown += os.read(ours, 1000)
+        assert b"Reading big.json" in shown
     os.close(ours)

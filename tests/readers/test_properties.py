@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import tracediff
@@ -101,12 +101,11 @@ def test_busy_time_is_the_union(pairs):
 @given(events, events)
 def test_layers_add_up_and_no_self_time_is_negative(tmp_path, first, second):
     runs = [loaded(write(tmp_path / "trace.json", side)) for side in (first, second)]
-    if runs[1]:
-        (run,) = read(tmp_path / "trace.json")
-        whole_ns = (run.steps.end_ns - run.steps.start_ns).sum() if len(run.steps) else run.wall_ns
-        assert run.samples.weight_ns.sum() == whole_ns <= run.wall_ns
-    if all(runs):
-        assert_adds_up(tracediff.compare(*runs))
+    assume(all(runs))  # Hypothesis fails the test if too few inputs are accepted.
+    (run,) = read(tmp_path / "trace.json")
+    whole_ns = (run.steps.end_ns - run.steps.start_ns).sum() if len(run.steps) else run.wall_ns
+    assert run.samples.weight_ns.sum() == whole_ns <= run.wall_ns
+    assert_adds_up(tracediff.compare(*runs))
 
 
 @settings(seeded, max_examples=100)

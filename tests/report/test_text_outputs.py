@@ -208,7 +208,7 @@ def test_json_of_a_comparison():
         "warnings phases kernels modules savings bisect packages".split()
     )
     assert "paths" not in document and "paths" not in document["findings"][0].keys() | document["savings"][0].keys()
-    assert document["findings"][1]["verified"].keys() == {"predicted", "measured", "low", "high"}
+    assert document["findings"][1]["verified"].keys() == {"predicted", "measured", "low", "high", "share"}
     assert "verified" not in document["findings"][2]
 
 

@@ -14,7 +14,7 @@ def call_paths(alignment: Alignment) -> tuple[CallPath, ...]:
     baseline, candidate, node = alignment.baseline.mean, alignment.candidate.mean, alignment.nodes.__getitem__
     rows = zip(candidate.labels, baseline.ledger.tolist(), candidate.ledger.tolist(), strict=True)
     return tuple(
-        CallPath(tuple(map(node, own.stack)), own.anchor, own.layer, before, after, own.phase, own.thread, own.module)
+        CallPath(tuple(map(node, own.stack)), own.anchor, own.layer, before, after, own.phase, own.thread)
         for own, before, after in rows
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tracediff.compare.edits import Pairing, names_read, set_by
-from tracediff.compare.sources import Sources, Versions
+from tracediff.compare.sources import Sources
 from tracediff.compare.stored import Text
 from tracediff.model.definitions import Statement
 
@@ -20,11 +20,6 @@ class Lead:
     """What it sets, or is called as."""
     statements: frozenset[Statement]
     """Those of either run that differ and matter."""
-
-    @property
-    def versions(self) -> Versions:
-        """Both texts."""
-        return Versions("changed", self.before, self.after)
 
 
 def leads(sources: Sources, reader: Text, line: int) -> Iterator[Lead]:

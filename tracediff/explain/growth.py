@@ -75,7 +75,7 @@ class Row:
     def path(self, scale: float = 1.0) -> CallPath:
         """The row as results hold it."""
         label, times = self.label, (self.baseline * scale, self.candidate * scale)
-        return CallPath(self.nodes, label.anchor, label.layer, *times, label.phase, label.thread, label.module)
+        return CallPath(self.nodes, label.anchor, label.layer, *times, label.phase, label.thread)
 
 
 class Time:

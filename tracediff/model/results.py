@@ -65,7 +65,6 @@ class CallPath:
     phase: str = ""
     thread: str = ""
     """The other thread that the loop was waiting for, whose frames end the stack."""
-    module: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,8 +77,6 @@ class Label(NamedTuple):
     actor: Actor = Actor.JOB
     thread: str = ""
     """The other thread that the loop was waiting for, whose frames end the stack."""
-    module: str = ""
-    """The named part of the model, where the recording tells."""
     phase: str = ""
     """Empty until the phases of both runs have been matched."""
 
