@@ -21,13 +21,15 @@ def seconds_in(run, samples, function):
 
 
 class Slow(nn.Linear):
+    seconds = 0.005
+
     def forward(self, rows):
-        time.sleep(0.005)
+        time.sleep(self.seconds)
         return super().forward(rows)
 
 
-def encode():
-    time.sleep(0.005)
+def encode(seconds=0.005):
+    time.sleep(seconds)
 
 
 @pytest.mark.parametrize("transform", [nn.Tanh(), nn.LayerNorm(4)])
@@ -54,23 +56,23 @@ def test_a_prefetcher_that_calls_a_module_does_not_take_over_the_loop(record, tr
 @pytest.mark.parametrize("fresh_threads", [False, True])
 def test_a_pool_runs_the_loop_and_the_main_thread_is_kept_beside_it(record, fresh_threads):
     model = Slow(4, 4)
+    model.seconds = 0.05  # Many ticks long, so that a late look changes little.
 
     def job():
-        pools = [ThreadPoolExecutor(1) for _ in range(40 if fresh_threads else 3)]
-        for number in range(40):
+        pools = [ThreadPoolExecutor(1) for _ in range(20 if fresh_threads else 3)]
+        for number in range(20):
             pools[number % len(pools)].submit(model, torch.ones(2, 4)).result()
-            encode()
+            encode(0.05)
         for pool in pools:
             pool.shutdown()
 
     run = record(job, operators=False)
     everywhere = [run.samples, *(thread.samples for thread in run.threads)]
-    assert counted(run) == (40, 80)
-    # Each takes 0.2 s, but on a busy machine many looks come too late for a sleep of one tick.
-    assert sum(seconds_in(run, samples, "encode") for samples in everywhere) > 0.02
-    assert seconds_in(run, run.samples, "forward") > 0.02
+    assert counted(run) == (20, 40)
+    assert sum(seconds_in(run, samples, "encode") for samples in everywhere) == pytest.approx(1.0, rel=0.3)
+    assert seconds_in(run, run.samples, "forward") == pytest.approx(1.0, rel=0.3)
     # No instant counts twice. Time spent waiting for a core may have no sample.
-    assert 0.2e9 < run.samples.weight_ns.sum() < 1.2 * run.wall_ns
+    assert 1.4e9 < run.samples.weight_ns.sum() < 1.05 * run.wall_ns
 
 
 def test_a_monitor_that_spins_is_told_from_a_thread_that_waits(record):

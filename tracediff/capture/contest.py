@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tracediff.capture.effort import ALONE, IN_TURNS, effort_of, shortfall
+from tracediff.capture.effort import ALONE, FOR_REAL, IN_TURNS, effort_of, shortfall
 from tracediff.capture.interleave import Job, RunFailedError, Series, in_order
 from tracediff.capture.plan import DEFAULT_BUDGET_SECONDS, DEFAULT_ROUNDS, Plan, Progress, Ratio, is_narrow
 from tracediff.capture.runner import Runner
@@ -148,14 +148,14 @@ class Contest:
             for solo in self._solos
         ]
         for solo, run in zip(self._solos, real, strict=True):
-            spared = [shortfall(run.effort, viewed.effort, ALONE) for viewed in solo.known]
+            spared = [shortfall(run.effort, viewed.effort, FOR_REAL) for viewed in solo.known]
             if how := spared[0] if all(spared) else obstacles.extra_waiting(solo.survey, run):
                 self._leave_views(f"in a private view the {solo.job.name} {how} on the real files")
                 for again, first in zip(self._solos, real, strict=True):
                     again.known[:] = [first]
                 self._get_to_know()
                 return False
-            if all(skipped := [shortfall(viewed.effort, run.effort, ALONE) for viewed in solo.known]):
+            if all(skipped := [shortfall(viewed.effort, run.effort, FOR_REAL) for viewed in solo.known]):
                 self._notices["real_run_differs"] = (
                     f"On the real files, the {solo.job.name} {skipped[0]} in its timed runs. It may have used what "
                     "the other command had written. Every timed run began from the files as they were before."

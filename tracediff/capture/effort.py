@@ -13,8 +13,8 @@ from tracediff.profile.reduce import reduce
 
 _LEAST_SECONDS = 0.15
 """A smaller difference is within what a process start varies by."""
-_LEAST_SAMPLES, _LEAST_SHARE, _REMAINDER = 20, 0.1, 0.1
-"""A function is skipped when it had this many samples and this share of a run, and keeps less than that remainder."""
+_LEAST_SAMPLES, _LEAST_SHARE = 20, 0.1
+"""Only a function with this many samples, and this share of a run, can be seen to be skipped."""
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,14 @@ class Tolerance:
 
     steps: float
     seconds: float
+    remainder: float = 0.1
+    """A function that keeps no more than this share of its time was skipped."""
 
 
 ALONE = Tolerance(steps=2.0, seconds=2.0)
 """A shared machine makes identical runs differ by up to this, and an unseeded job may stop at another epoch."""
+FOR_REAL = Tolerance(steps=2.0, seconds=2.0, remainder=0.0)
+"""For the one run on the real files, which cannot be repeated to tell a stall in some function from more work."""
 IN_TURNS = Tolerance(steps=1.1, seconds=1.5)
 """A job that goes by the clock gets about half as far in turns."""
 
@@ -51,7 +55,8 @@ def effort_of(runs: Sequence[Run], busy_seconds: float | None) -> Effort:
     counted = profile.own & (profile.stage != Stage.IMPORTING)
     seconds, functions = profile.by_label() * counted, Counter[str]()
     for label, spent in zip(profile.labels, seconds.tolist(), strict=True) if run.sampler else ():
-        for name in {profile.frames[frame].name for frame in label.stack}:
+        # A full collection falls on whichever function happens to run.
+        for name in {profile.frames[frame].name for frame in label.stack if label.layer != "gc"}:
             functions[name] += spent
     by_the_clock = any(notice.id == "part_of_run" for notice in run.notices)
     steps = 0 if by_the_clock else int(run.steps.count.sum())
@@ -71,7 +76,7 @@ def shortfall(full: Effort, other: Effort, tolerance: Tolerance) -> str | None:
 
     least = max(_LEAST_SHARE * full.seconds, _LEAST_SAMPLES * full.sample_seconds)
     for name, seconds in full.functions.most_common() if other.functions else ():
-        if seconds > least and other.functions[name] < _REMAINDER * seconds and is_work(seconds):
+        if seconds > least and other.functions[name] <= tolerance.remainder * seconds and is_work(seconds):
             return f"spent {duration(other.functions[name])} in `{name}`, against {duration(seconds)}"
     if full.seconds > tolerance.seconds * other.seconds and is_work(full.seconds - other.seconds):
         return f"worked for {duration(other.seconds)}, against {duration(full.seconds)}"
