@@ -6,7 +6,7 @@ from tracediff.capture.effort import ALONE, FOR_REAL, Effort, shortfall
 
 
 def effort(busy_seconds, **functions):
-    return Effort(100, 5 + sum(functions.values()), busy_seconds, Counter(functions), 0.005)
+    return Effort(100, 5 + sum(functions.values()), busy_seconds, Counter(functions, main=5), 0.005)
 
 
 def test_a_function_that_a_cache_spares_is_less_work():
