@@ -49,7 +49,7 @@ began = time.perf_counter()
 if "graph" in words:
     for number in range(5):
         step(number)
-    graph = torch.cuda.CUDAGraph()
+    graph = simulated.new_graph(torch.accelerator.Graph if "accelerator" in words else torch.cuda.CUDAGraph)
     graph.capture_begin()
     for _ in range(3):
         model(rows)

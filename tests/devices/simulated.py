@@ -1,18 +1,21 @@
 """A stand-in for a GPU, installed in a test's job in place of `torch.cuda` or `torch.mps`.
 
 Work is launched at once and done later, in order, from a bounded queue for which the host really waits. It keeps the
-rules that the collectors could break, and lists each breach in `breaches`. It shows that the logic is right, and not
-that hardware agrees: benchmarks/gpu/check.py does that.
+rules that the collectors could break, and lists each breach in `breaches`. Streams, events and graphs are torch's own
+classes, with only their native methods replaced. It shows that the logic is right, and not that hardware agrees:
+benchmarks/gpu/check.py does that.
 """
 
 import _thread
 import atexit
 import collections
+import ctypes
 import functools
 import json
 import operator
 import os
 import queue
+import threading
 import time
 import types
 
@@ -23,13 +26,17 @@ from tracediff_collectors import options
 from tracediff_collectors.turns.board import PAUSED, open_board
 
 QUEUE_SECONDS = 0.3
+RELAXED = 2
 breaches = []
+thread = threading.local()
 state = {"done": 0.0, "graph": None, "index": 0, "kind": "cuda", "pid": os.getpid(), "paused_ns": 0}
 recording = options.inherited()
 board = open_board(recording.turns) if recording and recording.turns else None
 
 
 def launch(seconds):
+    if getattr(thread, "capture_mode", 0):
+        breaches.append("the job's thread was left in another capture mode")
     if state["graph"] is not None:
         state["graph"].append(seconds)
         return
@@ -67,31 +74,59 @@ def read(value):
     return value.item()
 
 
-class Stream:
+def ask(what):
+    """Any other thread may be capturing a graph, through a library that tracediff does not know."""
+    use(state["index"], what)
+    if getattr(thread, "capture_mode", 0) != RELAXED:
+        breaches.append(f"{what} outside relaxed capture mode")
+
+
+def exchange_capture_mode(reference):
+    cell = reference._obj
+    cell.value, thread.capture_mode = getattr(thread, "capture_mode", 0), cell.value
+
+
+def is_capturing():
+    """It is about the calling thread's current stream, which on a new thread is not the job's."""
+    if threading.current_thread() is not threading.main_thread() and not hasattr(thread, "stream"):
+        breaches.append("the capture check asked about another stream")
+    return state["graph"] is not None
+
+
+class Stream(torch.Stream):
+    """A build for CUDA derives `torch.cuda.Stream` from this class too, and so compares streams as it does."""
+
     def query(self):
-        use(state["index"], "a stream's query")
+        ask("a stream's query")
         return time.perf_counter() >= state["done"]
 
-    def synchronize(self):
-        synchronize(state["index"])
 
+class _EventBase:
+    """The native methods under `torch.cuda.Event`, which refuse what the driver refuses."""
 
-class Event:
-    def __init__(self, enable_timing=False):
-        self.moment = 0.0
+    def __new__(cls, enable_timing, **flags):
+        event = object.__new__(cls)
+        event.timed, event.moment = enable_timing, None
+        return event
+
+    def __init__(self, *args, **kwargs):
+        pass
 
     def record(self, stream):
         use(state["index"], "an event's record")
         self.moment = max(state["done"], time.perf_counter())
 
     def query(self):
-        use(state["index"], "an event's query")
-        return time.perf_counter() >= self.moment
+        ask("an event's query")
+        return time.perf_counter() >= (self.moment or 0)
 
     def synchronize(self):
-        wait_until(self.moment)
+        ask("a wait for an event")
+        wait_until(self.moment or 0)
 
     def elapsed_time(self, end):
+        if not all(event.timed and event.moment and event.moment <= time.perf_counter() for event in (self, end)):
+            raise RuntimeError("Both events must be timed, recorded and completed.")
         return 1e3 * (end.moment - self.moment)
 
     def __del__(self):
@@ -141,17 +176,24 @@ class Optimizer(torch.optim.Optimizer):
         torch.ones(1).lerp_(torch.ones(1), 0.5)
 
 
-def _graph_methods():
+def new_graph(kind):
+    """A `torch.cuda.CUDAGraph` or a `torch.accelerator.Graph`. The two have no base in common."""
+
     def begin(graph, *args, **kwargs):
         state["graph"] = graph.launches = []
 
     def end(graph):
         state["graph"] = None
 
-    base = torch.cuda.CUDAGraph.__mro__[1]
-    base.__new__, base.__init__ = lambda kind, *args: object.__new__(kind), lambda *args, **kwargs: None
+    base = kind.__mro__[1]
+    base.__init__ = lambda *args, **kwargs: None
     base.capture_begin, base.capture_end, base.replay = begin, end, lambda graph: launch(sum(graph.launches))
     base.instantiate = base.capture_end_pre = base.capture_end_post = end
+    if kind is torch.cuda.CUDAGraph:
+        base.__new__ = lambda kind, *args: object.__new__(kind)
+    graph = kind.__new__(kind)  # pybind11 would refuse to call a class whose native `__init__` is gone.
+    graph.__init__()
+    return graph
 
 
 def install(kind="cuda", index=0):
@@ -162,20 +204,21 @@ def install(kind="cuda", index=0):
         if kind == "mps":
             torch.mps.synchronize, torch.mps.current_allocated_memory = synchronize, lambda: 1024
         return
-    stream = Stream()
+    for name in ("__new__", "__init__", "record", "query", "synchronize", "elapsed_time", "__del__"):
+        setattr(torch.cuda.Event.__mro__[1], name, vars(_EventBase)[name])
+    load, driver = ctypes.PyDLL, types.SimpleNamespace(cuThreadExchangeStreamCaptureMode=exchange_capture_mode)
+    ctypes.PyDLL = lambda name, *args: driver if "cuda" in str(name) else load(name, *args)
     vars(torch.cuda).update(
         is_initialized=lambda: True,
         current_device=lambda: 0,
         device_count=lambda: 2,
-        current_stream=lambda device=None: use(device) or stream,
-        set_stream=lambda chosen: None,
+        current_stream=lambda device=None: use(device) or Stream("cpu"),
+        set_stream=lambda chosen: setattr(thread, "stream", chosen),
         get_device_name=lambda device=None: use(device) or "Simulated GPU",
-        is_current_stream_capturing=lambda: state["graph"] is not None,
+        is_current_stream_capturing=is_capturing,
         synchronize=synchronize,
-        Event=Event,
     )
     torch._C._cuda_hasPrimaryContext = lambda device: device == index
-    _graph_methods()
     initialise = torch.autograd.profiler.profile.__init__
 
     @functools.wraps(initialise)

@@ -14,7 +14,7 @@ import pytest
 import scripted
 import tracediff
 from tracediff import readers
-from tracediff.capture.turns import pausing
+from tracediff.capture.views.view import why_unavailable
 
 HERE = Path(__file__).parent
 STEP_SECONDS = 0.014
@@ -119,8 +119,9 @@ def test_rare_updates_on_a_second_device_with_workers_that_fork(captured):
     assert shares(path)["compute.optimizer"] == pytest.approx(2 / 14, abs=0.07)
 
 
-def test_a_job_captures_a_graph_within_the_window_and_each_replay_is_a_step(captured):
-    path, _ = captured("graph")
+@pytest.mark.parametrize("words", ["graph", "graph accelerator"])
+def test_a_job_captures_a_graph_within_the_window_and_each_replay_is_a_step(captured, words):
+    path, _ = captured(words)
     run = tracediff.load(path)
     assert (run.to_dict()["steps"], run.seconds_per_unit) == (100, pytest.approx(STEP_SECONDS, rel=0.15))
     assert sum(share for layer, share in shares(path).items() if layer.startswith("compute")) > 0.7
@@ -142,7 +143,7 @@ def test_a_hook_on_autograds_own_thread_is_named(captured):
     assert tracediff.load(captured("small")[0]).to_dict()["bound"] == "host"
 
 
-@pytest.mark.skipif(not pausing.works(), reason="this system cannot pause a job")
+@pytest.mark.skipif(bool(why_unavailable()), reason="this system has no private views")
 def test_a_device_does_no_work_for_free_while_its_job_is_paused(tmp_path):
     commands = [f"{sys.executable} {HERE / 'job.py'}"] * 2
     run = [sys.executable, "-m", "tracediff", "run", "--turns", "--rounds", "1", "--precision", "50", "--json", "-"]

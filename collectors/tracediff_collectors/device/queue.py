@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import sys
 from _thread import allocate_lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 from tracediff_collectors.clock import now_ns
 
@@ -69,10 +68,9 @@ class Queue(Drained):
         self._spare: list[Any] = []
         self._marked_ns = 0
         self._anchor = module.Event(enable_timing=True)
-        for _ in range(2):  # The first time, the device may be busy, and the event has yet to be made.
-            self._anchor.record(self._stream)
-            self._anchor_ns = self._anchored_ns = now_ns()
-            self._anchor.synchronize()
+        self._exchange_mode = _capture_mode_exchanger()
+        self._anchor_ns = self._anchored_ns = 0
+        self._relaxed(self._set_anchor)
         notes.facts["device_followed"] = "sampled"
         notes.settings["hardware.gpu"] = module.get_device_name(index)
 
@@ -92,7 +90,7 @@ class Queue(Drained):
     def mark(self, table: str, *details: Any) -> None:
         """Add a row to `table`, later, of the time now, the time when the device got here, and `details`."""
         if not self.left_alone and len(self._waiting) < _MOST_WAITING:
-            self._notes.attempt(_FAILURE, self._record, table, details)
+            self._notes.attempt(_FAILURE, self._relaxed, self._record, table, details)
 
     def leave_alone(self, left: bool) -> None:
         with self._touching:
@@ -112,7 +110,21 @@ class Queue(Drained):
 
     def _touch(self, action: Any) -> Any:
         with self._touching:
-            return None if self.left_alone else self._notes.attempt(_FAILURE, action)
+            return None if self.left_alone else self._notes.attempt(_FAILURE, self._relaxed, action)
+
+    def _relaxed(self, action: Callable[..., Any], *args: Any) -> Any:
+        """Call `action` in relaxed capture mode. By default, a query breaks another thread's graph capture."""
+        mode = self._exchange_mode(_RELAXED_CAPTURE_MODE)
+        try:
+            return action(*args)
+        finally:
+            self._exchange_mode(mode)
+
+    def _set_anchor(self) -> None:
+        for _ in range(2):  # The first time, the device may be busy, and the event has yet to be made.
+            self._anchor.record(self._stream)
+            self._anchor_ns = self._anchored_ns = now_ns()
+            self._anchor.synchronize()
 
     def _record(self, table: str, details: tuple[Any, ...]) -> None:
         if self._module.current_device() == self.index and self._is_capturing():
@@ -132,9 +144,8 @@ class Queue(Drained):
 
     def _is_busy(self) -> bool:
         stream = self._stream
-        if self._watched_stream is None:
-            _allow_calls_during_captures()
-        if stream != self._watched_stream:
+        # For torch's streams, `stream != None` is False.
+        if self._watched_stream is None or stream != self._watched_stream:
             self._module.set_stream(stream)  # For this thread alone. It also picks the stream's device.
             self._watched_stream = stream
         try:
@@ -157,13 +168,23 @@ class Queue(Drained):
                 self._spare.append(event)
 
 
-def _allow_calls_during_captures() -> None:
-    """By default, asking about any stream or event breaks a graph that some other thread is capturing."""
-    import ctypes
+def _capture_mode_exchanger() -> Callable[[int], int]:
+    """A function that sets the calling thread's CUDA capture mode and returns the old one. With no driver, a no-op."""
+    try:
+        import ctypes
 
-    with contextlib.suppress(OSError, AttributeError):
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-        driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE_MODE)))
+        # A `PyDLL` keeps the GIL.
+        driver = ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        swap = driver.cuThreadExchangeStreamCaptureMode
+    except (ImportError, OSError, AttributeError):
+        return int
+
+    def exchange(mode: int) -> int:
+        cell = ctypes.c_int(mode)
+        swap(ctypes.byref(cell))
+        return cell.value
+
+    return exchange
 
 
 def follow(kind: str, index: int | None, notes: Notes) -> Drained | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import operator
 import sys
 from typing import Any, Iterable, Iterator
 
@@ -11,9 +12,9 @@ from tracediff_collectors.inspection import roles
 from tracediff_collectors.inspection.variables import variables_of
 
 _LOADER = "batch_size num_workers persistent_workers pin_memory prefetch_factor drop_last in_order os_cache"
-_BACKENDS = """
-    cudnn.enabled cudnn.benchmark cudnn.deterministic cudnn.allow_tf32 cuda.matmul.allow_tf32 mkldnn.enabled
-"""
+_BACKENDS = "cudnn.enabled cudnn.benchmark cudnn.deterministic mkldnn.enabled"
+_TF32 = {"cudnn.allow_tf32": "cudnn.conv.fp32_precision", "cuda.matmul.allow_tf32": "cuda.matmul.fp32_precision"}
+"""Each flag, and what replaces it from torch 2.9 on. Once that has been set, reading the flag raises an error."""
 _LIGHTNING = """
     accumulate_grad_batches check_val_every_n_epoch gradient_clip_val log_every_n_steps precision val_check_interval
     num_sanity_val_steps reload_dataloaders_every_n_epochs track_grad_norm _detect_anomaly barebones
@@ -51,17 +52,20 @@ def of_torch() -> dict[str, Any]:
         "torch.deterministic": getattr(torch, "are_deterministic_algorithms_enabled", bool)(),
         "torch.autocast": _autocast(torch),
     }
-    for path in _BACKENDS.split():
-        value = torch.backends
-        try:
-            for name in path.split("."):
-                value = getattr(value, name)
-        except (AttributeError, RuntimeError):  # Not in this version, or set through a newer interface.
-            continue
-        found[f"torch.backends.{path}"] = value
+    for path in (*_BACKENDS.split(), *_TF32):
+        precision = _backend(torch, _TF32[path]) if path in _TF32 else None
+        if (value := precision == "tf32" if precision else _backend(torch, path)) is not None:
+            found[f"torch.backends.{path}"] = value
     if torch.cuda.is_initialized():
         found["version.cuda"] = torch.version.cuda
     return found
+
+
+def _backend(torch: Any, path: str) -> Any:
+    try:
+        return operator.attrgetter(path)(torch.backends)
+    except (AttributeError, AssertionError, RuntimeError):  # Each version has its own way to say that it lacks it.
+        return None
 
 
 def _autocast(torch: Any) -> str | None:
@@ -69,8 +73,11 @@ def _autocast(torch: Any) -> str | None:
         on = [device for device in ("cuda", "cpu") if torch.is_autocast_enabled(device)]
         return _short(torch.get_autocast_dtype(on[0])) if on else None
     if getattr(torch, "is_autocast_cpu_enabled", bool)():
-        return "bfloat16"
-    return "float16" if torch.is_autocast_enabled() else None
+        return _short(torch.get_autocast_cpu_dtype())
+    # Before torch 1.10, float16 was the only choice.
+    return (
+        _short(getattr(torch, "get_autocast_gpu_dtype", lambda: "float16")()) if torch.is_autocast_enabled() else None
+    )
 
 
 def of_model(root: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

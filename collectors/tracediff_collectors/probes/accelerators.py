@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tracediff_collectors.patching import Function
     from tracediff_collectors.probes.job import Job
 
-_GRAPHS = {"torch.cuda": "CUDAGraph", "torch.xpu": "XPUGraph"}
+_GRAPHS = {"torch.cuda": "CUDAGraph", "torch.xpu": "XPUGraph", "torch.accelerator": "Graph"}
 
 
 def attach(job: Job) -> None:
