@@ -1,4 +1,4 @@
-"""Recordings with no steps that the clock or a crash ended. Their length says little of the jobs."""
+"""Recordings that the clock or a crash ended, and files that are cut off. Their length says little of the jobs."""
 
 import dataclasses
 import math
@@ -11,6 +11,8 @@ from tracediff.profile.sides import Side
 
 _SAME_LENGTH = 0.1
 """Attaching and detaching take a moment, so two recordings of one --duration differ a little."""
+_ENOUGH_STEPS = 10
+"""Fewer, from the start of a file, need not be like the rest."""
 _UNKNOWN = Notice(
     SET_DURATION,
     "Both runs were recorded for a set time, with no steps, so which is faster is unknown. "
@@ -24,7 +26,7 @@ def reconsider(result: Comparison, baseline: Side, candidate: Side) -> Compariso
     sides = (baseline, candidate)
     timed = [any(notice.id == SET_DURATION for notice in side.mean.run.notices) for side in sides]
     if not any(timed):
-        return _undecided(result, notice) if (notice := _ended_early(result)) else result
+        return _undecided(result, notice) if (notice := _ended_early(result) or _cut_off(result)) else result
     if not all(timed):
         raise TracediffError(
             f"{sides[timed.index(True)].name} was recorded for a set time with no steps, and the other side was not, "
@@ -50,6 +52,16 @@ def _ended_early(result: Comparison) -> Notice | None:
         return None
     message = f"The {name} did not finish, and there are no steps to compare by, so which is faster is unknown."
     return Notice(ENDED_EARLY, f"{message} Capture it again, to its end.")
+
+
+def _cut_off(result: Comparison) -> Notice | None:
+    """Another tool's file loses more than its last steps, since it is written by thread or by kind of event."""
+    runs = {"baseline": result.baseline, "candidate": result.candidate}
+    for name, run in runs.items() if result.verdict in ("slower", "faster") else ():
+        lacks_device_work = any(notice.id == "truncated_device" for notice in run.warnings)
+        if not run.complete and run.source != "capture" and ((run.steps or 0) < _ENOUGH_STEPS or lacks_device_work):
+            return Notice(ENDED_EARLY, f"The {name}'s file is cut off, so which is faster is unknown. Copy it again.")
+    return None
 
 
 def _undecided(result: Comparison, why: Notice) -> Comparison:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-Origin = Literal["script", "library", "stdlib", "builtin", "operator", "annotation", "kernel", "marker"]
+Origin = Literal["script", "library", "stdlib", "native", "builtin", "operator", "annotation", "kernel", "marker"]
 Line = Annotated[int, msgspec.Meta(ge=-1, le=2**31)]
 """Python gives -1 for an instruction that has no line."""
 POOL_FILES = ("multiprocessing/", "multiprocess/", "concurrent/futures/", "joblib/")
@@ -35,7 +35,8 @@ class Frame:
     @property
     def package(self) -> str:
         """The top-level import name of library code, and empty for anything else."""
-        return self.file.partition("/")[0].removesuffix(".py") if self.origin == "library" else ""
+        is_installed = self.origin == "library" or (self.origin == "native" and "/" in self.file)
+        return self.file.partition("/")[0].removesuffix(".py") if is_installed else ""
 
     @property
     def where(self) -> str:
@@ -54,6 +55,8 @@ EXIT_HANDLERS = marker("exit handlers")
 INTERPRETER = marker("Python starting or ending")
 BEFORE_EXEC = marker("Python before an exec")
 """The last moments of a process that `exec` replaced before it could write their samples."""
+BACKLOG = marker("earlier work on the device")
+"""The start of a trace that was cut from a running job, while the device was still busy with what came before."""
 PROGRAM_MARK = "<program "
 
 
@@ -91,3 +94,34 @@ def _from_import_root(path: str, module: str) -> str:
     parts = path.split("/")
     depth = module.count(".") + 1 + (parts[-1] == "__init__.py")
     return "/".join(parts[-depth:])
+
+
+NATIVE_FILE = re.compile(
+    r"(?:\.(?:so(?:\.[\d.]+)?|dylib|dll|pyd|exe|c|cc|cpp|cxx|cu|h|hh|hpp|inl|tcc|src|rs|f|f90|S|pyx|pxd|pxi)"
+    r"|(?:^|/)python[\d.]*t?|\[\w[\w.]*\])$"
+)
+"""Shared libraries, the sources that they are built from, the interpreter, and perf's names such as `[vdso]`."""
+_OF_THE_BUILD = re.compile(
+    r"\.(?:cpython-[\w-]+|cp\d+-\w+|abi3)(?=\.)|-[0-9a-f]{8}\b|(?<=\.so)[.\d]+$|(?<=python)[\d.]*\d"
+)
+_INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^][]*\]")
+_OF_THE_COMPILER = re.compile(r"[.@].*|::h[0-9a-f]{16}$|^__pyx_[a-z]+_\d*|\s+const$")
+
+
+def native_frame(name: str, path: str) -> Frame:
+    """Build a frame that is the same in every build: no address, template argument, clone suffix or ABI tag.
+
+    `void np::sort<float>(float*).isra.0` in `.../site-packages/numpy/_simd.cpython-311-x86_64-linux-gnu.so` becomes
+    `np::sort` in `numpy/_simd.so`. A function whose name was stripped goes by its library.
+    """
+    path = path.replace("\\", "/")
+    installed = _INSTALLED.fullmatch(path)
+    file = _OF_THE_BUILD.sub("", installed[1].replace(".libs/", "/", 1) if installed else path.rpartition("/")[2])
+    name, count = name.replace("(anonymous namespace)::", ""), 1
+    while count:
+        name, count = _INNERMOST_BRACKETS.subn("", name)
+    name = _OF_THE_COMPILER.sub("", name.strip()).rpartition(" ")[2] if "operator " not in name else name.strip()
+    is_named = name and not name.startswith("0x")
+    return Frame(
+        name if is_named else f"<unnamed in {file.rpartition('/')[2] or 'native code'}>", file, origin="native"
+    )

@@ -48,9 +48,10 @@ def unpacked(path: Path) -> Iterator[Path]:
 
 def _entries(path: Path) -> Iterator[_Entry] | None:
     with path.open("rb") as file:
-        if file.read(2) == b"PK":
+        if (start := file.read(2)) == b"PK":
             return _zip_entries(path)
-    return _tar_entries(path) if tarfile.is_tarfile(path) else None
+    # No archive begins with a zero, and lzma would go through any number of them before it says so.
+    return _tar_entries(path) if start[:1] != b"\0" and tarfile.is_tarfile(path) else None
 
 
 def _zip_entries(path: Path) -> Iterator[_Entry]:

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from tracediff.frameworks.rules import INHERIT, Rule, Table, is_layer
-from tracediff.model.frames import BEFORE_EXEC, EXIT_HANDLERS, INTERPRETER, PROGRAM_MARK, Frame
+from tracediff.model.frames import BACKLOG, BEFORE_EXEC, EXIT_HANDLERS, INTERPRETER, PROGRAM_MARK, Frame
 from tracediff.model.run import Stack
 
 _STRENGTH = {"framework": 0, "compute": 1, None: 1, "all": 2}
@@ -34,6 +34,7 @@ THREAD_MARK = "<thread "
 _MARKED = {
     "<idle>": IDLE,
     "<operator window>": WINDOW,
+    BACKLOG.name: WINDOW,
     EXIT_HANDLERS.name: EXIT,
     INTERPRETER.name: PYTHON,
     BEFORE_EXEC.name: "user",

@@ -2,26 +2,30 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from tracediff.model.frames import Frame
-from tracediff.model.run import Device, Notice, Run, column
+from tracediff.model.run import Device, Notice, Run, Steps, column
 from tracediff.readers import kineto, pyspy
-from tracediff.readers.events import Kind, Spans, Thread, read_spans
-from tracediff.readers.names import labelled_frame, stable
+from tracediff.readers.events import Kind, Mask, Spans, Thread, read_spans
+from tracediff.readers.names import labelled_frame, source_frame, stable
 from tracediff.readers.operators import operator_totals
 from tracediff.readers.source import Source
 from tracediff.readers.threads import NO_DEVICE, NO_STEPS, ThreadSamples, loop_thread, per_call_notice
 from tracediff.readers.timeline import IDLE, Stacks, Timeline, nest
 
-_Writer = Literal["viztracer", "mxnet", "tensorflow", "chrome"]
+_Writer = Literal["viztracer", "mxnet", "tensorflow", "onnxruntime", "chrome"]
 
 _DERIVED_ROW = re.compile(r"XLA |Steps|Source|TensorFlow |Framework ")
 """Device rows of TensorFlow and JAX that show the streams' time again."""
 _NODE_AND_TYPE = re.compile(r"[^\s:]+:(\w+)")
 _MXNET_SHAPES = re.compile(r"\s*in: \[.*")
+_PYTHON_SPAN = re.compile(r"\$(\S+\.py):(\d{1,9}) (.+)")
+"""What the Python tracer of JAX and TensorFlow writes, such as `$api.py:3154 block_until_ready`."""
+_JAX_RUNTIME = re.compile(r"PjitFunction\(|\$api\.py:\d+ (?:block_until_ready|try_to_block)")
 
 
 def recognises(source: Source) -> bool:
@@ -44,6 +48,9 @@ def _read_other(spans: Spans) -> Run:
     writer = _writer(spans)
     stacks = Stacks()
     frames = {kind: _frame(kind, writer, _on_device(spans, kind.thread)) for kind in spans.kinds}
+    # With a device, JAX's time on the host is dispatch. Without one, it is the work itself.
+    role = "framework.jax" if any(frame.origin == "kernel" for frame in frames.values()) else "compute"
+    frames |= {kind: replace(frames[kind], role=role) for kind in frames if _JAX_RUNTIME.match(kind.name)}
     frame = column([stacks.frame(frames[kind]) for kind in spans.kinds])[spans.kind]
     self_ns = np.zeros(len(frame), dtype=np.int64)
     threads: dict[Thread, Timeline] = {}
@@ -56,17 +63,39 @@ def _read_other(spans: Spans) -> Run:
 
     wall_ns = int(spans.end_ns.max())
     on_host = spans.where(lambda kind: writer != "viztracer" and not _on_device(spans, kind.thread))
+    steps = _steps(spans, spans.where(lambda kind: writer == "onnxruntime" and kind.name == "model_run"))
+    if len(steps):
+        on_host &= spans.where(lambda kind: frames[kind].origin == "operator")
+    bounds = (steps.start_ns, steps.end_ns) if len(steps) else (column([0]), column([wall_ns]))
+    has_python = any(frame.file for frame in frames.values())
     return Run(
         source=writer,
         wall_ns=wall_ns,
         frames=stacks.frames,
         stacks=stacks.stacks,
-        samples=busy.over(host).samples(column([0]), column([wall_ns])),
-        operators=operator_totals(spans, on_host, self_ns, lambda kind: (frames[kind].name, "", "", "")),
+        samples=busy.over(host).samples(*bounds),
+        steps=steps,
+        operators=operator_totals(spans, on_host, self_ns, lambda kind: (frames[kind].name, _shapes(kind), "", "")),
+        operator_steps=len(steps),
         device=Device(spans.row_names[streams[0][0], ""], busy.busy_ns, busy.busy_ns) if streams else None,
         complete=not spans.cut_off,
-        notices=(*spans.notices, *_notices(spans, writer), *choice, NO_STEPS),
+        notices=(*spans.notices, *_notices(spans, writer, has_python), *choice, *[NO_STEPS] * (not len(steps))),
     )
+
+
+def _steps(spans: Spans, marks: Mask) -> Steps:
+    """Where marks on several threads overlap, a step lasts until the next begins."""
+    order = np.argsort(spans.start_ns[marks], kind="stable")
+    start_ns, end_ns = spans.start_ns[marks][order], spans.end_ns[marks][order]
+    end_ns[:-1] = np.minimum(end_ns[:-1], start_ns[1:])
+    zeros = np.zeros_like(start_ns)
+    return Steps(start_ns, end_ns, zeros + 1, zeros, zeros)
+
+
+def _shapes(kind: Kind) -> str:
+    """ONNX Runtime's `[{"float": [8, 64]}]` as `[[8,64]]`."""
+    shapes = re.findall(r"\[[\d,]*\](?=\})", "".join(kind.inputs[0].split()))
+    return f"[{','.join(shapes)}]" if shapes else ""
 
 
 def _loop_only(spans: Spans, threads: dict[Thread, Timeline], stacks: Stacks) -> tuple[Timeline, tuple[Notice, ...]]:
@@ -82,17 +111,22 @@ def _all_threads(threads: dict[Thread, Timeline], stacks: Stacks) -> tuple[Timel
     operators = {index for index, frame in enumerate(stacks.frames) if frame.origin == "operator"}
     if_operating = column([IDLE if operators.isdisjoint(stack) else index for index, stack in enumerate(stacks.stacks)])
     operating = _merged([Timeline(timeline.edge_ns, if_operating[timeline.value]) for timeline in threads.values()])
+    located = {index for index, frame in enumerate(stacks.frames) if frame.file}
+    in_python = np.array([not located.isdisjoint(stack) for stack in stacks.stacks])
+    python = _merged([timeline for timeline in threads.values() if in_python[timeline.value].any()])
     message = (
         f"The trace has {len(threads)} threads and no known loop. Each instant goes to one that is running an "
-        "operator, or else to the busiest one that is in any span."
+        "operator, or else to one that runs Python, or else to the busiest one that is in any span."
     )
     notices = (Notice("threads_merged", message),) if len(threads) > 1 else ()
-    return operating.over(_merged(list(threads.values()))), notices
+    return operating.over(python).over(_merged(list(threads.values()))), notices
 
 
 def _writer(spans: Spans) -> _Writer:
     if any(kind.category.lower() == "fee" for kind in spans.kinds):
         return "viztracer"
+    if any(kind.category == "Session" and kind.name in ("model_run", "session_initialization") for kind in spans.kinds):
+        return "onnxruntime"
     names = set(spans.row_names.values())
     if "cpu/0" in names:
         return "mxnet"
@@ -113,6 +147,12 @@ def _frame(kind: Kind, writer: _Writer, on_device: bool) -> Frame:
     if writer == "mxnet":
         working = kind.category == "operator" and kind.name != "WaitForVar"
         return Frame(_MXNET_SHAPES.sub("", kind.name), origin="operator" if working else "annotation")
+    if writer == "onnxruntime" and kind.category == "Node":
+        return Frame(stable(kind.name.removesuffix("_kernel_time")), origin="operator", role="compute.forward")
+    if writer == "onnxruntime":
+        return Frame(stable(kind.name), origin="annotation", role="framework.onnxruntime")
+    if writer == "tensorflow" and (found := _PYTHON_SPAN.fullmatch(kind.name)):
+        return source_frame(found[3], found[1], int(found[2]))
     if writer == "tensorflow" and (found := _NODE_AND_TYPE.fullmatch(kind.name)):
         # Node names are numbered as the graph is built, so only the type matches between runs.
         gradient = kind.name.startswith(("gradient_tape/", "gradients/"))
@@ -130,7 +170,7 @@ def _merged(timelines: list[Timeline]) -> Timeline:
     return timelines[0] if timelines else Timeline(column(), column())
 
 
-def _notices(spans: Spans, writer: _Writer) -> Iterator[Notice]:
+def _notices(spans: Spans, writer: _Writer, has_python: bool) -> Iterator[Notice]:
     if spans.unpaired:
         yield Notice(
             "unpaired_events",
@@ -143,5 +183,7 @@ def _notices(spans: Spans, writer: _Writer) -> Iterator[Notice]:
         metadata = spans.header.get("viztracer_metadata")
         if isinstance(metadata, dict) and metadata.get("overflow"):
             yield Notice("truncated", "VizTracer's buffer overflowed, so the start of the run is missing.")
+    elif has_python and writer == "tensorflow":
+        yield per_call_notice("The profiler's Python tracer")
     else:
         yield Notice("no_python_stacks", "The trace has no Python stacks, so time outside its spans is unattributed.")

@@ -39,6 +39,9 @@ class _Args(msgspec.Struct, gc=False, omit_defaults=True):
     types: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input type")
     strides: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Strides")
     old_dims: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input dims")
+    grid: msgspec.Raw = _ABSENT
+    input_type_shape: msgspec.Raw = _ABSENT
+    op_name: Any = None
     correlation: Any = None
     sequence: Any = msgspec.field(default=None, name="Sequence number")
     name: Any = None
@@ -74,7 +77,7 @@ class Kind(NamedTuple):
     name: str
     thread: Thread
     inputs: tuple[str, str, str]
-    """An operator's dims, types and strides, as JSON."""
+    """An operator's dims, types and strides, as JSON. A kernel's grid stands for its dims."""
     file: str
     line: int
 
@@ -212,12 +215,13 @@ def _times(events: list[_Event], data: bytes) -> tuple[Column, Column]:
 def _kind(event: _Event) -> Kind:
     args = event.args or _Args()
     dims, types, strides = (
-        bytes(raw).decode(errors="ignore") for raw in (args.dims or args.old_dims, args.types, args.strides)
+        bytes(raw).decode(errors="ignore")
+        for raw in (args.dims or args.old_dims or args.grid or args.input_type_shape, args.types, args.strides)
     )
     return Kind(
         phase=event.ph,
         category=event.cat,
-        name=printable(str(event.name)).strip(),
+        name=printable(str(args.op_name if args.input_type_shape and args.op_name else event.name)).strip(),
         thread=(_id_text(event.pid), _id_text(event.tid)),
         inputs=(dims, types, strides),
         file=args.filename if isinstance(args.filename, str) else "",

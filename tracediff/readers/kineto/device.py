@@ -1,11 +1,13 @@
 """The device's side of a Kineto trace: who launched its work, and when that work held the step up."""
 
+import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracediff.model.frames import Frame, marker
+from tracediff.model.frames import BACKLOG, Frame, marker
 from tracediff.model.run import Column, Kernel, column
 from tracediff.readers.events import NO_CORRELATION, Kind, Mask
 from tracediff.readers.kineto import names
@@ -93,7 +95,7 @@ def step_bounds(host: Host, work: DeviceWork) -> tuple[Column, Column]:
         return host.step_start_ns, host.step_end_ns
     rows, launch = work.rows[linked], work.launch[linked]
     order = np.argsort(spans.start_ns[launch], kind="stable")
-    done_ns = np.maximum.accumulate(np.append(_backlog_end_ns(host, work), spans.end_ns[rows[order]]))
+    done_ns = np.maximum.accumulate(np.append(backlog_end_ns(host, work), spans.end_ns[rows[order]]))
     start_ns, end_ns = (
         column(np.maximum(time_ns, done_ns[np.searchsorted(spans.start_ns[launch[order]], time_ns)]))
         for time_ns in (host.step_start_ns, host.step_end_ns)
@@ -120,7 +122,7 @@ def _launched_earlier(correlation: Column, linked: Mask) -> Mask:
     return earlier
 
 
-def _backlog_end_ns(host: Host, work: DeviceWork) -> int:
+def backlog_end_ns(host: Host, work: DeviceWork) -> int:
     """When the device got through the work that was queued before the recording began."""
     spans, linked = host.spans, work.launch != UNLAUNCHED
     early = work.rows[queued_before(host, work)]
@@ -130,6 +132,39 @@ def _backlog_end_ns(host: Host, work: DeviceWork) -> int:
     first = np.argmin(spans.start_ns[work.rows])
     first_ns = int(spans.start_ns[work.rows[first]])
     return first_ns if linked[first] and first_ns - spans.end_ns[work.launch[first]] > _LAUNCH_LATENCY_NS else 0
+
+
+def wait_for_backlog(host: Host, work: DeviceWork, start_ns: int) -> Timeline:
+    """From `start_ns` until the device turned to the recorded work, if it was busy with earlier work till then."""
+    spans, linked = host.spans, work.launch != UNLAUNCHED
+    if linked.any():
+        end_ns = min(backlog_end_ns(host, work), int(spans.start_ns[work.rows[linked]].min()))
+        launched_ns = int(spans.end_ns[work.launch[linked]].min())
+        # A host that worked long before its first launch was not just running ahead.
+        if end_ns - launched_ns > max(launched_ns - start_ns, _LAUNCH_LATENCY_NS):
+            return Timeline.of(column([start_ns]), column([end_ns]), column([host.stacks.of([BACKLOG])]))
+    return Timeline(column(), column())
+
+
+def launched_blocks(host: Host, work: DeviceWork) -> dict[str, int]:
+    """Counters for the size of the inputs, which the grids of pointwise kernels show where no shapes were recorded.
+
+    `blocks.OPERATOR` is the median grid of an operator's kernels, and `blocks_rising` is 1 if they grow with each step.
+    """
+    spans, linked = host.spans, work.launch != UNLAUNCHED
+    grids = (re.findall(r"\d{1,9}", kind.inputs[0]) if "elementwise" in kind.name else () for kind in spans.kinds)
+    blocks = np.array([math.prod(map(float, grid[:3])) if grid else 0.0 for grid in grids])[
+        spans.kind[work.rows[linked]]
+    ]
+    launch, blocks = work.launch[linked][blocks > 0], blocks[blocks > 0].clip(max=2**40)
+    operators, name = np.unique([*(kind.name for kind in spans.kinds), ""], return_inverse=True)
+    name = name[_enclosing_operators(host, launch)]
+    found = {
+        f"blocks.{operators[own]}": int(np.median(blocks[name == own])) for own in np.unique(name) if operators[own]
+    }
+    by_step = np.bincount(np.searchsorted(host.step_start_ns, spans.start_ns[launch], side="right"), blocks)
+    rises = np.diff(by_step[1:-1])
+    return found | ({"blocks_rising": 1} if len(rises) > 1 and rises.min() >= 0 < np.median(rises) else {})
 
 
 def _stopped_early(host: Host, work: DeviceWork) -> bool:

@@ -62,7 +62,11 @@ def input_shape(host: Host) -> dict[str, Setting]:
     rows = np.flatnonzero(spans.where(lambda kind: kind.name in _WEIGHT_ARGUMENT))
     if not len(rows):
         return {}
-    first = spans.kinds[spans.kind[rows[np.argmin(spans.start_ns[rows])]]]
+    row = rows[np.argmin(spans.start_ns[rows])]
+    hiding = spans.where(lambda kind: "GraphLaunch" in kind.name or kind.name.startswith("Torch-Compiled Region"))
+    if (spans.end_ns[hiding] <= spans.start_ns[row]).any():
+        return {}  # The model began in a graph, whose operators are not shown.
+    first = spans.kinds[spans.kind[row]]
     shapes = _shapes(first)[1 - _WEIGHT_ARGUMENT[first.name] :]
     return {"trace.first_input": shapes[0][:60]} if shapes else {}
 

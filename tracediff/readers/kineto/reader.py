@@ -9,7 +9,15 @@ from tracediff.model.run import Column, Device, Notice, Run, Setting, StepFlag, 
 from tracediff.model.units import duration
 from tracediff.readers.events import Spans
 from tracediff.readers.kineto import names, stalls, syncs
-from tracediff.readers.kineto.device import DeviceWork, kernels, queued_before, read_device, step_bounds
+from tracediff.readers.kineto.device import (
+    DeviceWork,
+    kernels,
+    launched_blocks,
+    queued_before,
+    read_device,
+    step_bounds,
+    wait_for_backlog,
+)
 from tracediff.readers.kineto.host import Host, read_host
 from tracediff.readers.kineto.passes import find_passes, input_shape
 from tracediff.readers.names import printable
@@ -123,7 +131,9 @@ def read(spans: Spans) -> Run:
     trace = trace if trace.steps else _with_passes(trace)
     waiting = None if len(trace.work.rows) else stalls.with_unseen_device(trace.host)
     host, steps = stalls.with_module_loading(waiting or trace.host), trace.steps
-    samples = trace.work.timeline.over(host.loop).samples(trace.start_ns, trace.end_ns)
+    timeline = trace.work.timeline.over(host.loop)
+    backlog = Timeline(column(), column()) if steps else wait_for_backlog(host, trace.work, int(trace.start_ns[0]))
+    samples = (backlog.over(timeline) if backlog.busy_ns else timeline).samples(trace.start_ns, trace.end_ns)
     device = trace.device()
     operators = operator_totals(
         spans, host.spans_of("operator"), host.self_ns, lambda kind: (kind.name, *names.inputs(kind))
@@ -151,7 +161,8 @@ def read(spans: Spans) -> Run:
         settings=_settings(spans, device)
         | names.loader_settings(kind.name for kind in spans.kinds)
         | input_shape(host),
-        notices=(*spans.notices, *_notices(trace, device, waits_unseen=waiting is not None)),
+        counters={} if any(operator.shapes for operator in operators) else launched_blocks(host, trace.work),
+        notices=(*spans.notices, *_notices(trace, device, waiting is not None, backlog.busy_ns)),
     )
 
 
@@ -213,7 +224,7 @@ def _settings(spans: Spans, device: Device | None) -> dict[str, Setting]:
     return settings
 
 
-def _notices(trace: Trace, device: Device | None, waits_unseen: bool) -> Iterator[Notice]:
+def _notices(trace: Trace, device: Device | None, waits_unseen: bool, backlog_ns: int) -> Iterator[Notice]:
     host = trace.host
     with_python = "python" in host.meanings
     if {"loop", "steps"} <= set(host.spans.row_names.values()):
@@ -242,6 +253,11 @@ def _notices(trace: Trace, device: Device | None, waits_unseen: bool) -> Iterato
         return
     if not len(trace.work.rows):
         yield Notice(NO_DEVICE.id, "The CUPTI range profiler times no kernels, so all time is shown as the host's.")
+    if backlog_ns:
+        yield Notice(
+            "queued_before_recording",
+            f"The first {duration(backlog_ns / 1e9)} are left out: the device was busy with earlier work.",
+        )
     if trace.steps and device.unlaunched_ns:
         yield Notice(
             "queued_before_recording",

@@ -5,9 +5,11 @@ import re
 
 from tracediff.model.run import Run
 from tracediff.readers.source import CHUNK_BYTES, MAX_VALUE_BYTES, Source
-from tracediff.readers.tables import key_averages, lightning
+from tracediff.readers.tables import cprofile, key_averages, lightning
 
-_HEADING = re.compile(rb"Name[ \t]+(?:Overload Name[ \t]+)?Self CPU|Mean duration \(s\)|Profile stats for: ")
+_HEADING = re.compile(
+    rb"Name[ \t]+(?:Overload Name[ \t]+)?Self CPU|Mean duration \(s\)|Profile stats for: | cProfile output"
+)
 _UNSEEN = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\0")
 """A terminal's colours, and the holes in a log that several processes wrote."""
 
@@ -24,4 +26,4 @@ def find(source: Source) -> Run | None:
     content = b"".join(itertools.islice(source.chunks(), MAX_VALUE_BYTES // CHUNK_BYTES))
     lines = _UNSEEN.sub("", content.decode(errors="ignore")).replace("\N{NO-BREAK SPACE}", " ").splitlines()
     # Lightning's PyTorchProfiler prints torch's table under a heading of its own.
-    return key_averages.read(source, lines) or lightning.read(source, lines)
+    return cprofile.read(source, lines) or key_averages.read(source, lines) or lightning.read(source, lines)

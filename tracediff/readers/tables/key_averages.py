@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from tracediff.model.frames import Frame, marker
+from tracediff.model.frames import Frame
 from tracediff.model.run import Device, Kernel, Notice, Operator, Run
 from tracediff.readers.kineto import names
 from tracediff.readers.names import printable
 from tracediff.readers.source import Source
-from tracediff.readers.tables.totals import NUMBER, Part, run_of, several, without_prefix
+from tracediff.readers.tables.totals import NOT_SHOWN, NUMBER, Part, run_of, several, without_prefix
 from tracediff.readers.threads import NO_DEVICE, per_call_notice
 
 _HEADING = re.compile(r"(.*?)\bName\s+(?:Overload Name\s+)?Self CPU")
@@ -35,7 +35,6 @@ _MAX_LINE_CHARS = 5000
 _STEP = "ProfilerStep"
 _PHASES = (names.LOADER, names.OPTIMIZER_STEP)
 _NOTABLE_SHARE = 0.02
-_NOT_SHOWN = replace(marker("rows that the table leaves out"), role="unattributed")
 _FLAT = Notice(
     "table_of_totals",
     "The table has totals, but no stacks and no timeline. It cannot tell forward from backward, "
@@ -74,6 +73,10 @@ def read(source: Source, lines: Sequence[str]) -> Run | None:
     tables = [table for table in _tables(lines) if table.rows]
     if not tables:
         return None
+    if any("autograd profiler output (" in line for line in lines):
+        tables = tables[
+            -1:
+        ]  # `torch.utils.bottleneck` runs one script twice, and the second time also sees the device.
     first, rows = tables[0], list(tables[0].rows)
     for table in tables[1:]:
         if table.totals != first.totals or not table.totals:
@@ -132,7 +135,7 @@ def _run(source: Source, rows: list[_Row], totals: dict[str, float]) -> Run:
     working = [row for row in on_host if not (device_total and names.SYNCHRONIZE.match(row.name))]
     host = _host_parts([row for row in working if row.name not in names.LOADING], host_left, training)
     device = [Part(_device_stack(kernel, training), kernel.total_ns / 1e9) for kernel in kernels]
-    device.append(Part((_NOT_SHOWN,), device_left := device_total - sum(part.seconds for part in device)))
+    device.append(Part((NOT_SHOWN,), device_left := device_total - sum(part.seconds for part in device)))
 
     marks = [row for row in on_host if row.name.startswith(_STEP)]
     steps = sum(row.calls for row in marks)
@@ -168,7 +171,7 @@ def _host_parts(rows: list[_Row], not_shown: float, training: bool) -> list[Part
     """A loader's and an optimizer's rows count with what they call, which comes off the operators in proportion."""
     phases = [row for row in rows if row.name.startswith(_PHASES)]
     called = [Part(_stack(row.name, training), row.host) for row in rows if row.name.startswith("aten::")]
-    called.append(Part((_NOT_SHOWN,), not_shown))
+    called.append(Part((NOT_SHOWN,), not_shown))
     others = (row for row in rows if not row.name.startswith((*_PHASES, "aten::")))
     kept = 1 - sum(row.whole - row.host for row in phases) / (sum(part.seconds for part in called) or 1)
     return [

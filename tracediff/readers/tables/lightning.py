@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from tracediff.model.frames import Frame
 from tracediff.model.run import Notice, Run
-from tracediff.readers.names import source_frame, stable
+from tracediff.readers.names import stable
 from tracediff.readers.source import Source
+from tracediff.readers.tables import cprofile
 from tracediff.readers.tables.totals import NUMBER, Part, run_of, several, without_prefix
 from tracediff.readers.threads import NO_DEVICE, per_call_notice
 
@@ -15,9 +16,6 @@ _MAX_LINE_CHARS = 2000
 _TITLE = re.compile(r"(?:\b(FIT|VALIDATE|TEST|PREDICT) )?Profiler Report")
 _SIMPLE_HEADING = re.compile(r"(.*?)(?:\|\s*)?Action\s*\|\s*Mean duration \(s\)")
 _ADVANCED_HEADING = re.compile(r"Profile stats for: (.*?)(?: rank: \d+)?$")
-_ADVANCED_TOTAL = re.compile(rf"function calls .*in ({NUMBER}) seconds")
-_FUNCTION_ROW = re.compile(rf"(?<!\S)(\d{{1,12}})(?:/\d+)? ({NUMBER})(?: {NUMBER}){{3}} (\S.*)")
-_FUNCTION = re.compile(r"(.+):(\d{1,9})\((.+)\)")
 _STATE = re.compile(r"\{.*\}")
 """A callback's arguments, which are part of its name."""
 
@@ -33,6 +31,7 @@ _OUTSIDE_THE_LOOP = re.compile(
 _NESTING = (
     # From the inside out: an action, and the actions that run inside it. The report itself does not say.
     (r"batch_to_device", r"transfer_batch_to_device"),
+    (r"backward", r"on_(?:before|after)_backward"),
     (r"save_checkpoint", r"on_save_checkpoint|state_dict"),
     (r"ModelCheckpoint", r"save_checkpoint"),
     (r"evaluation_step_and_end", r"(?:validation|test)_step(?:_end)?"),
@@ -150,15 +149,14 @@ def _add_action(report: _Report, row: dict[str, str]) -> None:
 
 
 def _add_function(action: _Action, line: str) -> None:
-    if found := _ADVANCED_TOTAL.search(line):
+    if found := cprofile.TOTAL.search(line):
         action.seconds = float(found[1])
-    elif found := _FUNCTION_ROW.search(line):
-        located = _FUNCTION.fullmatch(found[3])
-        frame = source_frame(located[3], located[1], int(located[2])) if located else Frame(stable(found[3]))
+    elif row := cprofile.function_row(line):
+        frame, calls, seconds = row
         if frame.name == _method(action.frame):
-            action.calls = action.calls or int(found[1])
+            action.calls = action.calls or calls
         # File names have lost their folders, so whose function this is cannot be told. It takes its action's layer.
-        action.functions.append(Part((action.frame, replace(frame, origin="builtin")), float(found[2])))
+        action.functions.append(Part((action.frame, replace(frame, origin="builtin")), seconds))
 
 
 def _frame(action: str) -> Frame:
@@ -182,7 +180,10 @@ def _parts(report: _Report) -> list[Part]:
         holders = [a for a in report.actions if re.fullmatch(outer, _method(a.frame)) or f"]{outer}" in a.frame.name]
         if holders:
             parts = _nested(parts, max(holders, key=lambda action: action.seconds), inner, report.steps())
-    return [*parts, Part((), report.seconds - sum(part.seconds for part in parts))]
+    seconds = sum(part.seconds for part in parts)
+    if seconds > report.seconds > 0:  # Some action lies inside another that is not known to hold it.
+        return [Part(part.stack, part.seconds * report.seconds / seconds) for part in parts]
+    return [*parts, Part((), report.seconds - seconds)]
 
 
 def _nested(parts: list[Part], holder: _Action, inner: str, steps: int) -> list[Part]:

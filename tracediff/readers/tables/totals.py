@@ -1,18 +1,20 @@
 """What the tables have in common: totals with no timeline."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tracediff.model.errors import TracediffError
-from tracediff.model.frames import Frame
+from tracediff.model.frames import Frame, marker
 from tracediff.model.run import Notice, Run, Samples, Steps, column
 from tracediff.readers.source import Source
 from tracediff.readers.threads import NO_STEPS, nanoseconds
 from tracediff.readers.timeline import Stacks
 
 NUMBER = r"\d{1,18}(?:\.\d*)?(?:e[-+]?\d{1,2})?"
+NOT_SHOWN = replace(marker("rows that the table leaves out"), role="unattributed")
 
 
 class Part(NamedTuple):
