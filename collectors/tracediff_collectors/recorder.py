@@ -15,6 +15,7 @@ from tracediff_collectors.clock import clock_zero_ns, now_ns
 from tracediff_collectors.counting import CallCounter
 from tracediff_collectors.device.dispatched import Dispatched
 from tracediff_collectors.follower import Follower
+from tracediff_collectors.inspection.compiler import Compiler
 from tracediff_collectors.inspection.imported import Imported
 from tracediff_collectors.loop import Loop, Threads
 from tracediff_collectors.modules import ModuleSpans
@@ -52,7 +53,7 @@ class Recorder:
         self.options = options
         self.stopped = False
         self.notes = Notes()
-        self._imported = Imported()
+        self._imported, self._compiler = Imported(), Compiler()
         self.patches, self._own_patches = Patches(self._fault), Patches(self._fault)
         self.sampling = Sampling(self._own_patches, self.notes)
         self.module_spans = ModuleSpans()
@@ -276,6 +277,7 @@ class Recorder:
         try:
             sampler = self.sampling.sampler
             self.notes.attempt("Listing the imported modules", self._imported.note_new, self.notes)
+            self.notes.attempt("Reading torch.compile's records", self._compiler.note_new, self.notes)
             state = without_collections(self._state)
             # Stacks last: whatever the rest refers to has been numbered by then.
             queues: dict[str, list[Any]] = {

@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tracediff.model.errors import TracediffError
+from tracediff.model.run import Run
 
 RATE = 100
+_NATIVE_SAMPLES = 500
 _POLL_SECONDS = 0.02
 _EXIT_SECONDS = 20
 
@@ -25,11 +27,39 @@ def executable() -> str:
     return found
 
 
+def native_rate(working_ns: int) -> int:
+    """Samples a second for a job that works this long. Unwinding takes a millisecond or more, which limits it."""
+    return min(max(round(_NATIVE_SAMPLES * 1e9 / max(1, working_ns)), 50), 250)
+
+
+def why_no_native_frames() -> str | None:
+    """Why py-spy cannot give native frames here, if it cannot, and what would mend that."""
+    if sys.platform != "linux":
+        return "`run` samples it only on Linux. `tracediff compare` also reads what `py-spy record --native` writes"
+    try:
+        executable()
+    except TracediffError:
+        return "py-spy is not installed. Run `pip install py-spy`"
+    return None
+
+
+def why_it_failed(run: Run | None) -> str:
+    """The same for a run under py-spy that failed, or that has no native frames."""
+    if run is None:
+        return "the job failed while py-spy paused it"
+    said = next((notice.message for notice in run.notices if notice.id == "sampler_fallback"), "py-spy gave no stacks")
+    return (
+        f"{said.partition(', so the timer')[0]}. It needs a Python that it knows, and leave to trace the job: "
+        "`kernel.yama.ptrace_scope` at most 1, and in Docker `--cap-add SYS_PTRACE`"
+    )
+
+
 class Spy:
     """py-spy at work on one process. It pauses the job and counts waiting: its other modes lose samples unevenly."""
 
-    def __init__(self, pid: int, output: Path, most_seconds: int | None = None) -> None:
-        flags = ["--format", "chrometrace", "--idle", "--function", "--full-filenames", "--rate", str(RATE)]
+    def __init__(self, pid: int, output: Path, most_seconds: int | None = None, native_rate: int = 0) -> None:
+        flags = ["--format", "chrometrace", "--idle", "--function", "--full-filenames"]
+        flags += ["--native", "--rate", str(native_rate)] if native_rate else ["--rate", str(RATE)]
         flags += ["--duration", str(most_seconds)] if most_seconds else []
         # A file and not a pipe, so that it can still finish if we are killed.
         self._log = output.with_suffix(".log")
@@ -76,7 +106,7 @@ class Spy:
 
 
 @contextlib.contextmanager
-def accepting_invitations(spool: Path, machine_id: Callable[[int], int] = int) -> Iterator[None]:
+def accepting_invitations(spool: Path, machine_id: Callable[[int], int] = int, native_rate: int = 0) -> Iterator[None]:
     """Attach py-spy to each process that asks for it, until it has had enough. `machine_id` translates its id."""
     done = threading.Event()
     spies: dict[Path, Spy] = {}
@@ -87,7 +117,7 @@ def accepting_invitations(spool: Path, machine_id: Callable[[int], int] = int) -
             invitations = list(spool.glob("*.invite"))
             for invitation in invitations:
                 with contextlib.suppress(OSError):  # With no answer, the process goes on by itself.
-                    _answer(invitation, spies, machine_id)
+                    _answer(invitation, spies, machine_id, native_rate)
             for invitation, spy in spies.items():
                 if invitation.with_suffix(".dismiss").exists():
                     spy.dismiss()
@@ -104,13 +134,14 @@ def accepting_invitations(spool: Path, machine_id: Callable[[int], int] = int) -
             spy.finish()
 
 
-def _answer(invitation: Path, spies: dict[Path, Spy], machine_id: Callable[[int], int]) -> None:
+def _answer(invitation: Path, spies: dict[Path, Spy], machine_id: Callable[[int], int], native_rate: int) -> None:
     """Start py-spy, and once it is known, tell the waiting process that sampling has begun, or why it will not."""
     if invitation.with_suffix(".dismiss").exists() and invitation in spies:  # It asks anew, since a loop has begun.
         spies.pop(invitation).finish()
         invitation.with_suffix(".dismiss").unlink()
     if invitation not in spies:
-        spies[invitation] = Spy(machine_id(int(invitation.name.partition("-")[0])), invitation.with_suffix(".py-spy"))
+        pid = machine_id(int(invitation.name.partition("-")[0]))
+        spies[invitation] = Spy(pid, invitation.with_suffix(".py-spy"), native_rate=native_rate)
     spy = spies[invitation]
     running = spy.running
     if spy.has_begun:

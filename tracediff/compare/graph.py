@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import networkx as nx
 
 from tracediff.compare.align import Alignment
+from tracediff.compare.native import Native
 from tracediff.model.results import CallPath, Edge, Graph, Node
 
 
@@ -48,12 +49,13 @@ def call_graph(paths: Iterable[CallPath]) -> "nx.DiGraph[str]":
     return graph
 
 
-def describe(graph: "nx.DiGraph[str]", alignment: Alignment) -> Graph:
-    """The graph as plain data."""
-    nodes, frames = [], dict(zip(alignment.nodes, alignment.frames, strict=True))
+def describe(graph: "nx.DiGraph[str]", alignment: Alignment, native: Native | None = None) -> Graph:
+    """The graph as plain data. `native` knows the functions of paths that it has extended."""
+    nodes, status = [], (native or alignment).status
+    frames = native.frames if native else dict(zip(alignment.nodes, alignment.frames, strict=True))
     for node, data in graph.nodes(data=True):
         frame, (before, after), (own_before, own_after) = frames[node], data["inclusive"], data["own"]
         times = (before, after, own_before, own_after)
-        nodes.append(Node(node, frame.name, alignment.status[node], *times, data["layer"], frame.file, frame.line))
+        nodes.append(Node(node, frame.name, status[node], *times, data["layer"], frame.file, frame.line))
     edges = (Edge(source, target, *data["inclusive"]) for source, target, data in graph.edges(data=True))
     return Graph(tuple(nodes), tuple(edges))

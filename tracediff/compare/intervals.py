@@ -20,7 +20,7 @@ _LEAST_SHARE = 0.02
 
 
 def for_functions(graph: Graph, paths: Sequence[CallPath], estimator: Estimator) -> Graph:
-    """`paths` has a row for each label."""
+    """`paths` has a row for each label. A native function is in none, and gets no interval."""
     least = _least_seconds(estimator)
     rows = defaultdict(list)
     for row, path in enumerate(paths):
@@ -34,7 +34,7 @@ def for_functions(graph: Graph, paths: Sequence[CallPath], estimator: Estimator)
         return estimator.gap(mask)
 
     def bounded(node: Node) -> Node:
-        if max(node.baseline, node.candidate) < least:
+        if max(node.baseline, node.candidate) < least or node.id not in rows:
             return node
         own = gap(tuple(rows[node.id]))
         return dataclasses.replace(node, low=own.low, high=own.high)

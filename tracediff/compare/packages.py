@@ -23,7 +23,9 @@ def package_changes(
     times: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for path in paths:
         if path.baseline or path.candidate:
-            owners = (frames[node] for node in reversed(path.nodes) if frames[node].origin in ("library", "script"))
+            owners = (
+                frames[node] for node in reversed(path.nodes) if frames[node].package or frames[node].origin == "script"
+            )
             own = times[next((frame.package or SCRIPT for frame in owners), OTHER)]
             own[0] += path.baseline
             own[1] += path.candidate

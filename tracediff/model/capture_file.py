@@ -88,6 +88,11 @@ def _check(run: Run) -> None:
         raise ValueError("columns differ in length")
     if any(max(stack) >= len(run.frames) for stack in run.stacks if stack):
         raise ValueError("a stack names a frame that is missing")
+    if (native := run.native) and (
+        len(native.stacks) != len(native.counts)
+        or any(max(stack, default=0) >= len(native.frames) for stack in native.stacks)
+    ):
+        raise ValueError("the native stacks do not fit their frames or counts")
     if any((stacks >= len(run.stacks)).any() for stacks in used):
         raise ValueError("a sample names a stack that is missing")
     for rows in (steps, run.passes):

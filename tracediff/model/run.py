@@ -246,6 +246,40 @@ class Memory:
     used_bytes: Column = field(default_factory=column)
 
 
+@dataclass(frozen=True, slots=True)
+class CompilerNote:
+    """What torch.compile says of a function or a line: a guard failed, a limit was hit, or the graph breaks there."""
+
+    kind: Literal["guard", "limit", "break"]
+    frame: Frame
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """A line at which a thread was blocked."""
+
+    frame: Frame
+    call: str
+    """The lock or the native call, as the line names it, such as `self.lock` or `sock.recv`."""
+    weight_ns: Amount
+    holder: str = ""
+    """The thread that most often held a lock of that name meanwhile."""
+    held_in: Frame | None = None
+    """What that thread was running."""
+
+
+@dataclass(frozen=True, eq=False)
+class NativeStacks:
+    """How the time of each Python stack divides among the native functions under it. Only the shares count."""
+
+    frames: tuple[Frame, ...]
+    stacks: tuple[Stack, ...]
+    """The innermost Python frames, and then native ones unless the sample was in the interpreter."""
+    counts: tuple[Positive, ...]
+    """The samples of each stack."""
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """One rank of one run."""
@@ -288,6 +322,9 @@ class Run:
     modules: tuple[Module, ...] = ()
     memory: Memory | None = None
     device_memory: Memory | None = None
+    compiler: tuple[CompilerNote, ...] = ()
+    waits: tuple[Wait, ...] = ()
+    native: NativeStacks | None = None
 
     @property
     def loader_workers(self) -> Workers | None:

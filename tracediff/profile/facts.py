@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from tracediff.model.builder import StackTable
 from tracediff.model.code import CallCounts, Code, joined
-from tracediff.model.run import Device, Memory, Module, Notice, Operator, Padding, Run, Workers
+from tracediff.model.run import Device, Memory, Module, NativeStacks, Notice, Operator, Padding, Run, Workers
 from tracediff.profile.modules import added, larger
 
 _Value = TypeVar("_Value", bound=Hashable)
@@ -26,7 +26,7 @@ BY_MEAN = ("wall_ns", "tick_ns")
 BY_OWN_RULE = (
     *("frames", "stacks", "operators", "operator_steps", "device", "padding", "workers", "rank", "command"),
     *("exit_status", "complete", "profile_weight", "settings", "counters", "notices", "code", "calls"),
-    *("modules", "memory", "device_memory"),
+    *("modules", "memory", "device_memory", "compiler", "waits", "native"),
 )
 
 
@@ -105,6 +105,7 @@ class Facts:
         self._weight: float | None = None
         self._code: Code | None = None
         self._calls: CallCounts | None = None
+        self._native: NativeStacks | None = None
         self._modules: tuple[Module, ...] = ()
         self._memory: Memory | None = None
         self._device_memory: Memory | None = None
@@ -129,7 +130,9 @@ class Facts:
         self._device_memory = larger(self._device_memory, run.device_memory)
         self._code = joined(self._code, run.code)
         self._calls = max(filter(None, (self._calls, run.calls)), key=lambda own: own.coverage, default=None)
-        self._add_rows("operators", run.operators, run)
+        self._native = max(filter(None, (self._native, run.native)), key=lambda own: sum(own.counts), default=None)
+        for name in ("operators", "compiler", "waits"):
+            self._add_rows(name, getattr(run, name), run)
         for name in ("padding", "workers", "device"):
             if part := getattr(run, name):
                 self._add_part(name, part, run)
@@ -162,6 +165,9 @@ class Facts:
             counters=means,
             code=self._code,
             calls=self._calls,
+            compiler=self._rows("compiler", table),
+            waits=self._rows("waits", table),
+            native=self._native,
             modules=self._modules,
             memory=self._memory,
             device_memory=self._device_memory,

@@ -13,6 +13,7 @@ from tracediff.profile.classify import EXIT, IDLE, IMPORTS, PROGRAMS, PYTHON, WI
 from tracediff.profile.device import on_critical_path
 from tracediff.profile.facts import facts_of
 from tracediff.profile.form import SAMPLE, Actor, Label, Mask, Mode, Pooled, Profile, Site, Stage, Totals, summed
+from tracediff.profile.native import with_native_aside
 from tracediff.profile.threads import follow_waits
 from tracediff.profile.tidy import shortened, with_lost_callers, with_the_exit_marked
 from tracediff.profile.timing import untimed
@@ -27,7 +28,7 @@ _STAGES |= dict.fromkeys((EXIT, PYTHON, PROGRAMS), Stage.OUTSIDE)
 
 def reduce(run: Run, table: Table) -> Profile:
     """Label the samples, weigh them, and add like ones together."""
-    run = with_lost_callers(with_the_exit_marked(balance(shortened(run))))
+    run = with_lost_callers(with_the_exit_marked(balance(shortened(with_native_aside(run)))))
     run = follow_waits(_named(run, table), table)
     placements = _place(run, table)
     if (placed := on_critical_path(run, [placement.layer for placement in placements])) is not run:

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
+from tracediff.model.frames import native_frame
 from tracediff.model.run import Notice, Run, column
 from tracediff.readers import pyspy
 from tracediff.readers.names import labelled_frame, printable
@@ -29,6 +30,8 @@ _PROCESS_OR_THREAD = re.compile(r"process \d+|thread \(.*")
 _ANNOTATION = re.compile(r"_\[[kwij]\]$")
 _PYTHON = re.compile(r"\.py:\d+\)")
 _OTHER_THREADS = "thread (all but the main one)"
+_NATIVE_ROOTS = 6
+"""About how many native frames may come before a thread's first Python frame."""
 _MERGED = Notice(
     "threads_merged",
     "The file does not name threads. Those that Python started are kept apart from the main one, and any others "
@@ -48,7 +51,15 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> Run:
     """Add up the counts of each stack on each thread."""
     stacks = Stacks()
-    frame = functools.cache(lambda label: stacks.frame(labelled_frame(_ANNOTATION.sub("", label))))
+    by_perf = b";py::" in source.head
+
+    @functools.cache
+    def frame(label: str) -> int:
+        found = labelled_frame(_ANNOTATION.sub("", label))
+        # Among Python's frames, one with no file is native. In a profile of another language it is the program's own.
+        is_native = by_perf and not found.file
+        return stacks.frame(native_frame(found.name, "[kernel]" * label.endswith("_[k]")) if is_native else found)
+
     on_other_thread = functools.cache(lambda root: started_by_threading(labelled_frame(root)))
     counts: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     lines = skipped = two_counts = 0
@@ -65,7 +76,7 @@ def read(source: Source) -> Run:
         from_pyspy = from_pyspy or bool(_PYTHON.search(text))
         roots = found[0] if (found := _ROOTS.match(text)) else ""
         labels = [label for label in text[len(roots) :].split(";") if label]
-        if labels and "thread (" not in roots and on_other_thread(labels[0]):
+        if "thread (" not in roots and any(map(on_other_thread, labels[:_NATIVE_ROOTS])):
             roots += _OTHER_THREADS
         counts[roots][stacks.stack(map(frame, labels))] += count
     if two_counts == lines - skipped > 1:

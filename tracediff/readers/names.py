@@ -3,13 +3,16 @@
 import re
 from dataclasses import replace
 
-from tracediff.model.frames import Frame, python_frame
+from tracediff.model.frames import NATIVE_FILE, Frame, native_frame, python_frame
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+|\+0x[0-9a-fA-F]+")
 _HASH = re.compile(r"\b(?=[a-z]*\d)[a-z0-9]{32,}\b")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|\.\./")
 _CHECKOUT = re.compile(r".*/(?:src/|pytorch/(?=torch/))(\w+/.+)")
+_NATIVE = re.compile(r"(.*) \(([^()]*?)(?::[0-9]{1,9})?\)")
+_PERF_PYTHON = re.compile(r"py::([^:]+):(.+)")
+"""How `python -X perf` names a function for perf."""
 _LOCATED = re.compile(r"(?P<name>(?>.+? \())(?P<file>.*?)(?::(?P<line>[0-9]{1,9}))?\)")
 _MAX_NAME_CHARS = 2000
 
@@ -26,6 +29,8 @@ def stable(name: str) -> str:
 
 def source_frame(name: str, path: str, line: int = 0) -> Frame:
     """The frame of a function whose path may be whole or already shortened."""
+    if NATIVE_FILE.search(path):
+        return native_frame(printable(name), printable(path))
     frame = python_frame(stable(name), stable(path.replace("\\", "/")).removeprefix("./"), min(max(line, 0), 1 << 31))
     if frame.origin != "script" or not _ABSOLUTE.match(frame.file):
         return frame
@@ -38,7 +43,13 @@ def source_frame(name: str, path: str, line: int = 0) -> Frame:
 
 def labelled_frame(label: str) -> Frame:
     """The frame for `function (file:line)`, or for a bare name."""
-    found = _LOCATED.fullmatch(printable(label))
+    label = printable(label)
+    # A C++ name can have brackets of its own, so a native file is looked for from the end.
+    if (found := _PERF_PYTHON.fullmatch(label)) or (
+        (found := _NATIVE.fullmatch(label)) and NATIVE_FILE.search(found[2])
+    ):
+        return source_frame(found[1], found[2])
+    found = _LOCATED.fullmatch(label)
     if found and (found["line"] or "." in found["file"]):
         return source_frame(found["name"].removesuffix(" ("), found["file"], int(found["line"] or 0))
     return Frame(stable(label))

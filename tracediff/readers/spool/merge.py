@@ -27,6 +27,7 @@ from tracediff.readers.spool import pools, samplers, workers
 from tracediff.readers.spool.code import with_code
 from tracediff.readers.spool.command import Sighting, schedule_of, was_replaced, with_exit_marked, with_the_rest
 from tracediff.readers.spool.device import on_device_time
+from tracediff.readers.spool.lines import with_named_lines
 from tracediff.readers.spool.location import LAUNCH
 from tracediff.readers.spool.memory import memory_of
 from tracediff.readers.spool.no_python import timed_from_outside
@@ -184,7 +185,7 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
         counters={**_counters(process), **_started(launch), **(loop.counters if loop else {})},
         notices=(*_notices(process, turns, launch, ending, other_loops), *sampled.notices),
     )
-    run = on_device_time(with_operators(run, process), process, origin_ns)
+    run = on_device_time(with_operators(with_named_lines(run, process), process), process, origin_ns)
     run = with_stopwatch(run, schedule, origin_ns)
     if loop is None and "sampled_until_ns" in state:
         run = _cut_at(run, state["sampled_until_ns"] - origin_ns)

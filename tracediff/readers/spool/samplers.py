@@ -1,5 +1,6 @@
 """A process's stack samples, from whichever sampler took them."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -75,14 +76,17 @@ def samples_of(process: Process, turns: Turns, table: StackTable, origin_ns: int
         message = "pyinstrument sees only the main thread, and the loop ran on another. The default sampler sees all."
         return Sampled(notices=(Notice("no_samples", message),))
     try:
-        recording = _read_py_spy(process, thread) if sampler == "py-spy" else readers.read(process.file(sampler))[0]
+        recording, *others = (
+            _read_py_spy(process, thread) if sampler == "py-spy" else readers.read(process.file(sampler))
+        )
     except TracediffError:
         return Sampled(notices=(Notice("no_samples", f"{sampler} left no samples, so the time cannot be divided."),))
     frames = tuple(map(process.with_role, recording.frames))
     own = entered(dataclasses.replace(recording, frames=frames), table)
     time_ns = (own.time_ns + process.state["sampler_start_ns"] - origin_ns).clip(0)
     caveats = (CAVEATS[sampler], *([_HIDDEN_WAIT] if process.state.get("world_size", 1) > 1 else []))
-    return Sampled(dataclasses.replace(own, time_ns=time_ns), sampler, recording.tick_ns, caveats)
+    threads = tuple(Thread("", entered(other, table)) for other in others)
+    return Sampled(dataclasses.replace(own, time_ns=time_ns), sampler, recording.tick_ns, caveats, threads=threads)
 
 
 def mean_period_ns(changes: Sequence[Sequence[int]], start_ns: int, end_ns: int) -> int:
@@ -94,15 +98,22 @@ def mean_period_ns(changes: Sequence[Sequence[int]], start_ns: int, end_ns: int)
     return total // max(1, end_ns - start_ns)
 
 
-def _read_py_spy(process: Process, thread: int) -> Run:
-    """py-spy records every thread, and the collectors know which of them ran the loop."""
+def _read_py_spy(process: Process, thread: int) -> list[Run]:
+    """The thread that ran the loop. The others follow only if there are native frames, which need no times."""
     with opened(process.file("py-spy")) as source:
         spans = read_spans(source)
-        loop = spans.where(lambda kind: kind.thread[1] == str(thread))
-        if loop.any():
-            columns = {name: getattr(spans, name)[loop] for name in ("kind", "start_ns", "end_ns", "correlation")}
-            spans = dataclasses.replace(spans, **columns)
-        return in_ticks(pyspy.read(source, spans))
+
+        def read(tid: str) -> Run:
+            rows = spans.where(lambda kind: kind.thread[1] == tid)
+            columns = {name: getattr(spans, name)[rows] for name in ("kind", "start_ns", "end_ns", "correlation")}
+            return pyspy.read(source, dataclasses.replace(spans, **columns) if rows.any() else spans)
+
+        runs = [in_ticks(read(str(thread)))]
+        is_native = any(frame.origin == "native" for frame in runs[0].frames)
+        for tid in sorted({kind.thread[1] for kind in spans.kinds} - {str(thread)}) if is_native else ():
+            with contextlib.suppress(TracediffError):  # It was seen only once.
+                runs.append(read(tid))
+        return runs
 
 
 def in_ticks(run: Run) -> Run:
