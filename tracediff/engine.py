@@ -11,6 +11,7 @@ from tracediff.compare.cut_short import reconsider
 from tracediff.compare.graph import call_graph, call_paths, describe
 from tracediff.compare.ledger import PADDED_LAYERS
 from tracediff.compare.modules import module_changes
+from tracediff.compare.native import Native
 from tracediff.compare.once import one_time_costs
 from tracediff.compare.operator_noise import with_noise_marked
 from tracediff.compare.outside import counted_phases
@@ -21,6 +22,7 @@ from tracediff.compare.summary import differences, kernel_changes, operator_chan
 from tracediff.compare.work import Basis, choose_basis
 from tracediff.explain import against_nothing, explain, explain_alone, savings
 from tracediff.explain.growth import Growth
+from tracediff.explain.native import with_native_code
 from tracediff.model.results import CallPath, Comparison, Finding, Gap, LayerChange, Overview, Phase, Unit
 from tracediff.profile.sides import Side
 from tracediff.report.causes import as_saving, reworded
@@ -44,6 +46,8 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
     estimator, changed = growth.estimator, tuple(growth.differences)
     layers = _layers(estimator)
     findings, changes = explain(growth)
+    native = Native(alignment)
+    deep_paths = native.extended(paths)
     saved: tuple[Finding, ...] = ()
     if any(_fell(layer, after.total) for layer in layers):
         saved = savings(growth, _growth(basis, alignment.exchanged(), tuple(map(_exchanged, described))))
@@ -56,15 +60,15 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         verdict=estimator.verdict(),
         precision=estimator.precision(),
         layers=layers,
-        findings=tuple(reworded(finding, basis.unit) for finding in findings),
-        graph=intervals.for_functions(describe(call_graph(paths), alignment), paths, estimator),
-        paths=_timed(paths),
+        findings=tuple(reworded(with_native_code(growth, native, found), basis.unit) for found in findings),
+        graph=intervals.for_functions(describe(call_graph(deep_paths), alignment, native), paths, estimator),
+        paths=_timed(deep_paths),
         operators=with_noise_marked(growth.operators, layers),
         differences=changed,
         warnings=(*basis.notices, *caveats(estimator, changed)),
         phases=(*described, *counted_phases(alignment)),
         kernels=kernel_changes(before, after),
-        packages=package_changes(paths, growth.frames, before.run, after.run),
+        packages=package_changes(deep_paths, native.frames, before.run, after.run),
         modules=intervals.for_modules(growth.modules, estimator),
         savings=tuple(as_saving(finding, basis.unit) for finding in saved),
         changes=changes,
@@ -84,16 +88,17 @@ def overview(side: Side, *, per: Unit | None = None) -> Overview:
     """One side by itself."""
     phases, scope = _prepared(side, side, per)
     basis, alignment = scope.basis, scope.alignment
-    modules = module_changes(alignment, alone=True)
+    modules, native = module_changes(alignment, alone=True), Native(alignment)
     alignment = against_nothing(alignment)
     paths, operators = call_paths(alignment), operator_changes(None, alignment.candidate.mean)
     estimator = Estimator(alignment.baseline, alignment.candidate, Drift())
     growth = Growth(basis, estimator, alignment, (), operators, phases.describe(_in_gap(paths), alone=True), alone=True)
+    paths = native.extended(paths)
     return Overview(
         unit=basis.unit,
         run=summarise(alignment.candidate),
         layers=dict(sorted(alignment.candidate.mean.layers.items(), key=lambda item: -item[1])),
-        graph=describe(call_graph(paths), alignment),
+        graph=describe(call_graph(paths), alignment, native),
         paths=_timed(paths),
         operators=operators,
         phases=tuple(growth.phases),

@@ -28,8 +28,8 @@ class Options(NamedTuple):
     """The date on which the launcher's clock read zero."""
     count_calls: bool = False
     """Count every call on the main thread, from start to end. The run's times then mean nothing."""
-    native_rate: int = 0
-    """For the launcher: have py-spy take this many samples a second, with native frames."""
+    native_sampler: list[str] | None = None
+    """The command with which the job starts py-spy on itself, for native frames."""
     own_source: bool = False
     """For the launcher: keep the text of the job's own files, and not only their fingerprints."""
     turns: str = ""

@@ -147,3 +147,12 @@ def test_zero_bytes_are_not_tried_as_an_archive(tmp_path, monkeypatch):
 def test_a_native_frame_is_the_same_in_every_build(name, path, expected):
     frame = native_frame(name, path)
     assert (frame.name, frame.file, frame.package) == expected
+
+
+def test_moving_batches_is_the_finding_where_it_takes_most_of_the_time(tmp_path):
+    text = SIMPLE.replace("1.29", "4.3").replace("| 1.28 |", "| 4.29 |")
+    text += "| [Strategy]SingleDeviceStrategy.batch_to_device | 0.03 | 100 | 3.0 | 70 |\n"
+    text += "| [LightningModule]Net.transfer_batch_to_device | 0.0299 | 100 | 2.99 | 70 |\n"
+    first = loaded(tmp_path, text).findings()[0]
+    assert (first["layer"], first["seconds"]) == ("data.transfer", pytest.approx(0.03))
+    assert "transfer_batch_to_device" in first["title"] + first["evidence"]

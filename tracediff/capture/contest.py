@@ -10,7 +10,9 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from tracediff.capture import pyspy
 from tracediff.capture.effort import ALONE, FOR_REAL, IN_TURNS, effort_of, shortfall
 from tracediff.capture.interleave import Job, RunFailedError, Series, in_order
 from tracediff.capture.plan import DEFAULT_BUDGET_SECONDS, DEFAULT_ROUNDS, Plan, Progress, Ratio, is_narrow
@@ -21,11 +23,13 @@ from tracediff.capture.turns.referee import Entry, Played, StuckError, play
 from tracediff.capture.turns.survey import Survey
 from tracediff.capture.views import view
 from tracediff.engine import compare, timed
+from tracediff.explain.native import may_be_native
 from tracediff.model.errors import TracediffError
 from tracediff.model.redact import redact_text
 from tracediff.model.results import Comparison
-from tracediff.model.run import SET_DURATION, Notice
+from tracediff.model.run import SET_DURATION, Notice, Run
 from tracediff.profile.form import Profile, Stage
+from tracediff.profile.native import with_native_aside
 from tracediff.profile.sides import Side, load_side, read_runs, side_of
 from tracediff.profile.turns import SAMPLED_TURNS, STALLED_PER_MILLE, TIMED_TURNS
 
@@ -38,6 +42,8 @@ _LEAST_SAMPLES = 200
 """Of the slower side, however large the gap: they have to tell its functions apart."""
 _COUNTING_SLOWDOWN = 2
 """About what counting every call does to a job in plain Python."""
+_NATIVE_SLOWDOWN, _NATIVE_SECONDS = 3, 5
+"""About what py-spy's unwinding does to a job, and how much of a loop it samples."""
 _MOST_IDLE = 0.05
 _OWN_CLOCKS = ("py-spy", "pyinstrument", "none")
 """With these samplers, a run in turns would give no stacks, or would count its pauses."""
@@ -121,6 +127,8 @@ class Contest:
             while not self._timed_with_stacks and self._wants_stacks(time.monotonic() - start) and self._add_stacks():
                 pass
             self._count_calls()
+            if not (may_be_native(result := self.as_measured()) and self._sample_native_code()):
+                return self.with_notices(result)
         return self.as_measured()
 
     def as_measured(self) -> Comparison:
@@ -380,21 +388,56 @@ class Contest:
         """The operator window counts calls only in steps. For a gap elsewhere, each job runs once more, if short."""
         if not (self._ratio and self._ratio.unit == "run" and all(job.options.operators for job in self.jobs)):
             return
-        longest = max(solo.survey.seconds for solo in self._solos)
-        if _COUNTING_SLOWDOWN * longest > max(self.plan.seconds, DEFAULT_BUDGET_SECONDS):
-            return
-        for solo in self._solos:
-            options = solo.job.options._replace(operators=False, count_calls=True)
-            try:
-                calls = solo.run(options, "Counting calls").runs[0].calls
-            except RunFailedError:
-                self._series.tidy(self.jobs)
+        for solo in self._solos if self._has_time_for(_COUNTING_SLOWDOWN) else ():
+            if not (run := self._further_run(solo, "Counting calls", count_calls=True)):
                 return
-            # The last in order of name is one that has stacks.
-            path = max((self._series.folder / solo.job.name).glob("*.json"))
-            first, *others = read_runs(path, self._series.keep_private)
-            self._series.keep(solo.job, (dataclasses.replace(first, calls=calls), *others), path.stem, {})
-            self._read.pop(path, None)
+            self._add_to_capture(solo, calls=run.calls)
+
+    def _sample_native_code(self) -> bool:
+        """Each job runs once more under py-spy, which pauses it to unwind. Returns whether that gave native stacks."""
+        if not all(job.options.operators for job in self.jobs):
+            return False
+        # In a view nothing is lost by ending a job early, and a few seconds of its steps are enough.
+        partly = bool(self._ratio and self._ratio.unit != "run" and not self.why_no_views)
+        obstacle = pyspy.why_no_native_frames()
+        if not (obstacle or partly or self._has_time_for(_NATIVE_SLOWDOWN)):
+            obstacle = f"the jobs are long. A `--budget` of {_NATIVE_SLOWDOWN} times their length allows it"
+        for solo in () if obstacle else self._solos:
+            options = solo.job.options
+            changes: dict[str, Any] = {
+                "sampler": "py-spy",
+                "native_sampler": pyspy.native_command(solo.survey.working_ns),
+            }
+            if partly:  # From the second step on, which spares py-spy the imports.
+                changes |= {"first_step": options.first_step or 1, "duration_seconds": _NATIVE_SECONDS}
+            ending = dataclasses.replace(solo, end_early=solo.end_early or partly)
+            run = self._further_run(ending, "Sampling native code", **changes)
+            if not (native := run and with_native_aside(run).native):
+                obstacle = pyspy.why_it_failed(run)
+                break
+            self._add_to_capture(solo, native=native)
+        if obstacle:
+            self._notices["no_native_frames"] = f"The cause may lie in native code, which was not sampled: {obstacle}."
+        return not obstacle
+
+    def _has_time_for(self, slowdown: float) -> bool:
+        longest = max(solo.survey.seconds for solo in self._solos)
+        return slowdown * longest <= max(self.plan.seconds, DEFAULT_BUDGET_SECONDS)
+
+    def _further_run(self, solo: Solo, doing: str, **changes: Any) -> Run | None:
+        """A run whose times mean nothing. None if it failed."""
+        try:
+            return solo.run(solo.job.options._replace(operators=False, **changes), doing).runs[0]
+        except RunFailedError:
+            self._series.tidy(self.jobs)
+            return None
+
+    def _add_to_capture(self, solo: Solo, **fields: Any) -> None:
+        # The last in order of name is one that has stacks.
+        path = max((self._series.folder / solo.job.name).glob("*.json"))
+        first, *others = read_runs(path, self._series.keep_private)
+        self._series.keep(solo.job, (dataclasses.replace(first, **fields), *others), path.stem, {})
+        self._read.pop(path, None)
 
     def _sides(self) -> list[Side]:
         """As `load_side` would give them. Each capture is read only once."""

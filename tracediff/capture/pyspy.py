@@ -15,6 +15,7 @@ from tracediff.model.run import Run
 
 RATE = 100
 _NATIVE_SAMPLES = 500
+_FLAGS = ("--format", "chrometrace", "--idle", "--function", "--full-filenames")
 _POLL_SECONDS = 0.02
 _EXIT_SECONDS = 20
 
@@ -27,9 +28,10 @@ def executable() -> str:
     return found
 
 
-def native_rate(working_ns: int) -> int:
-    """Samples a second for a job that works this long. Unwinding takes a millisecond or more, which limits it."""
-    return min(max(round(_NATIVE_SAMPLES * 1e9 / max(1, working_ns)), 50), 250)
+def native_command(working_ns: int) -> list[str]:
+    """How a job that works this long starts py-spy on itself. Unwinding takes a millisecond, which limits the rate."""
+    rate = min(max(round(_NATIVE_SAMPLES * 1e9 / max(1, working_ns)), 50), 250)
+    return [executable(), "record", *_FLAGS, "--native", "--rate", str(rate)]
 
 
 def why_no_native_frames() -> str | None:
@@ -57,9 +59,8 @@ def why_it_failed(run: Run | None) -> str:
 class Spy:
     """py-spy at work on one process. It pauses the job and counts waiting: its other modes lose samples unevenly."""
 
-    def __init__(self, pid: int, output: Path, most_seconds: int | None = None, native_rate: int = 0) -> None:
-        flags = ["--format", "chrometrace", "--idle", "--function", "--full-filenames"]
-        flags += ["--native", "--rate", str(native_rate)] if native_rate else ["--rate", str(RATE)]
+    def __init__(self, pid: int, output: Path, most_seconds: int | None = None) -> None:
+        flags = [*_FLAGS, "--rate", str(RATE)]
         flags += ["--duration", str(most_seconds)] if most_seconds else []
         # A file and not a pipe, so that it can still finish if we are killed.
         self._log = output.with_suffix(".log")
@@ -106,7 +107,7 @@ class Spy:
 
 
 @contextlib.contextmanager
-def accepting_invitations(spool: Path, machine_id: Callable[[int], int] = int, native_rate: int = 0) -> Iterator[None]:
+def accepting_invitations(spool: Path, machine_id: Callable[[int], int] = int) -> Iterator[None]:
     """Attach py-spy to each process that asks for it, until it has had enough. `machine_id` translates its id."""
     done = threading.Event()
     spies: dict[Path, Spy] = {}
@@ -117,7 +118,7 @@ def accepting_invitations(spool: Path, machine_id: Callable[[int], int] = int, n
             invitations = list(spool.glob("*.invite"))
             for invitation in invitations:
                 with contextlib.suppress(OSError):  # With no answer, the process goes on by itself.
-                    _answer(invitation, spies, machine_id, native_rate)
+                    _answer(invitation, spies, machine_id)
             for invitation, spy in spies.items():
                 if invitation.with_suffix(".dismiss").exists():
                     spy.dismiss()
@@ -134,14 +135,14 @@ def accepting_invitations(spool: Path, machine_id: Callable[[int], int] = int, n
             spy.finish()
 
 
-def _answer(invitation: Path, spies: dict[Path, Spy], machine_id: Callable[[int], int], native_rate: int) -> None:
+def _answer(invitation: Path, spies: dict[Path, Spy], machine_id: Callable[[int], int]) -> None:
     """Start py-spy, and once it is known, tell the waiting process that sampling has begun, or why it will not."""
     if invitation.with_suffix(".dismiss").exists() and invitation in spies:  # It asks anew, since a loop has begun.
         spies.pop(invitation).finish()
         invitation.with_suffix(".dismiss").unlink()
     if invitation not in spies:
         pid = machine_id(int(invitation.name.partition("-")[0]))
-        spies[invitation] = Spy(pid, invitation.with_suffix(".py-spy"), native_rate=native_rate)
+        spies[invitation] = Spy(pid, invitation.with_suffix(".py-spy"))
     spy = spies[invitation]
     running = spy.running
     if spy.has_begun:

@@ -218,7 +218,7 @@ def _counts(baseline: Profile, candidate: Profile, same_operators: bool | None) 
     size = ", of unknown size"
     if before.rows and after.rows:
         size = f" of {after.usual_rows:,.4g} sample{'' if after.usual_rows == 1 else 's'}"
-    has_shapes = any(operator.shapes for operator in candidate.run.operators)
+    has_shapes = any("[[" in operator.shapes for operator in candidate.run.operators)
     operators = {
         True: "with the same operators" + (" and shapes" if has_shapes else ", whose shapes were not recorded"),
         False: "but the operators or their inputs differ",

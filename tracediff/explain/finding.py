@@ -19,6 +19,7 @@ from tracediff.explain.effects.memory import kernel_time
 from tracediff.explain.growth import MOSTLY, NOTABLE, Growth, Row, Time
 from tracediff.explain.locate import Clue, Place, holders, lines, locate
 from tracediff.explain.recurrence import paid, thirds
+from tracediff.explain.waits import waited_in
 from tracediff.model.causes import Cause, Certainty, Fact, Site
 from tracediff.model.changes import Change
 from tracediff.model.results import CallPath, Calls, Finding, PackageChange, SourceDiff
@@ -221,8 +222,9 @@ def _about_the_time(growth: Growth, charge: Charge, grows: bool) -> Iterator[Fac
     blocked = growth.part(time, lambda samples: samples["blocked"]) / (time.candidate or math.inf)
     # Waiting for a core looks the same, and some findings are about a wait anyway.
     is_a_wait = charge.claim.grounds < Grounds.EDIT or time.is_mostly(time.layers("data.wait")) or charge.claim.behind
-    if blocked > _NOTABLY_BLOCKED and waiting_share(growth.candidate) <= BUSY_SHARE and not is_a_wait:
-        yield Fact("blocked", None, blocked)
+    if blocked > _NOTABLY_BLOCKED and not is_a_wait:
+        yield from [Fact("blocked", None, blocked)] * (waiting_share(growth.candidate) <= BUSY_SHARE)
+        yield from waited_in(growth, time)
     if growth.alone and time:
         yield Fact("of_the_time", None, time.candidate / growth.candidate.total)
     elif growth.changed("hardware.gpu") and time.is_mostly(growth.model):

@@ -248,9 +248,9 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class CompilerNote:
-    """What torch.compile says of a function or a line: a guard failed, a limit was hit, or the graph breaks there."""
+    """Why a function was compiled again, in torch's `guard` or another library's `input`; or a limit, or a break."""
 
-    kind: Literal["guard", "limit", "break"]
+    kind: Literal["guard", "input", "limit", "break"]
     frame: Frame
     text: str
 

@@ -140,7 +140,9 @@ class _Jax:
         self._hook.renew()
         known = self._learn(function, args, kwargs, jaxpr.out_avals, functools.partial(_trains, jax, jaxpr.jaxpr))
         if known.model:
-            self._job.notes.settings.update(_settings(jax))
+            notes = self._job.notes
+            notes.settings.update(_settings(jax))
+            notes.attempt("Comparing traces", self._functions.note_trace, notes, function, args, kwargs, self._leaves)
             self._report(known, known.model, args, kwargs)
         return known
 

@@ -42,8 +42,12 @@ class _TensorFlow:
         concrete = sys.modules[_FUNCTIONS + "concrete_function"].ConcreteFunction
         self._job.patches.wrap(concrete, "__call__", self._call_probe)
 
-    def on_tracer(self, _tf: Any) -> None:
+    def on_tracer(self, tf: Any) -> None:
         job = self._job
+
+        def compare(options: Any, traced: Any) -> None:
+            args, kwargs = traced.structured_input_signature
+            self._functions.note_trace(job.notes, options.python_function, args, kwargs, tf.nest.flatten)
 
         def make(original: Function) -> Function:
             def probe(*args: Any, **kwargs: Any) -> Any:
@@ -58,6 +62,7 @@ class _TensorFlow:
                     loop.busy = busy or loop.stopped
                 if name := job.notes.attempt("Counting traces", lambda: str(result.graph.name)):
                     job.notes.rows["compilations"].append(name)
+                    job.notes.attempt("Comparing traces", compare, args[-1], result)
                 return result
 
             return probe

@@ -114,9 +114,7 @@ class LiveJob(contextlib.ExitStack):
         self._spies = self.enter_context(contextlib.ExitStack())
         if options.sampler == "py-spy":
             pyspy.executable()
-            self._spies.enter_context(
-                pyspy.accepting_invitations(recording.folder, self.machine_id, options.native_rate)
-            )
+            self._spies.enter_context(pyspy.accepting_invitations(recording.folder, self.machine_id))
         environment = {**os.environ, **job.command.variables}
         output = self.enter_context(log.open("wb"))
         start = Start(job.command.words, environment | recording.variables(environment), job.folder, stdin, output)

@@ -70,7 +70,10 @@ def claims(growth: Growth) -> Iterator[Claim]:
 
 def _of_operators(run: Run) -> str:
     device = {(kernel.operator, kernel.shapes): kernel.total_ns for kernel in run.device.kernels} if run.device else {}
-    times: Counter[str] = Counter()
+    # The kernels of a replayed graph have no operators, and may be of any type.
+    times = Counter(
+        {"": sum(kernel.total_ns for kernel in run.device.kernels if not kernel.operator) if run.device else 0}
+    )
     for operator in run.operators:
         if kind := next(filter(None, map(_OF_OPERATORS.get, operator.dtypes.split(","))), None):
             times[kind] += device.get((operator.name, operator.shapes), 0) if device else operator.self_ns

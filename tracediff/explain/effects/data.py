@@ -22,6 +22,10 @@ def claims(growth: Growth) -> Iterator[Claim]:
     workers = growth.behind(Actor.WORKERS)
     busiest = locate(growth, workers) if waiting.delta > 0 and workers.delta > 0 else Place()
     workers_explain = busiest.time.delta > WORKERS_PART * waiting.delta > 0
+    if may_transfer(growth):
+        moving = growth.gap.layers("data.transfer")
+        place = Place(moving.leader(lambda row: growth.innermost(row, "script", "annotation", "library")))
+        yield Claim("transfer", moving, Grounds.LAYER, "slow_dataset", place=place)
     yield from _restarts(growth, Time() if workers_explain else waiting)
     settings = ("dataloader.num_workers", "dataloader.class", "dataloader.prefetch", "dataloader.pin")
     changes = [
@@ -49,6 +53,11 @@ def claims(growth: Growth) -> Iterator[Claim]:
         facts = (Fact("idle_workers" if growth.candidate.run.loader_workers else "unseen_loader"),)
         place = Place(time.leader(growth.entry))
         yield Claim("waiting_for_batches", time, Grounds.LAYER, "slow_dataset", facts=facts, place=place, values=values)
+
+
+def may_transfer(growth: Growth) -> bool:
+    """Whether there may be a device to move batches to. Another tool's file need not show it."""
+    return bool(growth.candidate.run.device) or growth.candidate.run.source != "capture"
 
 
 def _restarts(growth: Growth, waiting: Time) -> Iterator[Claim]:

@@ -1,14 +1,14 @@
-"""Time that its layer names: hooks, logging, checkpoints, compiling, padding, and a framework's own loop."""
+"""Time that its layer names: hooks, logging, checkpoints, padding, and a framework's own loop."""
 
 from collections.abc import Iterator
 
 from tracediff.compare.ledger import PADDED_LAYERS
 from tracediff.explain.changes.shape import at_the_model
 from tracediff.explain.claims import Claim, Grounds
+from tracediff.explain.effects.data import may_transfer
 from tracediff.explain.growth import Growth, Row
 from tracediff.explain.locate import Place
 from tracediff.model.causes import Fact
-from tracediff.profile.form import Stage
 
 IDS = {
     "logging.logger": "logger",
@@ -34,20 +34,8 @@ def claims(growth: Growth) -> Iterator[Claim]:
     for layer, kind in HOOKS.items():
         for hook, time in growth.gap.layers(layer).split(growth.entry).items():
             yield Claim(kind, time, Grounds.LAYER, "hook", subject=growth.name(hook))
-    compiling = growth.gap.layers("compile").where(lambda row: row.label.stage != Stage.WARMUP)
-    litter = growth.gap.layers("gc").through(*compiling.split(growth.entry))
-    place = Place(compiling.leader(growth.entry))
-    yield Claim("recompile", compiling | litter, Grounds.STALL, "recompile", facts=compilations(growth), place=place)
     yield from _framework(growth)
     yield from _padding(growth)
-
-
-def compilations(growth: Growth) -> tuple[Fact, ...]:
-    """The function whose compilations grew most in number, if they were counted."""
-    before, after = (counts.compilations for counts in growth.counters)
-    name = max(after, key=lambda name: after[name] - before.get(name, 0), default="")
-    is_more = name and after[name] > before.get(name, 0)
-    return (Fact("compilations", before.get(name, 0), after[name], name),) if is_more else ()
 
 
 def _framework(growth: Growth) -> Iterator[Claim]:
@@ -57,9 +45,7 @@ def _framework(growth: Growth) -> Iterator[Claim]:
         return next((node for node in places if growth.frames[node].package in ("", home)), growth.entry(row))
 
     # With no device to move it to, "moving" a batch is bookkeeping too.
-    time = growth.gap.layers(
-        "framework", "hooks.dispatch", *(() if growth.candidate.run.device else ("data.transfer",))
-    )
+    time = growth.gap.layers("framework", "hooks.dispatch", *["data.transfer"] * (not may_transfer(growth)))
     for part in time.split(spender).values():
         if part.delta >= _CONCENTRATED * time.delta > 0:
             yield Claim("hotspot", part, Grounds.LAYER)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from tracediff.compare import outside
 from tracediff.explain.claims import Claim, Grounds
-from tracediff.explain.effects.layers import compilations
+from tracediff.explain.effects.compiler import in_its_words
 from tracediff.explain.growth import NOTABLE, Growth, Row, Time
 from tracediff.explain.locate import Place
 from tracediff.model.causes import Fact
@@ -76,17 +76,17 @@ def _first_steps(growth: Growth) -> Iterator[Claim]:
     if layer == "data.worker_startup" and workers and workers.launches > 1:
         return  # The first of many starts is no cause of its own.
     kind, id_ = _FIRST_STEPS.get(layer or "", ("edge_steps" if foreign else "first_steps", "startup"))
-    yield Claim(
+    claim = Claim(
         kind,
         time,
         Grounds.STALL,
         id_,
-        facts=compilations(growth) if layer == "compile" else (),
         holds=_longer(growth, max(1.0, growth.estimator.drift.ratio)),
         place=Place(_largest(time, lambda row: growth.entry(row) if row.layer == layer else None)),
         fields={"paid": "once", "layer": layer or "unattributed"},
         values={"start_method": workers.start_method if workers else None},
     )
+    yield in_its_words(growth, claim) if layer == "compile" else claim
 
 
 def _longer(growth: Growth, machine: float = 1.0, least_seconds: float = 0.0) -> Callable[[Time], bool]:

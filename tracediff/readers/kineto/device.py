@@ -21,6 +21,7 @@ _BACKLOG_SHARE = 0.1
 """Marks that spend more of their time than this on earlier steps' work would give a ledger of the wrong work."""
 _OVERHANG_SHARE = 0.02
 """Marks that leave out more of their own work than this would understate the step time."""
+_SIDE_WORK_SHARE = 0.005
 _LOST_LAUNCHES = 3
 """The device can lose a record or two at the very end."""
 _LAUNCH_LATENCY_NS = 1_000_000
@@ -95,7 +96,7 @@ def step_bounds(host: Host, work: DeviceWork) -> tuple[Column, Column]:
         return host.step_start_ns, host.step_end_ns
     rows, launch = work.rows[linked], work.launch[linked]
     order = np.argsort(spans.start_ns[launch], kind="stable")
-    done_ns = np.maximum.accumulate(np.append(backlog_end_ns(host, work), spans.end_ns[rows[order]]))
+    done_ns = np.maximum.accumulate(np.append(_backlog_end_ns(host, work), spans.end_ns[rows[order]]))
     start_ns, end_ns = (
         column(np.maximum(time_ns, done_ns[np.searchsorted(spans.start_ns[launch[order]], time_ns)]))
         for time_ns in (host.step_start_ns, host.step_end_ns)
@@ -122,7 +123,7 @@ def _launched_earlier(correlation: Column, linked: Mask) -> Mask:
     return earlier
 
 
-def backlog_end_ns(host: Host, work: DeviceWork) -> int:
+def _backlog_end_ns(host: Host, work: DeviceWork) -> int:
     """When the device got through the work that was queued before the recording began."""
     spans, linked = host.spans, work.launch != UNLAUNCHED
     early = work.rows[queued_before(host, work)]
@@ -137,13 +138,16 @@ def backlog_end_ns(host: Host, work: DeviceWork) -> int:
 def wait_for_backlog(host: Host, work: DeviceWork, start_ns: int) -> Timeline:
     """From `start_ns` until the device turned to the recorded work, if it was busy with earlier work till then."""
     spans, linked = host.spans, work.launch != UNLAUNCHED
-    if linked.any():
-        end_ns = min(backlog_end_ns(host, work), int(spans.start_ns[work.rows[linked]].min()))
-        launched_ns = int(spans.end_ns[work.launch[linked]].min())
-        # A host that worked long before its first launch was not just running ahead.
-        if end_ns - launched_ns > max(launched_ns - start_ns, _LAUNCH_LATENCY_NS):
-            return Timeline.of(column([start_ns]), column([end_ns]), column([host.stacks.of([BACKLOG])]))
-    return Timeline(column(), column())
+    order = np.argsort(spans.start_ns[work.rows[linked]], kind="stable")
+    rows, launched_ns = work.rows[linked][order], spans.end_ns[work.launch[linked][order]]
+    length_ns = spans.end_ns[rows] - spans.start_ns[rows]
+    # A little work on another stream may come first. A host that worked long before a launch was not just ahead.
+    is_early = np.cumsum(length_ns) - length_ns <= _SIDE_WORK_SHARE * length_ns.sum()
+    waited = spans.start_ns[rows] - launched_ns > np.maximum(launched_ns - start_ns, _LAUNCH_LATENCY_NS)
+    end_ns = spans.start_ns[rows[is_early & waited][:1]]
+    if not len(end_ns):
+        return Timeline(column(), column())
+    return Timeline.of(column([start_ns]), end_ns, column([host.stacks.of([BACKLOG])]))
 
 
 def launched_blocks(host: Host, work: DeviceWork) -> dict[str, int]:

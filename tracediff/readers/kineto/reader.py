@@ -161,7 +161,7 @@ def read(spans: Spans) -> Run:
         settings=_settings(spans, device)
         | names.loader_settings(kind.name for kind in spans.kinds)
         | input_shape(host),
-        counters={} if any(operator.shapes for operator in operators) else launched_blocks(host, trace.work),
+        counters={} if any("[[" in operator.shapes for operator in operators) else launched_blocks(host, trace.work),
         notices=(*spans.notices, *_notices(trace, device, waiting is not None, backlog.busy_ns)),
     )
 

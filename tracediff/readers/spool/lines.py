@@ -1,4 +1,4 @@
-"""What only the job's source can name: the functions that torch.compile speaks of, and the calls that threads wait in.
+"""What only the job's source can name: the functions that a compiler speaks of, and the calls that threads wait in.
 
 The files are read once the job has ended, so this costs the job nothing. Only dotted names are kept, and no text.
 """
