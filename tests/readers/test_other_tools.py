@@ -105,10 +105,15 @@ def test_a_file_that_is_cut_short_is_neither_faster_nor_slower_than_itself(tmp_p
 
 def test_the_wait_before_a_cut_traces_first_kernel_is_left_out(tmp_path):
     job = Job(stacks=False)
-    job._free[STREAM] = 8000
+    job._free[STREAM] = 80_000
+    job.operator("aten::fill_", 10, 5, stream=8)
     job.operator("aten::mm", 500, 10_000)
     run = tracediff.load(job.write(tmp_path / "t.json"))
-    assert (layers(run), run.to_dict()["wall_seconds"]) == ({"compute.forward": 10}, 0.018)
+    assert (layers(run), run.to_dict()["wall_seconds"], run.to_dict()["bound"]) == (
+        {"compute.forward": 10},
+        0.09,
+        "device",
+    )
 
 
 def test_an_operator_after_a_graphs_replay_is_not_the_models_first(tmp_path):

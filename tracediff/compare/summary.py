@@ -189,7 +189,9 @@ def _bound(profile: Profile) -> Literal["host", "device", "data", "communication
     if any(notice.id == "device_unseen" for notice in run.notices):
         return None
     if run.device:
-        busy = run.device.busy_ns / 1e9 / max(1, profile.pooled.windows) / (totals.wall_seconds or 1)
+        # A trace that was cut from a running job may begin with a wait, which its time leaves out.
+        seconds = totals.wall_seconds if run.source == "capture" or totals.steps else profile.total
+        busy = run.device.busy_ns / 1e9 / max(1, profile.pooled.windows) / (seconds or 1)
         if run.operator_steps and (loop_seconds := profile.seconds_at(Stage.STEADY)):
             busy = run.device.step_busy_ns / 1e9 / run.operator_steps * totals.steps / loop_seconds
         return "device" if busy >= 0.5 else "host"

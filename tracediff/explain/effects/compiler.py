@@ -42,7 +42,7 @@ def in_its_words(growth: Growth, claim: Claim) -> Claim:
     before, after = (counts.compilations for counts in growth.counters)
     name = max(after, key=lambda name: after[name] - before.get(name, 0), default="")
     if not name or after[name] <= before.get(name, 0):
-        return dataclasses.replace(claim, facts=_facts(growth, ""))
+        return dataclasses.replace(claim, facts=_facts(growth, ""), values={"counted": bool(after)})
     claim = dataclasses.replace(claim, facts=_facts(growth, name))
     if guards := _notes(growth, "guard", name):
         about = next(kind for kind, pattern in _GUARDS.items() if re.search(pattern, guards[-1].text))
