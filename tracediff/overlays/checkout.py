@@ -43,6 +43,9 @@ def check_out(repository: Path, commit: str, folder: Path) -> None:
     """Fill the empty `folder`, with those submodules too that the user has checked out."""
     # A clone that borrows the objects, since `git worktree add` would write in the user's .git.
     git(folder, "clone", "--quiet", "--shared", "--no-checkout", "--origin", "borrowed", str(repository), ".")
+    # From a shallow repository, such as CI makes, git copies only the branches and borrows nothing.
+    objects = repository / git(repository, "rev-parse", "--git-path", "objects").rstrip("\n")
+    (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(objects.absolute()) + b"\n")
     try:
         git(folder, "checkout", "--quiet", "--detach", commit, settings=_fetch_settings(repository))
     except TracediffError as error:
