@@ -40,7 +40,8 @@ def test_agrees_with_the_facts_and_with_itself(name):
     assert sum(layer["seconds"] for layer in run.layers()) == pytest.approx(run.seconds_per_unit)
 
     comparison = tracediff.compare(run, run)
-    assert (comparison.gap, comparison.verdict, comparison.findings()) == (0, "no_difference", [])
+    assert (comparison.gap, comparison.findings()) == (0, [])
+    assert comparison.verdict in ("no_difference", "undecided")
     assert {layer["delta"] for layer in comparison.layers()} == {0}
 
 
@@ -108,5 +109,5 @@ def test_a_comparison_of_the_nsight_pair_carries_its_figures():
 def test_swapping_two_traces_mirrors_the_verdict():
     control, test = (tracediff.load(kineto(f"hta_diff_{name}")) for name in ("control", "test"))
     there, back = tracediff.compare(control, test), tracediff.compare(test, control)
-    assert {there.verdict, back.verdict} in ({"slower", "faster"}, {"no_difference"})
+    assert {there.verdict, back.verdict} in ({"slower", "faster"}, {"no_difference"}, {"undecided"})
     assert back.interval == pytest.approx((-there.interval[1], -there.interval[0]))

@@ -69,7 +69,9 @@ def estimate_drift(baseline: Profile, candidate: Profile, matched: Container[int
     steady = steady_seconds(baseline, candidate, device_rows(baseline)) / max(baseline.total, candidate.total)
     assumed = _assumed_deviation(baseline, candidate) ** 2
     if steady > _MOSTLY_DEVICE:
-        return Drift(variance=assumed * (1 - steady) ** 2)
+        # Only the host's part drifts further as the days between the runs go by.
+        host = max(0.0, 1 - steady / _DEVICE_STEADINESS)
+        return Drift(variance=(host * math.sqrt(assumed) + (1 - steady - host) * PRIOR_DEVIATION) ** 2)
     crowding = (1 - _kept_waiting(baseline)) / (1 - _kept_waiting(candidate))
     # The job's own threads slow identical work too.
     if same_work is False or abs(counters(candidate.run).background - counters(baseline.run).background) > BUSY_SHARE:
