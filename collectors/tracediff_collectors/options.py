@@ -34,6 +34,8 @@ class Options(NamedTuple):
     """For the launcher: keep the text of the job's own files, and not only their fingerprints."""
     turns: str = ""
     """The folder through which the launcher has this job take turns with another."""
+    call_log: str = ""
+    """The folder in which to log the job's calls into libraries, for `reproduce`. The run's times then mean little."""
 
     def with_clocks_alone(self) -> Options:
         """For a run that is to be as fast as an unrecorded one."""

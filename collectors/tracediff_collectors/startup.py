@@ -21,6 +21,10 @@ def start() -> None:
         return  # This process has outlived the capture, or is on a machine that does not see its folder.
     from tracediff_collectors.recorder import MOST_SPOOL_FILES, Recorder
 
+    if options.call_log:
+        from tracediff_collectors.carving import log, rewrite
+
+        rewrite.install(log.Log(options.call_log))
     recorder = Recorder(options)
     atexit.register(recorder.finish_at_exit)
     # The handler that is registered last runs first, so this one is registered as the interpreter begins to end.

@@ -50,21 +50,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _reading(compare)
 
     run = command("run", "Measure two commands in turns until the gap is known, and explain it.")
-    run.add_argument("baseline", metavar="BASELINE", help="a command, in quotes")
-    # With nargs="?", a flag could no longer stand between the two commands.
-    run.add_argument("candidate", metavar="CANDIDATE", help="another; see --with and --against").required = False
+    _sides(run)
     run.add_argument(
         "--against",
         metavar="COMMIT",
         help="compare the working tree, edits included, with this commit; give one command",
-    )
-    run.add_argument(
-        "--with",
-        dest="releases",
-        action="append",
-        default=[],
-        metavar="NAME==VERSION",
-        help="run the candidate under these releases; given twice, the first is for the baseline",
     )
     _measuring(run)
     run.add_argument("--captures", type=Path, metavar="FOLDER", help="a new folder to keep the captures in")
@@ -76,6 +66,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _recording(run)
     _rules(run)
     _privacy(run)
+
+    _reproducing(command("reproduce", "Write a small script, with made-up data, that shows the same slowdown."))
 
     summary = "Find the release, the package or the commit that made a command slower."
     _search(command("bisect", summary, usage="tracediff bisect --good GOOD --bad BAD [options] -- COMMAND..."))
@@ -94,6 +86,37 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     _outputs(command("demo", "Compare a bundled plain PyTorch loop with its Lightning twin."))
     return parser.parse_args(argv)
+
+
+def _sides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("baseline", metavar="BASELINE", help="a command, in quotes")
+    # With nargs="?", a flag could no longer stand between the two commands.
+    second = parser.add_argument("candidate", metavar="CANDIDATE", help="another; with --with, it may be left out")
+    second.required = False
+    parser.add_argument(
+        "--with",
+        dest="releases",
+        action="append",
+        default=[],
+        metavar="NAME==VERSION",
+        help="run the candidate under these releases; given twice, the first is for the baseline",
+    )
+
+
+def _reproducing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", dest="script", required=True, metavar="SCRIPT", help="the script to write")
+    parser.add_argument(
+        "--library",
+        dest="libraries",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="the import name of a checkout or a private package that the script may call",
+    )
+    _sides(parser)
+    _outputs(parser, report_flags=["--html"])
+    for add in (_measuring, _unit, _recording, _rules, _privacy):
+        add(parser)
 
 
 def _search(parser: argparse.ArgumentParser) -> None:
@@ -167,9 +190,9 @@ def _recording(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _outputs(parser: argparse.ArgumentParser) -> None:
+def _outputs(parser: argparse.ArgumentParser, report_flags: Sequence[str] = ("-o", "--output")) -> None:
     group = parser.add_argument_group("outputs", "FILE may be - for standard output.")
-    group.add_argument("-o", "--output", metavar="FILE", help="the interactive HTML report")
+    group.add_argument(*report_flags, dest="output", metavar="FILE", help="the interactive HTML report")
     group.add_argument("--markdown", metavar="FILE", help="a body for a GitHub issue")
     group.add_argument("--json", metavar="FILE", help="the whole result, for scripts")
     group.add_argument("--image", metavar="FILE", help="the waterfall, as SVG")

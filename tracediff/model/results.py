@@ -408,6 +408,21 @@ class Precision:
 
 
 @dataclass(frozen=True)
+class Reproducer:
+    """A script that stands alone and shows the gap. It has been run on both sides."""
+
+    name: str
+    script: str
+    function: str
+    """The library's function in which both the job and the script are slower."""
+    baseline_seconds: float
+    candidate_seconds: float
+    """What it printed."""
+    reproduce: tuple[str, ...]
+    """The commands that run it as the baseline and as the candidate."""
+
+
+@dataclass(frozen=True)
 class Comparison:
     """Two runs, compared."""
 
@@ -443,6 +458,8 @@ class Comparison:
     """None unless the runs differ in time that the verdict usually leaves out, such as imports."""
     proof: Proof | None = None
     """The experiments that were made, if any were asked for."""
+    reproducer: Reproducer | None = None
+    """From `tracediff reproduce`."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from tracediff.model.errors import TracediffError
 
 _BOOT = Path(__file__).resolve().parent / "boot"
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?(\.exe)?")
+_CODE_IN_RECORD = re.compile(r"^(\w+)(?=[/.])[^,\n]*\.(?:py|so|pyd),", re.MULTILINE)
 _PROBE = """
 import sys
 sys.path[:] = filter(None, sys.path)
@@ -51,7 +52,7 @@ class Package:
     @functools.cached_property
     def modules(self) -> frozenset[str]:
         """Its top-level import names."""
-        names = {path.parts[0].partition(".")[0] for path in self.distribution.files or () if _is_code(path)}
+        names = set(_CODE_IN_RECORD.findall(self.distribution.read_text("RECORD") or ""))
         names.update((self.distribution.read_text("top_level.txt") or "").split())
         return frozenset(filter(str.isidentifier, names))
 
@@ -202,7 +203,3 @@ def read_import_log(path: Path) -> dict[str, set[Path]]:
         name, _, place = line.partition("\t")
         found.setdefault(name, set()).add(Path(place))
     return found
-
-
-def _is_code(path: importlib.metadata.PackagePath) -> bool:
-    return path.suffix in (".py", ".so", ".pyd")

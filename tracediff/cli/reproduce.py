@@ -1,0 +1,88 @@
+"""`tracediff reproduce`."""
+
+import argparse
+import dataclasses
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from tracediff.capture.contest import Contest
+from tracediff.capture.interleave import Job, RunFailedError, Series, StoppedError
+from tracediff.capture.plan import Plan
+from tracediff.capture.runner import Runner
+from tracediff.capture.signals import leave_like
+from tracediff.cli.capture import options_of
+from tracediff.cli.console import progress, say
+from tracediff.cli.contenders import contenders, measure_checked
+from tracediff.cli.narration import narrated
+from tracediff.cli.outputs import Outputs, check_targets, write_source
+from tracediff.cli.run import plan_of
+from tracediff.frameworks import rules
+from tracediff.model.errors import TracediffError
+from tracediff.model.files import check_not_an_input
+from tracediff.model.results import Comparison, Reproducer
+from tracediff.model.units import duration
+from tracediff.reproduce import recording, search
+
+
+def main(arguments: argparse.Namespace) -> int:
+    """Measure one command against the other, and write a script that shows the same slowdown."""
+    if not hasattr(os, "fork"):
+        raise TracediffError("`reproduce` needs Linux or macOS.")
+    outputs, plan, options = Outputs(arguments, arguments.rules, report=False), plan_of(arguments), options_of(arguments)
+    reports = (arguments.output, arguments.markdown, arguments.json, arguments.image)
+    check_targets([arguments.script, *filter(None, reports)], arguments.rules)
+    check_not_an_input(Path(arguments.script), [arguments.baseline, arguments.candidate or ""])
+    rules.load(arguments.rules)
+    sides = contenders(arguments.baseline, arguments.candidate, arguments.releases)
+    jobs = [Job(name, side.command(), options) for name, side in zip(("baseline", "candidate"), sides, strict=True)]
+    series = Series(Path(tempfile.mkdtemp(prefix="tracediff-")), arguments.keep_private)
+    contests: list[Contest] = []
+
+    def measure(pair: Sequence[Job]) -> Comparison:
+        with narrated() as narrate:
+            contests.append(contest := Contest(pair[0], pair[1], series, runner, narrate))
+            try:
+                contest.measure(plan)
+                return contest.explain()
+            except RunFailedError as error:
+                raise TracediffError(f"The {error.job.name} failed {contest.stage}. {error}") from error
+
+    try:
+        with Runner() as runner:
+            result = measure_checked(sides, jobs, measure)
+            declared = {*arguments.libraries, *(name for side in sides for name in side.packages)}
+            in_view = not contests[0].why_no_views
+            found = _reproduce(result, jobs, declared, series, runner, plan, in_view, Path(arguments.script).name)
+    except StoppedError as error:
+        return leave_like(-error.signal_number)
+    finally:
+        if not any(series.folder.glob("*.log")):  # A message has named the output of a run that failed.
+            shutil.rmtree(series.folder, ignore_errors=True)
+    write_source(arguments.script, found.script)
+    if any(reports):
+        outputs.write(dataclasses.replace(result, reproducer=found))
+    times = f"{duration(found.baseline_seconds)} as the baseline and {duration(found.candidate_seconds)} as the candidate"
+    say(f"Wrote {arguments.script}, which takes {times}. Its data is made up, but read it before you share it.")
+    return 0
+
+
+def _reproduce(
+    result: Comparison, jobs: Sequence[Job], declared: set[str], series: Series, runner: Runner, plan: Plan, in_view: bool, name: str
+) -> Reproducer:
+    slow, sides = search.slow_side(result), []
+    environments = [recording.environment_of(job) for job in jobs]
+    first, second = (environment.inventory.packages for environment in environments)
+    # To compare two releases of a package is to say that it is the subject.
+    subjects = {package for package in first.keys() & second.keys() if first[package].version != second[package].version}
+    libraries = [recording.libraries_of(environment, declared | subjects) for environment in environments]
+    culprit = search.culprit_of(result, lambda package: package in libraries[slow] or package in declared)
+    with progress("") as update:
+        for job, environment, known in zip(jobs, environments, libraries, strict=True):
+            update(f"Logging the calls of the {job.name}")
+            folders = {module: str(package.folder.absolute()) for module, package in known.items()}
+            log = recording.record(job, folders | dict.fromkeys(declared, ""), series, runner, in_view, plan.end_early)
+            sides.append(search.Side(job.command, environment, known, log))
+        return search.reproduce(sides, slow, culprit, name, runner.bytecode, plan.seconds, update)
