@@ -31,7 +31,11 @@ def main(arguments: argparse.Namespace) -> int:
     """Measure one command against the other, and write a script that shows the same slowdown."""
     if not hasattr(os, "fork"):
         raise TracediffError("`reproduce` needs Linux or macOS.")
-    outputs, plan, options = Outputs(arguments, arguments.rules, report=False), plan_of(arguments), options_of(arguments)
+    outputs, plan, options = (
+        Outputs(arguments, arguments.rules, report=False),
+        plan_of(arguments),
+        options_of(arguments),
+    )
     reports = (arguments.output, arguments.markdown, arguments.json, arguments.image)
     check_targets([arguments.script, *filter(None, reports)], arguments.rules)
     check_not_an_input(Path(arguments.script), [arguments.baseline, arguments.candidate or ""])
@@ -64,19 +68,30 @@ def main(arguments: argparse.Namespace) -> int:
     write_source(arguments.script, found.script)
     if any(reports):
         outputs.write(dataclasses.replace(result, reproducer=found))
-    times = f"{duration(found.baseline_seconds)} as the baseline and {duration(found.candidate_seconds)} as the candidate"
+    times = (
+        f"{duration(found.baseline_seconds)} as the baseline and {duration(found.candidate_seconds)} as the candidate"
+    )
     say(f"Wrote {arguments.script}, which takes {times}. Its data is made up, but read it before you share it.")
     return 0
 
 
 def _reproduce(
-    result: Comparison, jobs: Sequence[Job], declared: set[str], series: Series, runner: Runner, plan: Plan, in_view: bool, name: str
+    result: Comparison,
+    jobs: Sequence[Job],
+    declared: set[str],
+    series: Series,
+    runner: Runner,
+    plan: Plan,
+    in_view: bool,
+    name: str,
 ) -> Reproducer:
     slow, sides = search.slow_side(result), []
     environments = [recording.environment_of(job) for job in jobs]
     first, second = (environment.inventory.packages for environment in environments)
     # To compare two releases of a package is to say that it is the subject.
-    subjects = {package for package in first.keys() & second.keys() if first[package].version != second[package].version}
+    subjects = {
+        package for package in first.keys() & second.keys() if first[package].version != second[package].version
+    }
     libraries = [recording.libraries_of(environment, declared | subjects) for environment in environments]
     culprit = search.culprit_of(result, lambda package: package in libraries[slow] or package in declared)
     with progress("") as update:

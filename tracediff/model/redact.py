@@ -129,6 +129,8 @@ class _Machine:
             return tuple(map(self.text, credentials.cleaned_words(value)))
         if name == "reproduce" and isinstance(value, tuple):
             return tuple(map(self.text, value))
+        if name == "script" and isinstance(value, str):
+            return self.source(value)
         if name == "settings" and isinstance(value, dict):
             return {key: self._setting(key, item) for key, item in value.items()}
         if name in ("baseline", "candidate") and isinstance(value, str) and hasattr(owner, "key"):

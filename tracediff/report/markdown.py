@@ -40,6 +40,7 @@ class _Body:
         sections = (
             self._verdict(),
             self._commands(),
+            self._reproducer(),
             self._findings(),
             self._experiments(),
             self._search(),
@@ -162,6 +163,18 @@ class _Body:
             yield "### Experiments"
             cells = [[self._prose(undone), *figures] for undone, *figures in rows[: 2 * self._items]]
             yield _table(["Undone", f"Saves {wording.per(self._result.unit)}", "Of the slowdown", ""], "lrrl", cells)
+
+    def _reproducer(self) -> Iterator[str]:
+        """The script is given whole or not at all, since a part of it would not run."""
+        if isinstance(self._result, Comparison) and (found := self._result.reproducer):
+            yield "### A script that shows it"
+            yield self._prose(wording.reproducer(found))
+            yield self._block("sh", found.reproduce)
+            lines = found.script.splitlines()
+            if len(found.script) <= MAX_CHARACTERS // 3 and all(len(line) <= self._characters for line in lines):
+                yield self._block("python", lines)
+            else:
+                yield f"Attach {self._code(found.name)}, which is too long to give here."
 
     def _search(self) -> Iterator[str]:
         if found := bisection.search(self._result):

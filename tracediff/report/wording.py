@@ -14,6 +14,7 @@ from tracediff.model.results import (
     Overview,
     PackageChange,
     Phase,
+    Reproducer,
     RunSummary,
     Unit,
 )
@@ -419,3 +420,9 @@ def shared_settings(result: Result) -> dict[str, str | int | float | bool]:
     first, last = sides(result)[0].run.settings, sides(result)[-1].run.settings
     keys = sorted(sorted(first), key=_relevance(result))
     return {key: value for key in keys if (value := first[key]) is not None and last.get(key) == value}
+
+
+def reproducer(found: Reproducer) -> str:
+    """What the script that `reproduce` wrote was measured to do."""
+    times = f"{duration(found.baseline_seconds)} → {duration(found.candidate_seconds)}"
+    return f"`{found.name}` has made-up data, and prints {times}. As in the job, the gap is in `{found.function}`."

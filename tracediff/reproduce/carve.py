@@ -153,8 +153,9 @@ class _Carver:
         return name
 
     def _assign(self, wish: str, text: str) -> str:
-        """A variable is called by the last words of its class's name, as `data_loader` for a `DataLoader`."""
-        name = self._name("_".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", wish)[-2:]).lower() or "value")
+        """A variable is called by the last words of its class's name, as `loader` for a `DataLoader`."""
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", wish) or ["value"]
+        name = self._name("_".join(words[-2 if wish.islower() or len(words[-1]) < 5 else -1 :]).lower())
         self._block.lines.append(f"{name} = {text}")
         return name
 
@@ -194,11 +195,17 @@ class _Carver:
             case "prepared":
                 with self._inside(self._setup):
                     value, *others = (self._text([part]) for part in first.parts)
-                    self._block.lines.append(first.text.format(name := self._assign(first.facts["name"], value), *others))
+                    self._block.lines.append(
+                        first.text.format(name := self._assign(first.facts["name"], value), *others)
+                    )
                 return name
             case "parameter":
                 is_here = first.text == self._block.scope and first.facts["index"] < len(self._block.parameters)
-                return self._block.parameters[first.facts["index"]] if is_here else self._text([node.parts[0] for node in nodes])
+                return (
+                    self._block.parameters[first.facts["index"]]
+                    if is_here
+                    else self._text([node.parts[0] for node in nodes])
+                )
             case "generator" if (function := self._log.functions[first.text]).results:
                 return self._many(function.results, function.yields)
             case "function" | "class":
@@ -217,9 +224,18 @@ class _Carver:
         """Data gets a variable if it is long, or if making it up would otherwise be timed."""
         text = self._text(nodes)
         is_data = _outside(nodes[0]).kind not in ("ref", "function") and re.search(r"\w\(|range", text)
-        is_fixed = not any(re.search(rf"\b{name}\b", text) for name in self._timed.names.values()) and not _uses_index(text)
+        is_fixed = not any(re.search(rf"\b{name}\b", text) for name in self._timed.names.values()) and not _uses_index(
+            text
+        )
         is_due = self._block is self._timed or (self._block is self._setup and len(text) > _LONGEST_ARGUMENT)
-        if is_data and is_fixed and is_due and not self._in_a_loop and not text.startswith("slice(") and nodes[0].text != "{0}: {1}":
+        if (
+            is_data
+            and is_fixed
+            and is_due
+            and not self._in_a_loop
+            and not text.startswith("slice(")
+            and nodes[0].text != "{0}: {1}"
+        ):
             with self._inside(self._setup):
                 return self._assign(wish, text)
         return f"({text})" if nodes[0].kind in ("array", "number") else text
@@ -244,9 +260,9 @@ class _Carver:
         block = self._block if is_local or call.id in self._block.names else self._setup
         if call.id in block.names:
             return block.names[call.id]
-        is_simple = self._uses[call.id] <= 1 and not self._earlier[call.id]
-        if is_simple and block is self._block:
-            return self._text([self._calls[ref.facts["call"]].node for ref in refs])
+        if self._uses[call.id] <= 1 and not self._earlier[call.id] and block is self._block:
+            text = self._text([self._calls[ref.facts["call"]].node for ref in refs])
+            return text if self._in_a_loop or len(text) <= _LONGEST_ARGUMENT else self._assign(call.gives, text)
         with self._inside(block):
             text = self._text([call.node])
             if call.id not in block.names:  # A stand-in among its arguments may have asked for it already.
@@ -265,13 +281,17 @@ class _Carver:
         length, kinds = first.facts["length"], {_outside(part).kind for part in first.parts}
         is_data = len(kinds) == 1 and "ref" not in kinds and length > (_FEW if opening == "[" else _MOST_ENTRIES)
         if is_data or length > len(first.parts) or (length > _MOST_ENTRIES and "ref" not in kinds):
-            items = first.parts if self._text_is_a_series(first) else [part for node in nodes[:16] for part in node.parts]
+            items = (
+                first.parts if self._text_is_a_series(first) else [part for node in nodes[:16] for part in node.parts]
+            )
             text = self._many(items, statistics.median_low(node.facts["length"] for node in nodes))
             return {"[": text, "(": f"tuple({text[1:-1]})", "{": f"{{{text[1:-1]}}}"}[opening]
         with self._inside(self._block, in_a_loop=self._in_a_loop or length > _FEW):
             texts = [self._text(column) for column in _columns([node for node in nodes if len(node.parts) == length])]
         runs = [(text, len(list(same))) for text, same in itertools.groupby(texts)]
-        folded = (f"*[{text} for _ in range({count})]" if count > _FEW else ", ".join([text] * count) for text, count in runs)
+        folded = (
+            f"*[{text} for _ in range({count})]" if count > _FEW else ", ".join([text] * count) for text, count in runs
+        )
         return f"{opening}{', '.join(folded)}{',' * bool(texts)}{closing}" if texts or opening != "{" else "set()"
 
     def _text_is_a_series(self, node: Node) -> bool:
@@ -314,7 +334,9 @@ class _Carver:
 
     def _function(self, name: str, node: Node, is_method: bool = False) -> list[str]:
         """It repeats what the first call asked of a library's objects among its arguments, and returns the like."""
-        parameters = ["self" if is_method and not index else self._text([part]) for index, part in enumerate(node.parts)]
+        parameters = [
+            "self" if is_method and not index else self._text([part]) for index, part in enumerate(node.parts)
+        ]
         given = [text + "=None" * (index >= node.facts["required"]) for index, text in enumerate(parameters)]
         block = _Block(scope=node.text, parameters=["None"] * node.facts["first"] + parameters)
         function = self._log.functions.get(node.text)
@@ -356,4 +378,8 @@ def _indented(lines: Iterable[str]) -> list[str]:
 
 def _repeated(lines: list[str], count: int) -> list[str]:
     uses_index = any(map(_uses_index, lines))
-    return [f"for {'i' if uses_index else '_'} in range({count}):", *_indented(lines)] if count > 1 or uses_index else lines
+    return (
+        [f"for {'i' if uses_index else '_'} in range({count}):", *_indented(lines)]
+        if count > 1 or uses_index
+        else lines
+    )

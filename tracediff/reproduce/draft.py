@@ -2,7 +2,7 @@
 
 import ast
 import io
-import os
+import itertools
 import re
 import tokenize
 from collections.abc import Mapping, Sequence
@@ -44,9 +44,11 @@ class Draft:
 
     def needed(self) -> list[str]:
         """The imports in use."""
-        code = re.sub(r"'[^'{]*'", "", "\n".join(self.sources))
-        code += " os." * any(self.variables) + " sys." * (not self.is_shared or self.variables[0] != self.variables[1])
-        used = (name for name in self.imports if re.search(rf"(?<![\w.]){re.escape(name)}\b(?!=)", code))
+        nodes = (node for source in self.sources for node in ast.walk(ast.parse(source)))
+        names = {ast.unparse(node) for node in nodes if isinstance(node, ast.Name | ast.Attribute)}
+        names |= {"os"} if any(self.variables) else set()
+        names |= {"sys"} if not self.is_shared or self.variables[0] != self.variables[1] else set()
+        used = names.intersection(self.imports)
         return sorted({self.imports[name] for name in used}, key=lambda line: (line.startswith("from"), line))
 
     def opening(self, side: int) -> str:
@@ -91,10 +93,14 @@ def _indented(statements: Sequence[str]) -> list[str]:
     return [re.sub(r"(?m)^(?=.)", "    ", statement) for statement in statements or ["pass"]]
 
 
+def _alike(*sides: list[str]) -> int:
+    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(*sides, strict=False))))
+
+
 def _by_side(sides: Sequence[list[str]]) -> list[str]:
     """Both sides' statements as one list, with a branch around those that differ."""
-    head = len(os.path.commonprefix(sides))
-    tail = len(os.path.commonprefix([side[head:][::-1] for side in sides]))
+    head = _alike(*sides)
+    tail = _alike(*(side[head:][::-1] for side in sides))
     baseline, candidate = (side[head : len(side) - tail] for side in sides)
     branch = [f"if sys.argv[1] == '{SIDES[0]}':", *_indented(baseline), "else:", *_indented(candidate)]
     return [*sides[0][:head], *(branch if baseline or candidate else []), *sides[0][len(sides[0]) - tail :]]
@@ -117,7 +123,9 @@ def _wrapped(line: str) -> list[str]:
         if depth and token.string in (",", "for"):
             breaks.append((-depth, token.end[1] if token.string == "," else token.start[1]))
     indent, start, pieces = " " * (len(line) - len(line.lstrip()) + 4), 0, []
-    while len(line) - start > _WIDTH - len(indent) and (near := [at for at in breaks if 30 < at[1] - start < _WIDTH - len(indent)]):
+    while len(line) - start > _WIDTH - len(indent) and (
+        near := [at for at in breaks if 30 < at[1] - start < _WIDTH - len(indent)]
+    ):
         pieces.append(line[start : max(near)[1]].rstrip())
         start = max(near)[1]
     first, *rest = [*pieces, line[start:]]

@@ -90,14 +90,23 @@ class _Editor(ast.NodeTransformer):
 def _without_unused(tree: ast.Module) -> ast.Module:
     """A variable, a function or a class that nothing reads is dropped. In the timed part, its call stays."""
     while True:
-        reads = Counter(node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
+        reads = Counter(
+            node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+        )
         start = next(index for index, statement in enumerate(tree.body) if ast.unparse(statement) == START)
         unused = [statement for statement in tree.body[:start] if (name := _defined(statement)) and not reads[name]]
         if not unused:
             break
         tree.body = [statement for statement in tree.body if statement not in unused]
-    for body in (node.body for node in ast.walk(ast.Module(tree.body[start:], [])) if isinstance(node, ast.For | ast.With)):
-        body[:] = [ast.Expr(line.value) if isinstance(line, ast.Assign) and reads.get(_defined(line) or "start") is None else line for line in body]
+    for body in (
+        node.body for node in ast.walk(ast.Module(tree.body[start:], [])) if isinstance(node, ast.For | ast.With)
+    ):
+        body[:] = [
+            ast.Expr(line.value)
+            if isinstance(line, ast.Assign) and reads.get(_defined(line) or "start") is None
+            else line
+            for line in body
+        ]
     return tree
 
 

@@ -1,6 +1,7 @@
 """From a comparison and both sides' logs to a script that has been checked."""
 
 import contextlib
+import os
 import re
 import shlex
 import sys
@@ -56,19 +57,29 @@ def culprit_of(result: Comparison, is_library: Callable[[str], bool]) -> Culprit
             "No library's function holds the gap, and a script never has your own code. `tracediff run` says where the "
             "time went. If that is in a checkout or a private package that you may name, add --library NAME."
         )
-    node = min(found, key=lambda node: (max(node.baseline, node.candidate), -max(node.baseline_self, node.candidate_self)))
+    node = min(
+        found, key=lambda node: (max(node.baseline, node.candidate), -max(node.baseline_self, node.candidate_self))
+    )
     return Culprit(node.name, node.file, shares[node])
 
 
 def reproduce(
-    sides: Sequence[Side], slow: int, culprit: Culprit, name: str, bytecode: Path, seconds: float, say: Callable[[str], None]
+    sides: Sequence[Side],
+    slow: int,
+    culprit: Culprit,
+    name: str,
+    bytecode: Path,
+    seconds: float,
+    say: Callable[[str], None],
 ) -> Reproducer:
     """Try the likeliest calls until one gives a script. `name` is its file's, and shrinking may take `seconds`."""
     words = Words(sorted({file for side in sides for file in side.log.files}))
     obstacles: dict[str, str] = {}
     with contextlib.ExitStack() as stack:
         function = culprit.file, culprit.name.rpartition(".")[2]
-        benches = [stack.enter_context(Bench(side.environment, index, function, bytecode)) for index, side in enumerate(sides)]
+        benches = [
+            stack.enter_context(Bench(side.environment, index, function, bytecode)) for index, side in enumerate(sides)
+        ]
         checker, tried = Checker(benches, slow, culprit, words, say), set()
         variables = tuple(_variables(side, words) for side in sides)
         for site, cuts in _cuts(sides, slow):
@@ -90,9 +101,13 @@ def reproduce(
 def _cuts(sides: Sequence[Side], slow: int) -> Iterator[tuple[str, dict[int, Cut]]]:
     """What to time, likeliest first. Where only the packages differ, the slow side's calls serve for both."""
     log, other = sides[slow].log, sides[1 - slow].log
-    given = [{name: value for name, value in side.command.variables.items() if not locates_packages(name)} for side in sides]
+    given = [
+        {name: value for name, value in side.command.variables.items() if not locates_packages(name)} for side in sides
+    ]
     is_one_job = sides[0].command.words[1:] == sides[1].command.words[1:] and given[0] == given[1]
-    gaps = {key: site.seconds - (other.sites[key].seconds if key in other.sites else 0) for key, site in log.sites.items()}
+    gaps = {
+        key: site.seconds - (other.sites[key].seconds if key in other.sites else 0) for key, site in log.sites.items()
+    }
     most = max(gaps.values(), default=0)
     likely = [key for key, gap in gaps.items() if gap > most / 5 > 0 and _calls_at(log, key)]
     # A call that holds the gap from inside another, as in a training step under `fit`, gives the smaller script.
@@ -130,14 +145,17 @@ def _main_loop(log: Log) -> list[Call]:
     return [
         calls[0]
         for calls in outer.values()
-        if calls is hot or (calls[0].id < hot[-1].id and (calls[-1].end if calls[0].items else calls[-1].id) > hot[0].id)
+        if calls is hot
+        or (calls[0].id < hot[-1].id and (calls[-1].end if calls[0].items else calls[-1].id) > hot[0].id)
     ]
 
 
 def _variables(side: Side, words: Words) -> dict[str, str]:
-    """Those that the command or the job sets, if a library knows both the name and the value."""
+    """Those that the command or the job sets, or that bear a library's name, if libraries know name and value."""
+    prefixes = tuple(f"{package.upper()}_" for package in _named(side))
+    inherited = {name: value for name, value in os.environ.items() if name.startswith(prefixes) or name in VARIABLES}
     found = {}
-    for name, value in (side.command.variables | side.log.variables).items():
+    for name, value in (inherited | side.command.variables | side.log.variables).items():
         if not locates_packages(name) and name.isidentifier() and (name in VARIABLES or words.is_known(name)):
             if value.isdecimal():
                 found[name] = str(rounded(int(value)))
@@ -154,7 +172,9 @@ def _finished(checker: Checker, first: Shown, sides: Sequence[Side], name: str, 
             checker.say("Checking the script")
             heading, commands = _heading(shown, sides, checker.culprit, name)
             text = heading + shown.draft.text(sys.stdlib_module_names, warms_up)
-            rounds = [[bench.run_script(text, _SCRIPT_LIMIT_SECONDS) for bench in checker.benches] for _ in range(_CHECKS)]
+            rounds = [
+                [bench.run_script(text, _SCRIPT_LIMIT_SECONDS) for bench in checker.benches] for _ in range(_CHECKS)
+            ]
             if error := next((trial.error for trials in rounds for trial in trials if trial.error), ""):
                 raise BlockedError(f"a script that failed by itself: {error}")
             times = [min(trial.seconds for trial in trials) for trials in zip(*rounds, strict=True)]
@@ -170,21 +190,39 @@ def _heading(shown: Shown, sides: Sequence[Side], culprit: Culprit, name: str) -
     """The script's dependencies as in PEP 723, and its docstring. Also the command that runs each side."""
     used = {*map(package_of, shown.draft.needed()), re.split(r"[/.]", culprit.file)[0]}
     # A backend, such as torch under Keras, is loaded and never imported by name.
-    named = {package_of(node.facts["needs"]) for side in sides for call in side.log.calls for node in call.node.walk() if "needs" in node.facts}
-    used |= named.intersection(shown.slow.packages)
+    used |= (_named(sides[0]) | _named(sides[1]) | _differing(sides)).intersection(shown.slow.packages)
     pins = [
-        {package.name: _public(package.version) for module, package in side.libraries.items() if module in used | differing}
-        for differing in [_differing(sides).intersection(shown.slow.packages)]
+        # Without a local part such as `+cpu`, which an index does not have.
+        {
+            package.name: package.version.partition("+")[0]
+            for module, package in side.libraries.items()
+            if module in used
+        }
         for side in sides
     ]
     shared = {package: version for package, version in pins[0].items() if pins[1].get(package) == version}
-    listed = (f"{package}=={shared[package]}" if package in shared else package for package in sorted(pins[0] | pins[1]))
+    listed = (
+        f"{package}=={shared[package]}" if package in shared else package for package in sorted(pins[0] | pins[1])
+    )
     commands = tuple(
-        shlex.join(["uv", "run", *(f"--with={package}=={version}" for package, version in sorted(own.items()) if package not in shared), name, side])
+        shlex.join(
+            [
+                "uv",
+                "run",
+                *(f"--with={package}=={version}" for package, version in sorted(own.items()) if package not in shared),
+                name,
+                side,
+            ]
+        )
         for own, side in zip(pins, SIDES, strict=True)
     )
     dependencies = ", ".join(f'"{requirement}"' for requirement in listed)
-    lines = ["# /// script", f"# dependencies = [{dependencies}]", "# ///", f"# Prints the seconds taken by calls that lead to {culprit.name}. The data is made up."]
+    lines = [
+        "# /// script",
+        f"# dependencies = [{dependencies}]",
+        "# ///",
+        f"# Prints the seconds taken by calls that lead to {culprit.name}. The data is made up.",
+    ]
     return "\n".join([*lines, *(f"#   {command}" for command in commands), ""]), commands
 
 
@@ -193,6 +231,7 @@ def _differing(sides: Sequence[Side]) -> set[str]:
     return {module for module in first.keys() & second.keys() if first[module].version != second[module].version}
 
 
-def _public(version: str) -> str:
-    """Without a local part such as `+cpu`, which an index does not have."""
-    return version.partition("+")[0]
+def _named(side: Side) -> set[str]:
+    """The libraries that the job called by name."""
+    nodes = (node for call in side.log.calls for node in call.node.walk())
+    return {package_of(node.facts["needs"]) for node in nodes if "needs" in node.facts}

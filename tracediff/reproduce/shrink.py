@@ -125,7 +125,7 @@ class Checker:
         slow, fast = shown.slow, shown.fast
         gap = slow.seconds - fast.seconds
         if shown.ratio < least or gap < _LEAST_GAP_SECONDS:
-            return f"made-up data, with which it takes {fast.seconds:.2f} s on the fast side and {slow.seconds:.2f} s on the slow"
+            return f"made-up data, with which the slow side takes {slow.seconds:.2f} s against {fast.seconds:.2f} s"
         if slow.in_culprit - fast.in_culprit < min(1, self.culprit.share) * gap / 2:
             return f"made-up data, with which it is slower, but not in `{self.culprit.name}`"
         return ""
@@ -143,4 +143,6 @@ def _repaired(draft: Draft, side: int, trial: Trial) -> Draft:
         if (found := statement_at(draft.sources[side], line - 1)) and not found[1]:
             return edited(draft, [Edit("statement", found[0])])
     where = draft.sources[side].splitlines()[trial.lines[-1] - 2].strip() if trial.lines and trial.lines[-1] > 1 else ""
-    raise BlockedError(f"`{where[:200]}`, which fails with {trial.error}" if where else f"a script that failed: {trial.error}")
+    raise BlockedError(
+        f"`{where[:200]}`, which fails with {trial.error}" if where else f"a script that failed: {trial.error}"
+    )

@@ -58,7 +58,9 @@ class Bench(contextlib.ExitStack):
                 process = subprocess.Popen(words, env=variables, cwd=folder, stdin=theirs, stdout=theirs.fileno())
                 self.callback(_end, process)
             else:
-                private = view.View(view.Start(words, variables, folder, theirs.fileno(), theirs.fileno()), (), bytecode)
+                private = view.View(
+                    view.Start(words, variables, folder, theirs.fileno(), theirs.fileno()), (), bytecode
+                )
                 self.callback(private.close)
                 private.go()
         self._line, self._replies = self.enter_context(line), self.enter_context(line.makefile("rb"))
@@ -76,7 +78,9 @@ class Bench(contextlib.ExitStack):
         request = {"imports": imports, "source": source, "limit": limit, "afresh": afresh}
         try:
             self._line.settimeout(limit + _IMPORT_SECONDS)
-            self._line.sendall(json.dumps({**request, "side": SIDES[self._side], "culprit": self._culprit}).encode() + b"\n")
+            self._line.sendall(
+                json.dumps({**request, "side": SIDES[self._side], "culprit": self._culprit}).encode() + b"\n"
+            )
             while (reply := self._replies.readline()) and not reply.startswith(b'{"'):
                 pass  # What Python said as it started.
             return msgspec.json.decode(reply, type=Trial)

@@ -51,7 +51,10 @@ class Data:
             return _array(value, inner)
         if _is(value, "pandas", "DataFrame", "Series"):
             return _table(value, inner)
-        for package, kind, maker in (("jax", "Array", "jax.numpy.asarray"), ("tensorflow", "Tensor", "tensorflow.constant")):
+        for package, kind, maker in (
+            ("jax", "Array", "jax.numpy.asarray"),
+            ("tensorflow", "Tensor", "tensorflow.constant"),
+        ):
             if _is(value, package, kind):
                 return code(f"{maker}({{0}})", inner(value.__array__()), needs=f"import {package}")
         return None
@@ -103,7 +106,9 @@ class Data:
 
 def _string(text: str) -> Node:
     words, sentences = len(text.split()), len(re.findall(r"[.!?]\s", text))
-    return node("string", text if len(text) <= _LONGEST_NAME else "", length=len(text), words=words, sentences=sentences)
+    return node(
+        "string", text if len(text) <= _LONGEST_NAME else "", length=len(text), words=words, sentences=sentences
+    )
 
 
 def _file(path: str, size: int, inner: Callable[[Any], Node]) -> Node:
@@ -119,7 +124,10 @@ def _file(path: str, size: int, inner: Callable[[Any], Node]) -> Node:
             header, *rows = itertools.islice(csv.reader(file), 100)
         cells = inner([tuple(map(_number, row)) for row in rows])
         cells["facts"]["length"] = lines["facts"]["length"] - 1
-        template, parts = "{0}.write_text('\\n'.join(','.join(map(str, row)) for row in [{1}, *{2}]))", [inner(header), cells]
+        template, parts = (
+            "{0}.write_text('\\n'.join(','.join(map(str, row)) for row in [{1}, *{2}]))",
+            [inner(header), cells],
+        )
     return code("str({0})", node("prepared", template, place, *parts, name="path"))
 
 
@@ -140,7 +148,9 @@ def _step(size: int) -> int:
 
 def _tensor(value: Any, origin: Node | None) -> Node:
     torch, flat = sys.modules["torch"], value.detach().reshape(-1)
-    layout = "" if value.is_contiguous() else "transposed" if value.dim() > 1 and value.mT.is_contiguous() else "strided"
+    layout = (
+        "" if value.is_contiguous() else "transposed" if value.dim() > 1 and value.mT.is_contiguous() else "strided"
+    )
     if layout and value.is_contiguous(memory_format=torch.channels_last):
         layout = "channels_last"
     facts = {"shape": list(value.shape), "dtype": str(value.dtype)[6:], "layout": layout, "device": value.device.type}
@@ -170,7 +180,9 @@ def _table(value: Any, inner: Callable[[Any], Node]) -> Node:
     else:
         pairs = (code("{0}: {1}", inner(name), column(series)) for name, series in itertools.islice(value.items(), 256))
         maker, cells = "pd.DataFrame", node("dict", "{}", *pairs, length=value.shape[1])
-    index = [] if type(value.index).__name__ == "RangeIndex" else [node("keyword", "", code("index"), column(value.index))]
+    index = (
+        [] if type(value.index).__name__ == "RangeIndex" else [node("keyword", "", code("index"), column(value.index))]
+    )
     table = node("call", "", code(maker), cells, *index)
     return node("prepared", "{0}.attrs = {1}", table, inner(value.attrs), name="table") if value.attrs else table
 

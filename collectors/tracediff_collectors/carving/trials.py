@@ -71,7 +71,9 @@ def _draft(request: dict[str, Any]) -> dict[str, Any]:
         exec(source, vars(main))
         reply = {"seconds": stopwatch.readings[1] - stopwatch.readings[0], "in_culprit": stopwatch.in_culprit}
     except BaseException as error:
-        lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == "<draft>"]
+        lines = [
+            line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == "<draft>"
+        ]
         reply = {"error": f"{type(error).__name__}: {error}"[:300], "lines": lines}  # type: ignore[dict-item]
     signal.setitimer(signal.ITIMER_REAL, 0)
     return {**reply, "whole_seconds": _clock() - start, "imported": [name for name in sys.modules if name not in known]}

@@ -81,7 +81,9 @@ class Values:
     def library_bases(self, kind: type) -> list[type]:
         """The classes of libraries that a class is or inherits from."""
         if id(kind) not in self._library_types:
-            bases = [base for base in kind.__mro__ if self.is_library_module(base.__module__) or id(base) in self._names]
+            bases = [
+                base for base in kind.__mro__ if self.is_library_module(base.__module__) or id(base) in self._names
+            ]
             self._library_types[id(kind)] = kind, bases
         return self._library_types[id(kind)][1]
 
@@ -126,7 +128,11 @@ class Values:
         if id(value) in self._names:
             return self._names[id(value)][1]
         if issubclass(type(value), ModuleType):
-            return code(value.__name__, needs=f"import {value.__name__}") if self.is_library_module(value.__name__) else None
+            return (
+                code(value.__name__, needs=f"import {value.__name__}")
+                if self.is_library_module(value.__name__)
+                else None
+            )
         if issubclass(type(value), (type, FunctionType)) and self.is_library_module(value.__module__):
             for module in itertools.accumulate(value.__module__.split("."), "{}.{}".format):
                 if getattr(sys.modules.get(module), value.__name__, None) is value:
@@ -205,7 +211,7 @@ class Values:
         with contextlib.suppress(Exception):
             if depth < _MOST_DEPTH and (found := self._describe(value, depth, size, is_receiver)):
                 return found
-        return node("unknown", f"a {type(value).__name__} that no recorded call built")
+        return node("unknown", f"an object of the type `{type(value).__name__}`, which no logged call built")
 
     @functools.cached_property
     def data(self) -> Any:
@@ -236,7 +242,12 @@ class Values:
             inner = functools.partial(inner, size=size + (len(items) > _MOST_ITEMS[-1]))
             if is_mapping:
                 return node("dict", "{}", *(code("{0}: {1}", *map(inner, pair)) for pair in sample), length=len(items))
-            return node("list", _BRACKETS.get(kind, "()" if issubclass(kind, tuple) else "[]"), *map(inner, sample), length=len(items))
+            return node(
+                "list",
+                _BRACKETS.get(kind, "()" if issubclass(kind, tuple) else "[]"),
+                *map(inner, sample),
+                length=len(items),
+            )
         if kind is GeneratorType and value.gi_code.co_filename in self.own_files:
             self.function(key := function_key(value.gi_code))["calls"] += value.gi_code.co_name == "<genexpr>"
             return node("generator", key)

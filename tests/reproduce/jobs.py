@@ -1,0 +1,71 @@
+"""A small library in a fast and a slow release, and a way to log and carve a job without measuring it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from bisection.wheels import Release
+from tracediff.capture.command import Command
+from tracediff.capture.interleave import Job, Series
+from tracediff.capture.runner import Runner
+from tracediff.reproduce import recording
+from tracediff.reproduce.carve import Cut, carve
+from tracediff.reproduce.draft import IMPORTS, Draft
+from tracediff.reproduce.edits import edited
+from tracediff.reproduce.privacy import Words
+from tracediff_collectors.options import Options
+
+LIBRARY = """
+import time
+
+MODES = ("exact", "rough")
+USUAL_COLUMN = "label"
+
+
+class Table:
+    def __init__(self, columns, title="", **notes):
+        self.columns, self.mode = columns, None
+
+    def prepare(self, mode, stop_words=None):
+        self.mode = MODES.index(mode)
+
+    def keep(self, predicate, column, threshold=0.0):
+        rows = [row for row in self.columns[column] if predicate(row)]
+        _rank(self.columns[column], self.mode + 1)
+        return rows
+
+
+def _rank(rows, passes):
+    time.sleep(%r * len(rows) * passes)
+"""
+
+
+def install(folder, version, seconds_per_row):
+    for name, text in Release("sieve", version, LIBRARY % seconds_per_row).files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+def logged(folder, source, libraries, words=("job.py",)):
+    """The log of one run on the real files. `libraries` are import names."""
+    (folder / "job.py").write_text(source)
+    job = Job("candidate", Command((sys.executable, *words), {}), Options(""), folder)
+    with Runner() as runner:
+        return recording.record(job, dict.fromkeys(libraries, ""), Series(folder / "runs"), runner, False, False)
+
+
+def carved(log, *callees, follows=False):
+    """The script, before any shrinking, that times the first call of each callee."""
+    calls = [next(call for call in log.calls if call.site.endswith(f" {callee}")) for callee in callees]
+    imports = dict(IMPORTS)
+    source = carve(log, Cut(calls, 1, follows), Words(log.files), imports)
+    return edited(Draft((source, source), ({}, {}), imports)).text(sys.stdlib_module_names)
+
+
+def output_of(script, folder, *arguments, **variables):
+    path = Path(folder, "script.py")
+    path.write_text(script)
+    done = subprocess.run([sys.executable, path, *arguments], cwd=folder, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, script + done.stderr
+    return done.stdout
