@@ -37,6 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
         options_of(arguments),
     )
     reports = (arguments.output, arguments.markdown, arguments.json, arguments.image)
+    options = options._replace(operators=options.operators and any(reports))  # Only a report has use for them.
     check_targets([arguments.script, *filter(None, reports)], arguments.rules)
     check_not_an_input(Path(arguments.script), [arguments.baseline, arguments.candidate or ""])
     rules.load(arguments.rules)

@@ -21,6 +21,7 @@ _MOST_ENTRIES = 8
 _LONGEST_ARGUMENT = 50
 _SET_UP_SECONDS = 10.0
 """Repeats of one earlier call, such as `metric.update`, may take this long."""
+_ALIASES = {"import numpy": "np", "import pandas": "pd"}
 _INDEX = re.compile(r"\bi\b")
 
 
@@ -63,16 +64,19 @@ class _Carver:
     def __init__(self, log: Log, cut: Cut, words: Words, imports: dict[str, str]) -> None:
         self._log, self._cut, self._words, self._imports = log, cut, words, imports
         self._calls = {call.id: call for call in log.calls}
-        nodes = [node for call in log.calls for node in call.node.walk()]
-        nodes += [node for function in log.functions.values() for result in function.results for node in result.walk()]
+        results = (result for function in log.functions.values() for result in function.results)
+        nodes = [node for tree in (*(call.node for call in log.calls), *results) for node in tree.walk(cut.follows)]
         self._uses = Counter(node.facts["call"] for node in nodes if node.kind == "ref")
         self._taken = {*IMPORTS, *keyword.kwlist, *dir(builtins), "start", "i"}
-        self._taken |= {node.text.partition(".")[0] for node in nodes if "needs" in node.facts}
+        self._taken |= {node.facts["needs"].split()[-1].partition(".")[0] for node in nodes if "needs" in node.facts}
         self._first = min(call.id for call in cut.calls)
         self._earlier: defaultdict[int | None, list[Call]] = defaultdict(list)
         for call in log.calls:
-            is_effect = call.action in ("call", "setattr", "setitem") and call.gives and not self._uses[call.id]
-            if is_effect and call.id < self._first and call.end <= self._first and (root := self._receiver(call)):
+            if (
+                max(call.end, call.id + 1) <= self._first
+                and self._is_an_effect(call)
+                and (root := self._receiver(call))
+            ):
                 self._earlier[_outside(root).facts.get("call")].append(call)
         self._setup, self._timed = _Block(), _Block()
         self._block, self._in_a_loop = self._setup, False
@@ -110,6 +114,10 @@ class _Carver:
             body = [*head, *_indented(self._timed.lines or ["pass"])] if head else self._timed.lines
             lines += _repeated(body, size(count * share))
         return lines
+
+    def _is_an_effect(self, call: Call) -> bool:
+        """Whether it can only have been made for what it changes."""
+        return call.action in ("call", "setattr", "setitem") and bool(call.gives) and not self._uses[call.id]
 
     def _receiver(self, call: Call) -> Node | None:
         """The object that a call may change, or the library's function if it takes none."""
@@ -155,7 +163,7 @@ class _Carver:
     def _assign(self, wish: str, text: str) -> str:
         """A variable is called by the last words of its class's name, as `loader` for a `DataLoader`."""
         words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", wish) or ["value"]
-        name = self._name("_".join(words[-2 if wish.islower() or len(words[-1]) < 5 else -1 :]).lower())
+        name = self._name("_".join(words if wish.islower() else words[-2 if len(words[-1]) < 5 else -1 :]).lower())
         self._block.lines.append(f"{name} = {text}")
         return name
 
@@ -214,6 +222,8 @@ class _Carver:
 
     def _imported(self, text: str, statement: str) -> str:
         name = statement.split()[-1]
+        if alias := _ALIASES.get(statement):
+            return alias + text.removeprefix(name)
         if self._imports.setdefault(name, statement) == statement:
             return text
         module = statement.split()[1]  # Two libraries have this name.
@@ -277,13 +287,12 @@ class _Carver:
         return f"[{text} for {'i' if _uses_index(text) else '_'} in range({size(length)})]"
 
     def _list(self, nodes: Sequence[Node]) -> str:
-        first, (opening, closing) = nodes[0], nodes[0].text
+        first, opening, closing = nodes[0], nodes[0].text[0], nodes[0].text[1]
         length, kinds = first.facts["length"], {_outside(part).kind for part in first.parts}
         is_data = len(kinds) == 1 and "ref" not in kinds and length > (_FEW if opening == "[" else _MOST_ENTRIES)
         if is_data or length > len(first.parts) or (length > _MOST_ENTRIES and "ref" not in kinds):
-            items = (
-                first.parts if self._text_is_a_series(first) else [part for node in nodes[:16] for part in node.parts]
-            )
+            is_a_series = len({part.text for part in first.parts if part.kind == "string"}) == len(first.parts)
+            items = first.parts if is_a_series else [part for node in nodes[:16] for part in node.parts]
             text = self._many(items, statistics.median_low(node.facts["length"] for node in nodes))
             return {"[": text, "(": f"tuple({text[1:-1]})", "{": f"{{{text[1:-1]}}}"}[opening]
         with self._inside(self._block, in_a_loop=self._in_a_loop or length > _FEW):
@@ -293,9 +302,6 @@ class _Carver:
             f"*[{text} for _ in range({count})]" if count > _FEW else ", ".join([text] * count) for text, count in runs
         )
         return f"{opening}{', '.join(folded)}{',' * bool(texts)}{closing}" if texts or opening != "{" else "set()"
-
-    def _text_is_a_series(self, node: Node) -> bool:
-        return len({part.text for part in node.parts if part.kind == "string"}) == len(node.parts)
 
     def _dict(self, nodes: Sequence[Node]) -> str:
         """A large one becomes a comprehension, and keeps only the keys that the timed calls may ask for by name."""
@@ -341,7 +347,7 @@ class _Carver:
         block = _Block(scope=node.text, parameters=["None"] * node.facts["first"] + parameters)
         function = self._log.functions.get(node.text)
         with self._inside(block):
-            made = (call for call in self._log.calls if call.scope == node.text and call.action in ("call", "setattr"))
+            made = (call for call in self._log.calls if call.scope == node.text and self._is_an_effect(call))
             self._effects(call for call in made if (root := self._receiver(call)) and root.kind == "parameter")
             if function and function.yields:
                 block.lines.append(f"yield from {self._many(function.results, function.yields)}")

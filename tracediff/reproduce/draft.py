@@ -108,7 +108,7 @@ def _by_side(sides: Sequence[list[str]]) -> list[str]:
 
 def _laid_out(source: str) -> str:
     """With double quotes, no very long lines, and a blank line before the timed part."""
-    lines = []
+    lines: list[str] = []
     for line in source.splitlines():
         line = line if '"' in line or "\\'" in line else line.replace("'", '"')
         lines += [""] * (line == START and lines[-1] != "") + _wrapped(line)

@@ -97,7 +97,7 @@ def _values(library: str, facts: dict[str, Any], alike: Sequence[dict[str, Any]]
         if has_ties and facts["decimals"] is None:
             text = f"{generator}{whole}({size(facts['distinct'])}, size={shape}) * {_coarse(high / facts['distinct'])}"
         elif low >= 0:
-            text = f"{generator}{uniform}({sizes})" + f" * {_coarse(high)}" * (high > 1)
+            text = f"{generator}{uniform}({sizes})" + f" * {_coarse(high)}" * (high > 1.5)
         else:
             text = f"{generator}{normal}({sizes})" + f" * {_coarse(spread)}" * (not 0.5 < spread < 2 and spread > 0)
             text += f" + {_coarse(mean)}" * (abs(mean) > spread)

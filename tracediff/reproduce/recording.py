@@ -42,11 +42,11 @@ class Node(msgspec.Struct):
     parts: list["Node"] = []
     facts: dict[str, Any] = {}
 
-    def walk(self) -> Iterator["Node"]:
-        """This node and all below it, without the calls that gave its arrays."""
+    def walk(self, follows: bool = False) -> Iterator["Node"]:
+        """This node and all below it. The call that gave an array counts only if it has a gradient and one `follows`."""
         yield self
-        for part in self.parts if self.kind != "array" else ():
-            yield from part.walk()
+        for part in self.parts if self.kind != "array" or (follows and self.facts.get("grad")) else ():
+            yield from part.walk(follows)
 
 
 class Call(msgspec.Struct):
@@ -107,7 +107,7 @@ def environment_of(job: Job) -> Environment:
 
 def libraries_of(environment: Environment, declared: Collection[str]) -> dict[str, Package]:
     """By import name, the packages that a script may name: open-source ones from an index, and those `declared`."""
-    found = {}
+    found: dict[str, Package] = {}
     for package in reversed(list(environment.inventory.packages.values())):
         read = package.distribution.read_text
         from_index = not read("direct_url.json") or (read("INSTALLER") or "").strip() == "conda"

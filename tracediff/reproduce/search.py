@@ -1,11 +1,12 @@
 """From a comparison and both sides' logs to a script that has been checked."""
 
 import contextlib
+import json
 import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,20 +14,15 @@ from tracediff.capture.command import Command
 from tracediff.model.errors import TracediffError
 from tracediff.model.results import Comparison, Reproducer
 from tracediff.overlays.environment import Environment, Package
-from tracediff.reproduce.carve import BlockedError, Cut, carve
+from tracediff.reproduce.carve import BlockedError, carve
+from tracediff.reproduce.cuts import cuts
 from tracediff.reproduce.draft import IMPORTS, SIDES, Draft, package_of
 from tracediff.reproduce.edits import edited
 from tracediff.reproduce.privacy import Words, rounded
-from tracediff.reproduce.recording import Call, Log
+from tracediff.reproduce.recording import Log
 from tracediff.reproduce.shrink import LEAST_RATIO, Checker, Culprit, Shown
 from tracediff.reproduce.trials import Bench, locates_packages
 from tracediff_collectors.inspection.environment import VARIABLES
-
-_MOST_SITES = 3
-_TIMED_SECONDS = 1.2
-"""A repeated call is made often enough to take about this long on the slow side."""
-_SCRIPT_LIMIT_SECONDS = 180.0
-_CHECKS = 2
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ def slow_side(result: Comparison) -> int:
 def culprit_of(result: Comparison, is_library: Callable[[str], bool]) -> Culprit:
     """The first finding's function if it is a library's, or else the innermost one of those that hold the gap."""
     shares = {node: (node.candidate - node.baseline) / result.gap.delta for node in result.graph.nodes}
-    nodes = [node for node in shares if node.file.endswith(".py") and is_library(re.split(r"[/.]", node.file)[0])]
+    nodes = [node for node in shares if node.name.replace(".", "").isidentifier() and is_library(_package(node.file))]
     blamed = result.findings[0].node if result.findings and result.verdict == "slower" else None
     named = [node for node in nodes if node.id == blamed and shares[node] >= 0.25]
     if not (found := named or [node for node in nodes if shares[node] >= 0.5]):
@@ -57,9 +53,7 @@ def culprit_of(result: Comparison, is_library: Callable[[str], bool]) -> Culprit
             "No library's function holds the gap, and a script never has your own code. `tracediff run` says where the "
             "time went. If that is in a checkout or a private package that you may name, add --library NAME."
         )
-    node = min(
-        found, key=lambda node: (max(node.baseline, node.candidate), -max(node.baseline_self, node.candidate_self))
-    )
+    node = min(found, key=lambda node: (max(node.baseline, node.candidate), -node.baseline_self - node.candidate_self))
     return Culprit(node.name, node.file, shares[node])
 
 
@@ -82,12 +76,14 @@ def reproduce(
         ]
         checker, tried = Checker(benches, slow, culprit, words, say), set()
         variables = tuple(_variables(side, words) for side in sides)
-        for site, cuts in _cuts(sides, slow):
+        logs = sides[slow].log, sides[1 - slow].log
+        for site, slow_cut, fast_cut in cuts(*logs, is_one_job=_job(sides[0]) == _job(sides[1])):
             label, imports = site.rpartition(" ")[2].removesuffix(".call"), dict(IMPORTS)
             say(f"Trying {label}")
             try:
-                sources = {index: carve(sides[index].log, cut, words, imports) for index, cut in cuts.items()}
-                draft = edited(Draft(tuple(sources.get(index, sources[slow]) for index in (0, 1)), variables, imports))
+                source = carve(logs[0], slow_cut, words, imports)
+                other = carve(logs[1], fast_cut, words, imports) if fast_cut else source
+                draft = edited(Draft((other, source) if slow else (source, other), variables, imports))
                 if draft.sources not in tried:
                     tried.add(draft.sources)
                     return _finished(checker, checker.first(draft), sides, name, seconds)
@@ -98,56 +94,10 @@ def reproduce(
     raise TracediffError(f"No script shows the slowdown, so none was written. {reasons or nothing}")
 
 
-def _cuts(sides: Sequence[Side], slow: int) -> Iterator[tuple[str, dict[int, Cut]]]:
-    """What to time, likeliest first. Where only the packages differ, the slow side's calls serve for both."""
-    log, other = sides[slow].log, sides[1 - slow].log
-    given = [
-        {name: value for name, value in side.command.variables.items() if not locates_packages(name)} for side in sides
-    ]
-    is_one_job = sides[0].command.words[1:] == sides[1].command.words[1:] and given[0] == given[1]
-    gaps = {
-        key: site.seconds - (other.sites[key].seconds if key in other.sites else 0) for key, site in log.sites.items()
-    }
-    most = max(gaps.values(), default=0)
-    likely = [key for key, gap in gaps.items() if gap > most / 5 > 0 and _calls_at(log, key)]
-    # A call that holds the gap from inside another, as in a training step under `fit`, gives the smaller script.
-    likely.sort(key=lambda key: (gaps[key] < most / 2, -log.sites[key].depth * is_one_job, -gaps[key]))
-    for key in likely[:_MOST_SITES]:
-        calls, site = _calls_at(log, key), log.sites[key]
-        share = _TIMED_SECONDS / site.seconds if site.count > 1 else 1
-        if is_one_job:
-            for cut in Cut(calls[:1], share), Cut(calls[:1], share, True), Cut(calls[-1:], share), Cut(calls[:1], 1e-9):
-                yield key, {slow: cut}
-        elif twins := _calls_at(other, key):
-            share = max(share, 1 / min(site.count, other.sites[key].count))
-            for follows in (False, True):
-                yield key, {slow: Cut(calls[:1], share, follows), 1 - slow: Cut(twins[:1], share, follows)}
-    if likely and (loops := [_main_loop(log), _main_loop(other)]) and all(loops):
-        share = min(1, _TIMED_SECONDS / log.sites[likely[0]].seconds) if is_one_job else 1
-        cuts = {slow: Cut(loops[0], share, True), 1 - slow: Cut(loops[1], share, True)}
-        yield likely[0], {slow: cuts[slow]} if is_one_job else cuts
-
-
-def _calls_at(log: Log, site: str) -> list[Call]:
-    return [call for call in log.calls if call.site == site]
-
-
-def _main_loop(log: Log) -> list[Call]:
-    """The first call of each outermost site that is in one loop with the costliest."""
-    outer: dict[str, list[Call]] = {}
-    for call in log.calls:
-        if call.site and not log.sites[call.site].depth:
-            outer.setdefault(call.site, []).append(call)
-    # A first call may be costly only because it imports something, as that of an optimizer does.
-    repeated = [calls for calls in outer.values() if len(calls) > 1 or calls[0].end > calls[0].id + 1]
-    if not (hot := max(repeated or outer.values(), key=lambda calls: log.sites[calls[0].site].seconds, default=None)):
-        return []
-    return [
-        calls[0]
-        for calls in outer.values()
-        if calls is hot
-        or (calls[0].id < hot[-1].id and (calls[-1].end if calls[0].items else calls[-1].id) > hot[0].id)
-    ]
+def _job(side: Side) -> object:
+    """Its command, less what chooses the packages."""
+    variables = side.command.variables.items()
+    return side.command.words[1:], {name: value for name, value in variables if not locates_packages(name)}
 
 
 def _variables(side: Side, words: Words) -> dict[str, str]:
@@ -167,63 +117,40 @@ def _variables(side: Side, words: Words) -> dict[str, str]:
 def _finished(checker: Checker, first: Shown, sides: Sequence[Side], name: str, seconds: float) -> Reproducer:
     """The smallest form that shows the slowdown when it is run as its reader will run it."""
     for start in (checker.shrunk(first, seconds), first):
-        shown, best = checker.anonymous(start), None
+        shown, found = checker.anonymous(start), []
+        heading, commands = _heading(shown, sides, checker.culprit, name)
         for warms_up in (False, True):
-            checker.say("Checking the script")
-            heading, commands = _heading(shown, sides, checker.culprit, name)
             text = heading + shown.draft.text(sys.stdlib_module_names, warms_up)
-            rounds = [
-                [bench.run_script(text, _SCRIPT_LIMIT_SECONDS) for bench in checker.benches] for _ in range(_CHECKS)
-            ]
-            if error := next((trial.error for trials in rounds for trial in trials if trial.error), ""):
-                raise BlockedError(f"a script that failed by itself: {error}")
-            times = [min(trial.seconds for trial in trials) for trials in zip(*rounds, strict=True)]
-            ratio = times[checker.slow_side] / max(1e-6, times[1 - checker.slow_side])
-            if ratio >= (best[0] * 1.2 if best else LEAST_RATIO):
-                best = ratio, Reproducer(name, text, checker.culprit.name, times[0], times[1], commands)
-            if best and (ratio > 0.7 * min(4, shown.ratio) or warms_up):
-                return best[1]
+            alone = checker.by_itself(text, shown)
+            times = [alone.slow.seconds, alone.fast.seconds][:: -1 if checker.slow_side else 1]
+            found.append((alone.ratio, Reproducer(name, text, checker.culprit.name, times[0], times[1], commands)))
+            if alone.bears_out(shown):
+                break
+        ratio, best = max(found, key=lambda pair: pair[0])
+        if ratio >= LEAST_RATIO:
+            return best
     raise BlockedError(f"a script that takes {times[0]:.2f} s and {times[1]:.2f} s when it is run by itself")
 
 
 def _heading(shown: Shown, sides: Sequence[Side], culprit: Culprit, name: str) -> tuple[str, tuple[str, ...]]:
-    """The script's dependencies as in PEP 723, and its docstring. Also the command that runs each side."""
-    used = {*map(package_of, shown.draft.needed()), re.split(r"[/.]", culprit.file)[0]}
+    """The script's dependencies as in PEP 723, and what it is for. Also the command that runs each side."""
+    used = {*map(package_of, shown.draft.needed()), _package(culprit.file)}
     # A backend, such as torch under Keras, is loaded and never imported by name.
     used |= (_named(sides[0]) | _named(sides[1]) | _differing(sides)).intersection(shown.slow.packages)
-    pins = [
-        # Without a local part such as `+cpu`, which an index does not have.
-        {
-            package.name: package.version.partition("+")[0]
-            for module, package in side.libraries.items()
-            if module in used
-        }
-        for side in sides
-    ]
-    shared = {package: version for package, version in pins[0].items() if pins[1].get(package) == version}
-    listed = (
-        f"{package}=={shared[package]}" if package in shared else package for package in sorted(pins[0] | pins[1])
-    )
-    commands = tuple(
-        shlex.join(
-            [
-                "uv",
-                "run",
-                *(f"--with={package}=={version}" for package, version in sorted(own.items()) if package not in shared),
-                name,
-                side,
-            ]
-        )
-        for own, side in zip(pins, SIDES, strict=True)
-    )
-    dependencies = ", ".join(f'"{requirement}"' for requirement in listed)
-    lines = [
-        "# /// script",
-        f"# dependencies = [{dependencies}]",
-        "# ///",
-        f"# Prints the seconds taken by calls that lead to {culprit.name}. The data is made up.",
-    ]
-    return "\n".join([*lines, *(f"#   {command}" for command in commands), ""]), commands
+    # A version's local part, such as `+cpu`, is not on an index.
+    packages = ([side.libraries[module] for module in used if module in side.libraries] for side in sides)
+    pins = [{f"{package.name}=={package.version.partition('+')[0]}" for package in found} for found in packages]
+    shared = pins[0] & pins[1]
+    listed = sorted(shared | {pin.partition("==")[0] for pin in pins[0] ^ pins[1]})
+    flags = ([f"--with={pin}" for pin in sorted(side - shared)] for side in pins)
+    commands = tuple(shlex.join(["uv", "run", *given, name, side]) for given, side in zip(flags, SIDES, strict=True))
+    purpose = f"Prints the seconds taken by calls that lead to {culprit.name}. The data is made up."
+    lines = ["/// script", f"dependencies = {json.dumps(listed)}", "///", purpose, *(f"  {line}" for line in commands)]
+    return "".join(f"# {line}\n" for line in lines), commands
+
+
+def _package(file: str) -> str:
+    return re.split(r"[/.]", file)[0] if file.endswith(".py") else ""
 
 
 def _differing(sides: Sequence[Side]) -> set[str]:

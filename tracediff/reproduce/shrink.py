@@ -1,5 +1,7 @@
 """Checking that a draft shows the slowdown, and making it as small as it can be while it does."""
 
+import dataclasses
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,15 +12,17 @@ from tracediff.reproduce.edits import Edit, Kind, edited, offered, statement_at
 from tracediff.reproduce.privacy import Words, size
 from tracediff.reproduce.trials import Bench, Trial
 
-LEAST_RATIO = 1.2
-_AMPLE_RATIO = 4.0
-_KEPT_RATIO = 0.85
-"""Shrinking may cost this much of the first ratio, or bring it down to the ample one."""
+LEAST_RATIO = 1.1
+_WEAK_RATIO, _REPEATS = 2.0, 3
+"""A smaller ratio may be noise, so it is taken from the best of this many runs a side."""
+_AMPLE_RATIO, _KEPT_SHARE = 4.0, 0.8
+"""Shrinking keeps this share of the first draft's slowdown, or else an ample ratio."""
 _LEAST_GAP_SECONDS = 0.1
 _QUICK_SECONDS = 1.5
 """Sizes are halved until the slow side takes no longer than this, without its imports."""
-_FIRST_LIMIT_SECONDS = 60.0
+_LIMIT_SECONDS, _IMPORT_SECONDS = 60.0, 120.0
 _MOST_REPAIRS = 12
+_RANDOM_ANSWER = re.compile(r"(lambda [\w, ]*: |return )random\.random\(\) < [\d.]+")
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,15 @@ class Shown:
         """How many times as long the slow side took."""
         return self.slow.seconds / max(1e-6, self.fast.seconds)
 
+    @property
+    def floor(self) -> float:
+        """The least ratio that a smaller form of it may have."""
+        return max(LEAST_RATIO, min(_AMPLE_RATIO, 1 + _KEPT_SHARE * (self.ratio - 1)))
+
+    def bears_out(self, earlier: "Shown") -> bool:
+        """Whether it shows most of an earlier measurement's slowdown."""
+        return self.ratio >= max(LEAST_RATIO, 1 + _KEPT_SHARE * (earlier.floor - 1))
+
 
 @dataclass(frozen=True)
 class Checker:
@@ -60,15 +73,15 @@ class Checker:
         for _ in range(_MOST_REPAIRS):
             trials = []
             for side in (self.slow_side, 1 - self.slow_side):
-                trial = self.benches[side].run(draft, _FIRST_LIMIT_SECONDS)
+                trial = self.benches[side].run(draft, _LIMIT_SECONDS)
                 if trial.imported and not trial.error:  # Its time includes those imports.
-                    trial = self.benches[side].run(draft, _FIRST_LIMIT_SECONDS)
+                    trial = self.benches[side].run(draft, _LIMIT_SECONDS)
                 if trial.error:
                     draft = _repaired(draft, side, trial)
                     break
                 trials.append(trial)
             else:
-                shown = Shown(draft, *trials)
+                shown = self._steadied(Shown(draft, *trials), lambda bench: bench.run(draft, _LIMIT_SECONDS))
                 if objection := self._objection(shown, LEAST_RATIO):
                     raise BlockedError(objection)
                 return shown
@@ -76,7 +89,7 @@ class Checker:
 
     def shrunk(self, shown: Shown, seconds: float) -> Shown:
         """Drop statements, halve sizes, and drop arguments, for about this long."""
-        deadline, least = time.monotonic() + seconds, _least_ratio(shown)
+        deadline, least = time.monotonic() + seconds, shown.floor
         kinds: tuple[Kind, ...] = ("statement", "number", "item", "keyword", "statement")
         for kind in kinds:
             self.say(f"Shrinking the script: {kind}s")
@@ -84,23 +97,52 @@ class Checker:
                 shown = self._with(shown, [Edit(kind, old) for old in offered(shown.draft, kind)], least, deadline)
                 continue
             for number in sorted(offered(shown.draft, kind), reverse=True):
-                while shown.slow.whole_seconds > _QUICK_SECONDS and number in offered(shown.draft, kind):
-                    before, edit = shown, Edit(kind, number, number := size(number // 2))
-                    shown = self._with(shown, [edit], least, deadline)
-                    if shown.slow.whole_seconds > 0.85 * before.slow.whole_seconds:
-                        shown = before  # This number is no size.
-                        break
+                shown = self._halved(shown, number, least, deadline)
         return shown
+
+    def by_itself(self, script: str, shown: Shown) -> Shown:
+        """Run the finished form of a draft in new interpreters. Raises `BlockedError` if it fails."""
+        self.say("Checking the script")
+
+        def run(bench: Bench) -> Trial:
+            if (trial := bench.run_script(script, _LIMIT_SECONDS + _IMPORT_SECONDS)).error:
+                raise BlockedError(f"a script that failed when it was run by itself: {trial.error}")
+            return trial
+
+        return self._steadied(
+            Shown(shown.draft, run(self.benches[self.slow_side]), run(self.benches[1 - self.slow_side])), run
+        )
 
     def anonymous(self, shown: Shown) -> Shown:
         """Replace each of the job's words that a library also has, unless the script needs it."""
         self.say("Replacing names")
-        least = _least_ratio(shown)
+        least = shown.floor
         for word in sorted(self.words.let_through):
             if edited(shown.draft, [Edit("word", word, "_")]) != shown.draft:
                 edits = [Edit("word", word, self.words.made_up(word))]
                 # A word that the script runs without is kept only if the slowdown is lost twice.
                 shown = self._with(self._with(shown, edits, least), edits, least)
+        return shown
+
+    def _halved(self, shown: Shown, number: int, least: float, deadline: float) -> Shown:
+        """Halve a number while that makes a long script quicker, or a weak slowdown stronger."""
+        is_long, is_weak = shown.slow.whole_seconds > _QUICK_SECONDS, shown.ratio < _WEAK_RATIO
+        if not (is_long or is_weak) or number not in offered(shown.draft, "number"):
+            return shown
+        after = self._with(shown, [Edit("number", number, size(number // 2))], least, deadline)
+        is_quicker = is_long and after.slow.whole_seconds < 0.85 * shown.slow.whole_seconds
+        if is_quicker or (is_weak and after.ratio > 1.1 * shown.ratio):
+            return self._halved(after, size(number // 2), least, deadline)
+        return shown
+
+    def _steadied(self, shown: Shown, run: Callable[[Bench], Trial]) -> Shown:
+        for _ in range(_REPEATS - 1) if shown.ratio < _WEAK_RATIO else ():
+            again = [
+                (shown.fast, run(self.benches[1 - self.slow_side])),
+                (shown.slow, run(self.benches[self.slow_side])),
+            ]
+            fast, slow = (min(pair, key=lambda trial: (bool(trial.error), trial.seconds)) for pair in again)
+            shown = Shown(shown.draft, slow, fast)
         return shown
 
     def _with(self, shown: Shown, edits: Sequence[Edit], least: float, deadline: float = float("inf")) -> Shown:
@@ -113,6 +155,8 @@ class Checker:
         slow = self.benches[self.slow_side].run(draft, limit)
         if not slow.error and slow.in_culprit and slow.whole_seconds < 1.5 * shown.slow.whole_seconds:
             after = Shown(draft, slow, self.benches[1 - self.slow_side].run(draft, limit))
+            if least < _WEAK_RATIO and not after.fast.error:
+                after = self._steadied(after, lambda bench: bench.run(draft, limit))
             # Where the sides' statements differ, an edit that widens the gap may have spared one of them its work.
             is_fair = draft.is_shared or after.ratio < 1.3 * shown.ratio
             if is_fair and not after.fast.error and not self._objection(after, least):
@@ -131,14 +175,12 @@ class Checker:
         return ""
 
 
-def _least_ratio(shown: Shown) -> float:
-    return max(LEAST_RATIO, min(_AMPLE_RATIO, _KEPT_RATIO * shown.ratio))
-
-
 def _repaired(draft: Draft, side: int, trial: Trial) -> Draft:
     """Without the statement that failed, unless that is timed. One that took too long has its largest size cut."""
     if trial.too_long and (numbers := offered(draft, "number")):
         return edited(draft, [Edit("number", max(numbers), size(max(numbers) / 8))])
+    if any(_RANDOM_ANSWER.search(source) for source in draft.sources):  # It may be asked the same thing twice.
+        return dataclasses.replace(draft, sources=tuple(_RANDOM_ANSWER.sub(r"\1True", text) for text in draft.sources))
     for line in reversed(trial.lines):
         if (found := statement_at(draft.sources[side], line - 1)) and not found[1]:
             return edited(draft, [Edit("statement", found[0])])

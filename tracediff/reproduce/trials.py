@@ -55,7 +55,9 @@ class Bench(contextlib.ExitStack):
         words, (line, theirs) = [environment.python, trials.__file__], socket.socketpair()
         with theirs:
             if view.why_unavailable():
-                process = subprocess.Popen(words, env=variables, cwd=folder, stdin=theirs, stdout=theirs.fileno())
+                process = subprocess.Popen(
+                    words, env=variables, cwd=folder, stdin=theirs.fileno(), stdout=theirs.fileno()
+                )
                 self.callback(_end, process)
             else:
                 private = view.View(

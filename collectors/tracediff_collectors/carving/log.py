@@ -192,7 +192,8 @@ class Log:
                 method = None  # As in `self.encoder(x)`.
             subject = method.receiver if method else function
             if method and type(subject) is super:
-                builds, subject = subject.__self__ if method.name == "__init__" else None, subject.__self__
+                subject = method.receiver.__self__
+                builds = subject if method.name == "__init__" else None
             if not values.is_library_call(subject, function):
                 return None
         name = method.name if method else operands[1] if action in ("getattr", "setattr") else action

@@ -127,12 +127,8 @@ class Values:
         """The name that the job used, or else the shortest that leads to it."""
         if id(value) in self._names:
             return self._names[id(value)][1]
-        if issubclass(type(value), ModuleType):
-            return (
-                code(value.__name__, needs=f"import {value.__name__}")
-                if self.is_library_module(value.__name__)
-                else None
-            )
+        if issubclass(type(value), ModuleType) and self.is_library_module(name := vars(value).get("__name__")):
+            return code(str(name), needs=f"import {name}")
         if issubclass(type(value), (type, FunctionType)) and self.is_library_module(value.__module__):
             for module in itertools.accumulate(value.__module__.split("."), "{}.{}".format):
                 if getattr(sys.modules.get(module), value.__name__, None) is value:
@@ -221,7 +217,8 @@ class Values:
         return Data(self)
 
     def _describe(self, value: Any, depth: int, size: int, is_receiver: bool) -> Node | None:
-        kind, origin = type(value), self._origin(value)
+        kind: Any = type(value)
+        origin = self._origin(value)
         inner = functools.partial(self.describe, depth=depth + 1, size=size)
         if value is None or value is ...:
             return code(repr(value))
