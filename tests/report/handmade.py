@@ -23,6 +23,7 @@ from tracediff.model.results import (
     Phase,
     Precision,
     RankSummary,
+    Reproducer,
     RunSummary,
     SourceDiff,
     SourceLine,
@@ -214,6 +215,7 @@ def with_everything(text="worker"):
         modules=module_tree(text),
         packages=(package,),
         bisect=search(text),
+        reproducer=Reproducer(text, f"print({text!r})\n", text, 0.1, 0.5, (f"uv run {text}",)),
     )
 
 

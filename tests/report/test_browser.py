@@ -32,6 +32,14 @@ def test_a_layer_or_a_function_narrows_the_graphs_to_its_own_time(opened):
         expect(page.locator(place)).to_contain_text("1.00 ms → 1.60 ms per step (+600 µs)")
 
 
+def test_the_reproducer_is_one_click_from_the_first_screen(opened):
+    page = opened(with_everything())
+    expect(link := page.locator("header a[href='#reproducer']")).to_be_in_viewport()
+    link.click()
+    expect(page.locator("#reproducer pre").last).to_be_in_viewport()
+    expect(page.locator("#reproducer pre").last).to_have_text("print('worker')")
+
+
 def test_the_flame_graph_zooms_searches_and_shows_what_vanished(opened):
     page = opened(comparison())
     page.click("#calls > summary")

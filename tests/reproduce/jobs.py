@@ -55,11 +55,11 @@ def logged(folder, source, libraries, words=("job.py",)):
         return recording.record(job, dict.fromkeys(libraries, ""), Series(folder / "runs"), runner, False, False)
 
 
-def carved(log, *callees, follows=False):
+def carved(log, *callees, recomputed="nothing"):
     """The script, before any shrinking, that times the first call of each callee."""
     calls = [next(call for call in log.calls if call.site.endswith(f" {callee}")) for callee in callees]
     imports = dict(IMPORTS)
-    source = carve(log, Cut(calls, 1, follows), Words(log.files), imports)
+    source = carve(log, Cut(calls, 1, recomputed), Words(log.files), imports)
     return edited(Draft((source, source), ({}, {}), imports)).text(sys.stdlib_module_names)
 
 

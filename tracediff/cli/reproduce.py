@@ -26,6 +26,8 @@ from tracediff.model.results import Comparison, Reproducer
 from tracediff.model.units import duration
 from tracediff.reproduce import recording, search
 
+_PLAIN_RATIO, _LEAST_SAMPLES = 2.5, 100
+
 
 def main(arguments: argparse.Namespace) -> int:
     """Measure one command against the other, and write a script that shows the same slowdown."""
@@ -50,6 +52,11 @@ def main(arguments: argparse.Namespace) -> int:
         with narrated() as narrate:
             contests.append(contest := Contest(pair[0], pair[1], series, runner, narrate))
             try:
+                contest.begin(plan)
+                # A script has a check of its own, so for a large gap only a report needs more than the first runs.
+                may_stop = not (any(reports) or plan.rounds) and any(series.folder.glob("*/*.json"))
+                if may_stop and _is_plain(first := contest.as_measured()):
+                    return first
                 contest.measure(plan)
                 return contest.explain()
             except RunFailedError as error:
@@ -74,6 +81,12 @@ def main(arguments: argparse.Namespace) -> int:
     )
     say(f"Wrote {arguments.script}, which takes {times}. Its data is made up, but read it before you share it.")
     return 0
+
+
+def _is_plain(result: Comparison) -> bool:
+    fast, slow = sorted((result.baseline, result.candidate), key=lambda run: run.seconds_per_unit)
+    is_large = slow.seconds_per_unit > _PLAIN_RATIO * fast.seconds_per_unit and slow.stack_samples >= _LEAST_SAMPLES
+    return is_large and result.verdict in ("slower", "faster")
 
 
 def _reproduce(

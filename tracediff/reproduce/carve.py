@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tracediff.reproduce import made_up
+from tracediff.reproduce.derived import Recomputed, resolved
 from tracediff.reproduce.draft import IMPORTS, START, STOP
 from tracediff.reproduce.privacy import Words, size
 from tracediff.reproduce.recording import Call, Log, Node
@@ -37,8 +38,7 @@ class Cut:
     """One for each site that is timed."""
     share: float
     """The part of each site's calls that the script makes."""
-    follows: bool = False
-    """Whether a tensor that has a gradient is computed as the job did it, rather than made up."""
+    recomputed: Recomputed = "nothing"
 
 
 @dataclass
@@ -55,7 +55,7 @@ class _Block:
 def carve(log: Log, cut: Cut, words: Words, imports: dict[str, str]) -> str:
     """The source, without the imports, which are added to `imports` by the name they give. Raises `BlockedError`."""
     try:
-        return _Carver(log, cut, words, imports).source()
+        return _Carver(resolved(log, cut.recomputed), cut, words, imports).source()
     except RecursionError:
         raise BlockedError("an object that was built by a very long chain of calls") from None
 
@@ -65,10 +65,11 @@ class _Carver:
         self._log, self._cut, self._words, self._imports = log, cut, words, imports
         self._calls = {call.id: call for call in log.calls}
         results = (result for function in log.functions.values() for result in function.results)
-        nodes = [node for tree in (*(call.node for call in log.calls), *results) for node in tree.walk(cut.follows)]
+        nodes = [node for tree in (*(call.node for call in log.calls), *results) for node in tree.walk()]
         self._uses = Counter(node.facts["call"] for node in nodes if node.kind == "ref")
         self._taken = {*IMPORTS, *keyword.kwlist, *dir(builtins), "start", "i"}
         self._taken |= {node.facts["needs"].split()[-1].partition(".")[0] for node in nodes if "needs" in node.facts}
+        self._named = {part.text for call in log.calls for part in call.node.parts if part.kind == "string"}
         self._first = min(call.id for call in cut.calls)
         self._earlier: defaultdict[int | None, list[Call]] = defaultdict(list)
         for call in log.calls:
@@ -97,7 +98,7 @@ class _Carver:
         """A loop for each count of calls. Sites that go with the items of a library's object loop over that."""
         sites, share = self._log.sites, self._cut.share
         by_count: defaultdict[int, list[Call]] = defaultdict(list)
-        for call in self._cut.calls:
+        for call in (self._calls[call.id] for call in self._cut.calls):
             by_count[sites[call.site].count * (call.items if call.action == "iterate" else 1)].append(call)
         lines = []
         for count, calls in by_count.items():
@@ -192,9 +193,6 @@ class _Carver:
             case "number":
                 return made_up.number(nodes)
             case "array":
-                if first.parts and self._cut.follows and first.facts.get("grad"):
-                    with contextlib.suppress(BlockedError):
-                        return self._text(first.parts)
                 return made_up.array([node for node in nodes if node.text == first.text])
             case "list":
                 return self._list(nodes)
@@ -309,9 +307,7 @@ class _Carver:
         with self._inside(self._block, in_a_loop=True):
             if first.facts["length"] <= _MOST_ENTRIES:
                 return f"{{{', '.join(map(self._text, _columns(nodes)))}}}"
-            arguments = (part for call in self._log.calls for part in call.node.parts)
-            named = {part.text for part in arguments if part.kind == "string"}
-            kept = [pair for pair in first.parts if pair.parts[0].text in named][:_MOST_ENTRIES]
+            kept = [pair for pair in first.parts if pair.parts[0].text in self._named][:_MOST_ENTRIES]
             keys, values = _columns([pair for pair in first.parts if pair not in kept])
             key = "i" if keys[0].kind == "number" else self._text(keys)
             rest = f"{{{key}: {self._text(values)} for i in range({size(first.facts['length'] - len(kept))})}}"

@@ -1,11 +1,14 @@
 """Choosing which of the logged calls a script should time."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from tracediff.reproduce.carve import Cut
+from tracediff.reproduce.derived import Recomputed
 from tracediff.reproduce.recording import Call, Log
 
 _MOST_SITES = 3
+_RECOMPUTED: tuple[Recomputed, ...] = get_args(Recomputed)
 _TIMED_SECONDS = 1.2
 """A short call is repeated until it takes about this long on the slow side."""
 
@@ -23,15 +26,15 @@ def cuts(slow: Log, fast: Log, is_one_job: bool) -> Iterator[tuple[str, Cut, Cut
         share = _TIMED_SECONDS / site.seconds if site.count > 1 or site.seconds < _TIMED_SECONDS / 4 else 1
         if is_one_job:
             # The last call may be slow for what went before it. Some calls cannot be repeated, and some need more.
-            first = calls[:1]
-            tries = (first, share), (first, share, True), (calls[-1:], share), (first, 1e-9), (first, 5 * share)
-            yield from ((key, Cut(*arguments), None) for arguments in tries)
+            tries = [Cut(calls[:1], share, recomputed) for recomputed in _RECOMPUTED]
+            tries += [Cut(calls[-1:], share), Cut(calls[:1], 1e-9), Cut(calls[:1], 5 * share)]
+            yield from ((key, cut, None) for cut in tries)
         elif twins := _calls_at(fast, key):
             share = max(share, 1 / min(site.count, fast.sites[key].count))
-            yield from ((key, Cut(calls[:1], share, grad), Cut(twins[:1], share, grad)) for grad in (False, True))
+            yield from ((key, Cut(calls[:1], share, how), Cut(twins[:1], share, how)) for how in _RECOMPUTED)
     if likely and (loop := _main_loop(slow)) and (other := _main_loop(fast)):
         share = min(1, _TIMED_SECONDS / slow.sites[likely[0]].seconds) if is_one_job else 1
-        yield likely[0], Cut(loop, share, True), None if is_one_job else Cut(other, share, True)
+        yield likely[0], Cut(loop, share, "gradients"), None if is_one_job else Cut(other, share, "gradients")
 
 
 def _calls_at(log: Log, site: str) -> list[Call]:

@@ -5,6 +5,7 @@ uses `i`, the index of the loop around it.
 """
 
 import itertools
+import re
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from tracediff.reproduce.recording import Node
 
 _RANDOM_WORD = f"f'{STEM}{{random.randrange(%d)}}'"
 _LONGEST_WORD = 60
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.+Z -]+|)")
 _DEFAULT_TYPES = {"torch": ("float32", "int64", "bool"), "numpy": ("float64", "int64", "bool")}
 _LAYOUTS = {
     ("torch", "transposed"): "{}.mT.contiguous().mT",
@@ -43,6 +45,12 @@ def string(nodes: Sequence[Node], words: Words) -> str:
     """A library's own word, a name from a series, or text with as many words and sentences."""
     first, texts = nodes[0], {node.text for node in nodes}
     counts, length = [node.facts["words"] for node in nodes], statistics.mean(node.facts["length"] for node in nodes)
+    if found := _DATE.fullmatch(first.text):
+        time = re.sub(r"\d", "0", found[1])
+        day = "{random.randint(10, 12)}-{random.randint(10, 28)}"
+        return (
+            f"f'{{random.randint(2000, 2020)}}-{day}{time}'" if len(texts) > 1 else repr(words.date(first.text) + time)
+        )
     if len(texts) == 1 and len(first.text) == length and (counts[0] <= 1 or words.is_known(first.text)):
         return repr(words.shown(first.text))
     if max(counts) <= 1:
@@ -94,14 +102,16 @@ def _values(library: str, facts: dict[str, Any], alike: Sequence[dict[str, Any]]
             high = low + distinct
         text = f"{generator}{whole}({_range(low, high)}, size={shape})"
     else:
-        if has_ties and facts["decimals"] is None:
+        if facts["decimals"] == 0 and high - low >= 1:
+            text = f"{generator}{whole}({_range(int(low), int(high))}, size={shape}) * 1.0"
+        elif has_ties and facts["decimals"] is None:
             text = f"{generator}{whole}({size(facts['distinct'])}, size={shape}) * {_coarse(high / facts['distinct'])}"
         elif low >= 0:
             text = f"{generator}{uniform}({sizes})" + f" * {_coarse(high)}" * (high > 1.5)
         else:
             text = f"{generator}{normal}({sizes})" + f" * {_coarse(spread)}" * (not 0.5 < spread < 2 and spread > 0)
             text += f" + {_coarse(mean)}" * (abs(mean) > spread)
-        text = text if facts["decimals"] is None else f"({text}).round(decimals={facts['decimals']})"
+        text = text if not facts["decimals"] else f"({text}).round(decimals={facts['decimals']})"
     return (f"({text}).sort().values" if is_torch else f"np.sort({text})") if facts["ordered"] and is_flat else text
 
 

@@ -43,6 +43,7 @@ class Words:
                 self._sources.append(Path(file).read_bytes())
         self._known: dict[str, bool] = {}
         self._made_up: dict[str, str] = {}
+        self._dates: dict[str, int] = {}
 
     def is_known(self, text: str) -> bool:
         """Whether a library has it as a whole string, or as the name of an attribute, a parameter or a function."""
@@ -63,6 +64,10 @@ class Words:
         if re.search(r"[^\W_]", text) and not text.startswith("__"):
             self.let_through.add(text)
         return text
+
+    def date(self, text: str) -> str:
+        """The date that stands for one. Each new date is a year after the last, as the end of a range is."""
+        return f"{2000 + self._dates.setdefault(text, len(self._dates))}-01-01"
 
     def made_up(self, text: str) -> str:
         """The name that stands for a word."""

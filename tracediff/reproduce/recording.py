@@ -28,7 +28,8 @@ class Node(msgspec.Struct):
     | `ref` | | | the `call` that gave the object |
     | `word`, `string` | a name of unknown origin, a short string | | a string's `length`, `words`, `sentences` |
     | `number` | | | its `value` |
-    | `array` | `torch` or `numpy` | where it came from, if known | shape, type and statistics |
+    | `array` | `torch` or `numpy` | | shape, type and statistics |
+    | `derived` | | a description of some data, and the call that gave it | |
     | `list`, `dict` | its brackets | some of its items | its `length` |
     | `prepared` | a statement that completes the first part | | a `name` for it |
     | `function`, `generator` | a key of `Log.functions` | a function's parameters | which are `required` |
@@ -42,11 +43,11 @@ class Node(msgspec.Struct):
     parts: list["Node"] = []
     facts: dict[str, Any] = {}
 
-    def walk(self, follows: bool = False) -> Iterator["Node"]:
-        """This node and all below it. The call that gave an array counts only if it has a gradient and one `follows`."""
+    def walk(self) -> Iterator["Node"]:
+        """This node and all below it."""
         yield self
-        for part in self.parts if self.kind != "array" or (follows and self.facts.get("grad")) else ():
-            yield from part.walk(follows)
+        for part in self.parts:
+            yield from part.walk()
 
 
 class Call(msgspec.Struct):

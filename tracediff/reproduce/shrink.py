@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 
 from tracediff.reproduce.carve import BlockedError
 from tracediff.reproduce.draft import Draft
@@ -81,7 +82,7 @@ class Checker:
                     break
                 trials.append(trial)
             else:
-                shown = self._steadied(Shown(draft, *trials), lambda bench: bench.run(draft, _LIMIT_SECONDS))
+                shown = self._steadied(Shown(draft, *trials), methodcaller("run", draft, _LIMIT_SECONDS))
                 if objection := self._objection(shown, LEAST_RATIO):
                     raise BlockedError(objection)
                 return shown
@@ -156,7 +157,7 @@ class Checker:
         if not slow.error and slow.in_culprit and slow.whole_seconds < 1.5 * shown.slow.whole_seconds:
             after = Shown(draft, slow, self.benches[1 - self.slow_side].run(draft, limit))
             if least < _WEAK_RATIO and not after.fast.error:
-                after = self._steadied(after, lambda bench: bench.run(draft, limit))
+                after = self._steadied(after, methodcaller("run", draft, limit))
             # Where the sides' statements differ, an edit that widens the gap may have spared one of them its work.
             is_fair = draft.is_shared or after.ratio < 1.3 * shown.ratio
             if is_fair and not after.fast.error and not self._objection(after, least):

@@ -21,6 +21,12 @@ _LOADING = re.compile(r"pretrained|load|read|pipeline|from_(csv|json|parquet|fil
 _LAYER_COUNT = re.compile(r"(num|n)_(\w+_)?layers?$|(en|de)coder_layers$")
 _NOT_CONFIGURATION = re.compile(r"_|.*_version$|architectures|model_type|layer_types|auto_map|id2label|label2id")
 _MOST_LAYERS = 2
+_ARRAY_LIBRARIES = ("jax", "jaxlib", "numpy", "pandas", "tensorflow", "torch")
+_TIMES = {
+    "date": "datetime.date.fromordinal(737_425 + random.randrange(1000))",
+    "datetime": "datetime.datetime.fromtimestamp(random.uniform(1.6e9, 1.7e9))",
+    "timedelta": "datetime.timedelta(seconds=random.randrange(100_000))",
+}
 
 
 def _is(value: Any, package: str, *names: str) -> bool:
@@ -34,17 +40,21 @@ class Data:
         self._values = values
         self._loaded: set[int] = set()
 
-    def describe(self, value: Any, origin: Node | None, inner: Callable[[Any], Node]) -> Node | None:
-        """None unless it is data. `inner` describes its parts."""
+    def describe(self, value: Any, was_built: bool, inner: Callable[[Any], Node]) -> Node | None:
+        """None unless it is data. `was_built` says that a logged call gave it, and `inner` describes its parts."""
         if issubclass(type(value), (str, pathlib.PurePath)):
             is_file = len(text := str(value)) < 1000 and "\0" not in text and os.path.isfile(text)
             return _file(text, os.path.getsize(text), inner) if is_file else _string(text)
         if type(value) is bytes:
             return code("random.randbytes({0})", inner(len(value)))
-        if not self._values.is_library_object(value):
+        if type(value).__module__ == "datetime" and type(value).__name__ in _TIMES:
+            return code(_TIMES[type(value).__name__], needs="import datetime")
+        if not (bases := self._values.library_bases(type(value))):
             return None
+        if was_built and bases[0].__module__.partition(".")[0] not in _ARRAY_LIBRARIES:
+            return None  # An array with more to it, such as units.
         if _is(value, "torch", "Tensor"):
-            return _tensor(value, origin)
+            return _tensor(value)
         if _is(value, "numpy", "generic", "dtype"):
             return inner(value.item()) if _is(value, "numpy", "generic") else code(f"np.dtype('{value.name}')")
         if _is(value, "numpy", "ndarray"):
@@ -146,7 +156,7 @@ def _step(size: int) -> int:
     return size // _SAMPLE | 1  # An odd step is less likely to stay in one column.
 
 
-def _tensor(value: Any, origin: Node | None) -> Node:
+def _tensor(value: Any) -> Node:
     torch, flat = sys.modules["torch"], value.detach().reshape(-1)
     layout = (
         "" if value.is_contiguous() else "transposed" if value.dim() > 1 and value.mT.is_contiguous() else "strided"
@@ -155,7 +165,7 @@ def _tensor(value: Any, origin: Node | None) -> Node:
         layout = "channels_last"
     facts = {"shape": list(value.shape), "dtype": str(value.dtype)[6:], "layout": layout, "device": value.device.type}
     facts.update(_statistics(flat[:: _step(len(flat))].tolist()), grad=value.requires_grad)
-    return node("array", "torch", *([origin] if origin else []), **facts)
+    return node("array", "torch", **facts)
 
 
 def _array(value: Any, inner: Callable[[Any], Node]) -> Node:
@@ -172,8 +182,10 @@ def _array(value: Any, inner: Callable[[Any], Node]) -> Node:
 
 def _table(value: Any, inner: Callable[[Any], Node]) -> Node:
     def column(series: Any) -> Node:
-        cells = _array(series.to_numpy(), inner)
-        return code("pd.Categorical({0})", cells) if series.dtype.name == "category" else cells
+        if re.fullmatch(r"(U?Int|Float)\d+|boolean", name := series.dtype.name):
+            return code(f"pd.array({{0}}, dtype='{name}')", _array(series.to_numpy(float, na_value=math.nan), inner))
+        cells = _array(series.to_numpy(), functools.partial(inner, size=int(value.size > 10 * len(value))))
+        return code(f"pd.array({{0}}, dtype='{name}')", cells) if name in ("category", "string") else cells
 
     if value.ndim == 1:
         maker, cells = "pd.Series", column(value)

@@ -34,9 +34,9 @@ OPERATORS: dict[str, tuple[Any, str]] = {
 """By the action's name, its function and how it is written."""
 _BUILT_IN = "dict enumerate float int iter len list max min next repr set sorted str sum tuple zip"
 _BUILT_INS = {id(getattr(builtins, name)): name for name in _BUILT_IN.split()}
-_MOST_CALLS, _MOST_SECONDS = 1000, 0.5
+_MOST_CALLS, _MOST_SECONDS = 1000, 0.2
 """Once a site has this many calls described, or describing them has taken this long, only eight in each
-doubling of its count are."""
+doubling of its count are, for three times as long."""
 _MOST_RESULTS = 64
 _SAVE_SECONDS = 2.0
 
@@ -221,7 +221,8 @@ class Log:
         self._sites[key] = total
         total["count"] += 1
         has_enough = total["count"] > _MOST_CALLS or total["describing"] > _MOST_SECONDS
-        if has_enough and total["count"] % 2 ** max(0, total["count"].bit_length() - 4):
+        is_skipped = has_enough and total["count"] % 2 ** max(0, total["count"].bit_length() - 4)
+        if is_skipped or total["describing"] > 3 * _MOST_SECONDS:
             return total, None
         scope = thread.open[-1].scope if thread.open else ""
         return total, self.values.new_record(site=key, action=action, scope=scope, contexts=list(thread.contexts))

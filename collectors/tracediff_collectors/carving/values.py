@@ -228,8 +228,10 @@ class Values:
             return code(f"{kind.__name__}({{0}}, {{1}}, {{2}})", *map(inner, (value.start, value.stop, value.step)))
         if any(value is known for known in _BUILT_IN_TYPES) or value is len:
             return code(value.__name__)
-        if found := self.public_name(value) or self.data.describe(value, origin, inner):
+        if found := self.public_name(value):
             return found
+        if found := self.data.describe(value, bool(origin), inner):
+            return node("derived", "", found, origin) if origin and not size else found
         is_mapping = issubclass(kind, (dict, collections.UserDict))
         if origin and (is_receiver or not (is_mapping or issubclass(kind, tuple))):
             return origin
