@@ -47,17 +47,19 @@ def install(folder, version, seconds_per_row):
     return folder
 
 
-def logged(folder, source, libraries, words=("job.py",)):
-    """The log of one run on the real files. `libraries` are import names."""
+def logged(folder, source, declared=(), words=("job.py",)):
+    """The log of one run on the real files. `declared` names the libraries that are not installed."""
     (folder / "job.py").write_text(source)
     job = Job("candidate", Command((sys.executable, *words), {}), Options(""), folder)
+    libraries = [*recording.libraries_of(recording.environment_of(job), ()), *declared]
     with Runner() as runner:
         return recording.record(job, dict.fromkeys(libraries, ""), Series(folder / "runs"), runner, False, False)
 
 
 def carved(log, *callees, recomputed="nothing"):
-    """The script, before any shrinking, that times the first call of each callee."""
-    calls = [next(call for call in log.calls if call.site.endswith(f" {callee}")) for callee in callees]
+    """The script, before any shrinking, that times each callee where the job last uses it."""
+    sites = [[site for site in log.sites if site.endswith(f" {callee}")][-1] for callee in callees]
+    calls = [next(call for call in log.calls if call.site == site) for site in sites]
     imports = dict(IMPORTS)
     source = carve(log, Cut(calls, 1, recomputed), Words(log.files), imports)
     return edited(Draft((source, source), ({}, {}), imports)).text(sys.stdlib_module_names)

@@ -163,7 +163,8 @@ class _Carver:
 
     def _assign(self, wish: str, text: str) -> str:
         """A variable is called by the last words of its class's name, as `loader` for a `DataLoader`."""
-        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", wish) or ["value"]
+        wish = wish if self._words.is_mentioned(wish) else "data"
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", wish) or ["data"]
         name = self._name("_".join(words if wish.islower() else words[-2 if len(words[-1]) < 5 else -1 :]).lower())
         self._block.lines.append(f"{name} = {text}")
         return name
@@ -180,6 +181,13 @@ class _Carver:
         match first.kind:
             case "code" if needs := first.facts.get("needs"):
                 return self._imported(first.text, needs).format(*map(self._text, _columns(nodes)))
+            case "name" if needs := first.facts.get("needs"):
+                attributes = first.text.removeprefix(needs.removeprefix("import ")).split(".")
+                if not all(map(self._words.is_mentioned, filter(None, attributes))):
+                    raise BlockedError(f"`{first.text}`, which is in no library's files")
+                return self._imported(first.text, needs)
+            case "name":
+                return first.text if self._words.is_mentioned(first.text) else self._words.made_up(first.text)
             case "code":
                 return first.text.format(*map(self._operand, _columns(nodes)))
             case "call":
@@ -258,9 +266,9 @@ class _Carver:
             name, value = _columns([node for node in column if node.kind == "keyword"])
             with contextlib.suppress(BlockedError):  # It may do without.
                 label = self._text(name)
-                text = self._operand(value, label if name[0].kind == "code" else "data")
+                text = self._operand(value, label if name[0].kind == "name" else "data")
                 texts.append(f"{label}={text}" if label.isidentifier() else f"**{{{label!r}: {text}}}")
-        return f"{function}({', '.join(texts)})"
+        return f"{function}({_listed(texts)})"
 
     def _object(self, refs: Sequence[Node]) -> str:
         call = self._calls[refs[0].facts["call"]]
@@ -295,11 +303,7 @@ class _Carver:
             return {"[": text, "(": f"tuple({text[1:-1]})", "{": f"{{{text[1:-1]}}}"}[opening]
         with self._inside(self._block, in_a_loop=self._in_a_loop or length > _FEW):
             texts = [self._text(column) for column in _columns([node for node in nodes if len(node.parts) == length])]
-        runs = [(text, len(list(same))) for text, same in itertools.groupby(texts)]
-        folded = (
-            f"*[{text} for _ in range({count})]" if count > _FEW else ", ".join([text] * count) for text, count in runs
-        )
-        return f"{opening}{', '.join(folded)}{',' * bool(texts)}{closing}" if texts or opening != "{" else "set()"
+        return f"{opening}{_listed(texts)}{',' * bool(texts)}{closing}" if texts or opening != "{" else "set()"
 
     def _dict(self, nodes: Sequence[Node]) -> str:
         """A large one becomes a comprehension, and keeps only the keys that the timed calls may ask for by name."""
@@ -368,6 +372,12 @@ def _is_a_setting(call: Call) -> bool:
 
 def _columns(nodes: Sequence[Node]) -> list[Sequence[Node]]:
     return list(zip(*(node.parts for node in nodes), strict=False))
+
+
+def _listed(texts: Sequence[str]) -> str:
+    """With commas, and with a long run of equal expressions as a loop."""
+    runs = ((text, len(list(same))) for text, same in itertools.groupby(texts))
+    return ", ".join(f"*[{text} for _ in range({n})]" if n > _FEW else ", ".join([text] * n) for text, n in runs)
 
 
 def _uses_index(text: str) -> bool:

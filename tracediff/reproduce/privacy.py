@@ -1,9 +1,10 @@
 """The only way by which the job's strings and numbers reach a script."""
 
 import contextlib
+import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 STEM = "word"
@@ -34,16 +35,24 @@ def size(number: float) -> int:
 class Words:
     """Lets through the words that the libraries' own source has, and makes up a name for each of the others."""
 
-    def __init__(self, files: Iterable[str]) -> None:
+    def __init__(self, files: Sequence[str]) -> None:
         self.let_through: set[str] = set()
         """Each is yet to be replaced if the script works without it, as with a column called `label`."""
-        self._sources = []
-        for file in files:
-            with contextlib.suppress(OSError):
-                self._sources.append(Path(file).read_bytes())
+        self._sources = list(_contents(file for file in files if file.endswith(".py")))
+        self._compiled = [file for file in files if not file.endswith(".py")]
+        self._mentioned: dict[str, bool] = {}
         self._known: dict[str, bool] = {}
         self._made_up: dict[str, str] = {}
         self._dates: dict[str, int] = {}
+
+    def is_mentioned(self, name: str) -> bool:
+        """Whether a library's files have this name at all. One that it made at run time, as from a column's, fails."""
+        if name not in self._mentioned:
+            plain = name.encode()
+            pattern = re.compile(rb"%b(?<![A-Za-z0-9]%b)\b" % ((re.escape(plain),) * 2))
+            contents = itertools.chain(self._sources, _contents(self._compiled))
+            self._mentioned[name] = any(plain in content and pattern.search(content) for content in contents)
+        return self._mentioned[name]
 
     def is_known(self, text: str) -> bool:
         """Whether a library has it as a whole string, or as the name of an attribute, a parameter or a function."""
@@ -59,7 +68,7 @@ class Words:
 
     def shown(self, text: str) -> str:
         """The word itself, or the name that stands for it throughout."""
-        if not self.is_known(text):
+        if text.strip() and not self.is_known(text):
             return self.made_up(text)
         if re.search(r"[^\W_]", text) and not text.startswith("__"):
             self.let_through.add(text)
@@ -72,3 +81,9 @@ class Words:
     def made_up(self, text: str) -> str:
         """The name that stands for a word."""
         return self._made_up.setdefault(text, f"{STEM}{len(self._made_up)}")
+
+
+def _contents(files: Iterable[str]) -> Iterator[bytes]:
+    for file in files:
+        with contextlib.suppress(OSError):
+            yield Path(file).read_bytes()

@@ -23,6 +23,7 @@ class Node(msgspec.Struct):
     | kind | text | parts | facts |
     |---|---|---|---|
     | `code` | Python, with `{0}` for a part | | `needs`, an import |
+    | `name` | what a library seems to define | | `needs`, an import |
     | `call` | | the callee, then the arguments | the `names` of the parameters |
     | `keyword` | | its name and its value | |
     | `ref` | | | the `call` that gave the object |
@@ -97,7 +98,7 @@ class Log(msgspec.Struct):
     variables: dict[str, str] = {}
     """The environment variables that the job set."""
     files: list[str] = []
-    """The libraries' source files that it imported."""
+    """Those of the libraries' modules that it imported."""
 
 
 def environment_of(job: Job) -> Environment:

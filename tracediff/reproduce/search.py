@@ -119,7 +119,7 @@ def _finished(checker: Checker, first: Shown, sides: Sequence[Side], name: str, 
     for start in (checker.shrunk(first, seconds), first):
         shown, found = checker.anonymous(start), []
         heading, commands = _heading(shown, sides, checker.culprit, name)
-        for warms_up in (False, True):
+        for warms_up in (True,) if any(bench.has_timed_imports for bench in checker.benches) else (False, True):
             text = heading + shown.draft.text(sys.stdlib_module_names, warms_up)
             alone = checker.by_itself(text, shown)
             times = [alone.slow.seconds, alone.fast.seconds][:: -1 if checker.slow_side else 1]

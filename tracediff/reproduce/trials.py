@@ -17,6 +17,7 @@ from tracediff.reproduce.draft import SIDES, Draft
 from tracediff_collectors.carving import trials
 
 _IMPORT_SECONDS = 300
+_MANY_MODULES = 100
 _LOCATING = ("PYTHONPATH", "PYTHONHOME", "PATH", "LD_", "DYLD_", "CUDA_VISIBLE_DEVICES", "TRACEDIFF_IMPORT_FIRST")
 """The variables of a command that say which packages and devices it has. A script must set any other by itself."""
 
@@ -33,6 +34,8 @@ class Trial(msgspec.Struct):
     """Where the error arose, outermost first, counted from the draft's opening."""
     too_long: bool = False
     imported: list[str] = []
+    timed_imports: int = 0
+    """How many of those modules the timed part imported."""
     packages: list[str] = []
 
 
@@ -48,6 +51,8 @@ class Bench(contextlib.ExitStack):
         """`culprit` is the file and the name of the function whose time is wanted."""
         super().__init__()
         self._side, self._culprit = side, culprit
+        self.has_timed_imports = False
+        """Whether a draft's timed part has imported much, which a script by itself would pay for."""
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="tracediff-", ignore_cleanup_errors=True)))
         variables = {**os.environ, **{name: value for name, value in environment.given if locates_packages(name)}}
         if path := variables.get("PYTHONPATH"):
@@ -70,7 +75,9 @@ class Bench(contextlib.ExitStack):
     def run(self, draft: Draft, limit: float) -> Trial:
         """Time a draft, and sample its time in the culprit."""
         opening = draft.opening(self._side)
-        return self._ask(opening, f"{opening}\n{draft.sources[self._side]}", limit, afresh=False)
+        trial = self._ask(opening, f"{opening}\n{draft.sources[self._side]}", limit, afresh=False)
+        self.has_timed_imports |= trial.timed_imports > _MANY_MODULES
+        return trial
 
     def run_script(self, text: str, limit: float) -> Trial:
         """Run a finished script in a new interpreter, and read the time that it prints."""

@@ -180,7 +180,7 @@ def _array(value: Any, inner: Callable[[Any], Node]) -> Node:
     return node("array", "numpy", shape=list(value.shape), dtype=value.dtype.name, layout=layout, **statistics)
 
 
-def _table(value: Any, inner: Callable[[Any], Node]) -> Node:
+def _table(value: Any, inner: Callable[..., Node]) -> Node:
     def column(series: Any) -> Node:
         if re.fullmatch(r"(U?Int|Float)\d+|boolean", name := series.dtype.name):
             return code(f"pd.array({{0}}, dtype='{name}')", _array(series.to_numpy(float, na_value=math.nan), inner))

@@ -45,6 +45,7 @@ class _Stopwatch:
 
     def __init__(self, file: str, function: str) -> None:
         self.readings: list[float] = []
+        self.modules: list[int] = []
         self.in_culprit = self._last = 0.0
         self._file, self._function = file, function
 
@@ -53,6 +54,7 @@ class _Stopwatch:
         signal.setitimer(signal.ITIMER_REAL, 0 if self.readings else _SAMPLE_SECONDS, _SAMPLE_SECONDS)
         self._last = _clock()
         self.readings.append(self._last)
+        self.modules.append(len(sys.modules))
         return self._last
 
     def _sample(self, *_: object) -> None:
@@ -70,6 +72,7 @@ def _draft(request: dict[str, Any]) -> dict[str, Any]:
         vars(main)["__clock__"] = stopwatch
         exec(source, vars(main))
         reply = {"seconds": stopwatch.readings[1] - stopwatch.readings[0], "in_culprit": stopwatch.in_culprit}
+        reply["timed_imports"] = stopwatch.modules[1] - stopwatch.modules[0]
     except BaseException as error:
         lines = [
             line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == "<draft>"

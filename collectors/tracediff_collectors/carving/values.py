@@ -1,7 +1,7 @@
 """Describing the job's values as expression trees: objects by the calls that built them, and data by its statistics.
 
 `tracediff.reproduce.recording.Node` lists the kinds of node. The `text` of a `code` node goes into the script as it is,
-so it holds only this package's own words and the names that a library defines.
+so it holds only this package's own words. Whatever comes from the job is a `name`, a `word` or a `string`.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ _BRACKETS = {list: "[]", tuple: "()", set: "{}", frozenset: "{}"}
 _MOST_ITEMS = (256, 16, 10)
 """How many items of a container are described, by how deep it lies in larger ones."""
 _MOST_DEPTH = 8
+_STANDARD_CALLS = ("copy.copy", "copy.deepcopy", "pickle.dumps")
+"""They run the code of a library's object, and so count as calls into it."""
 
 
 def node(kind: str, text: str = "", *parts: Node, **facts: Any) -> Node:
@@ -55,7 +57,6 @@ class Values:
         self._names: dict[int, tuple[Any, Node]] = {}
         self._tracked: dict[int, tuple[Any, type, Node]] = {}
         self._library_types: dict[int, tuple[type, list[type]]] = {}
-        self._assigned: set[str] = set()
         self._numbers = itertools.count()
 
     def is_own_module(self, name: str, path: str) -> bool:
@@ -73,10 +74,10 @@ class Values:
         return isinstance(name, str) and name.partition(".")[0] in self._libraries
 
     def library_files(self) -> list[str]:
-        """The source files of the libraries that have been imported."""
+        """The files of the libraries' modules that have been imported."""
         modules = [module for name, module in sys.modules.copy().items() if self.is_library_module(name)]
         files = (object.__getattribute__(module, "__dict__").get("__file__") for module in filter(None, modules))
-        return [file for file in files if isinstance(file, str) and file.endswith(".py")]
+        return [file for file in files if isinstance(file, str)]
 
     def library_bases(self, kind: type) -> list[type]:
         """The classes of libraries that a class is or inherits from."""
@@ -114,14 +115,18 @@ class Values:
 
     def name(self, value: Any, statement: str, expression: str) -> None:
         """Note the public name by which the job reached a library's class, function, module or constant."""
-        if type(value) not in _PLAIN and expression.rpartition(".")[2] not in self._assigned:
-            self._names.setdefault(id(value), (value, code(expression, needs=statement)))
+        if type(value) not in _PLAIN:
+            self._names.setdefault(id(value), (value, node("name", expression, needs=statement)))
 
     def name_attribute(self, module: Any, name: str) -> None:
         """The same for `module.name`."""
-        if (owner := self.public_name(module)) or module.__name__ in ("copy", "pickle"):
-            owner = owner or code(module.__name__, needs=f"import {module.__name__}")
+        if owner := self.public_name(module):
             self.name(getattr(module, name), owner["facts"]["needs"], f"{owner['text']}.{name}")
+        elif (call := f"{module.__name__}.{name}") in _STANDARD_CALLS:
+            self._names[id(getattr(module, name))] = (
+                getattr(module, name),
+                code(call, needs=f"import {module.__name__}"),
+            )
 
     def public_name(self, value: Any) -> Node | None:
         """The name that the job used, or else the shortest that leads to it."""
@@ -132,7 +137,7 @@ class Values:
         if issubclass(type(value), (type, FunctionType)) and self.is_library_module(value.__module__):
             for module in itertools.accumulate(value.__module__.split("."), "{}.{}".format):
                 if getattr(sys.modules.get(module), value.__name__, None) is value:
-                    return code(value.__name__, needs=f"from {module} import {value.__name__}")
+                    return node("name", value.__name__, needs=f"from {module} import {value.__name__}")
         return None
 
     def new_record(self, **fields: Any) -> dict[str, Any]:
@@ -175,8 +180,6 @@ class Values:
         """An operator, a subscript or the use of an attribute."""
         parts = [self.describe(operand, is_receiver=not index) for index, operand in enumerate(operands)]
         if action in ("getattr", "setattr"):
-            if action == "setattr":
-                self._assigned.add(operands[1])
             parts[1] = self._attribute(operands[0], operands[1])
         return code(template, *parts)
 
@@ -197,7 +200,7 @@ class Values:
                 names = list(inner.co_varnames[: inner.co_argcount + inner.co_kwonlyargcount])
                 names = names[names[:1] in (["self"], ["cls"]) :]
         given = [
-            node("keyword", "", code(name) if name in names else node("word", name), self.describe(value))
+            node("keyword", "", node("name" if name in names else "word", name), self.describe(value))
             for name, value in keywords.items()
         ]
         return node("call", "", callee, *map(self.describe, arguments), *given, names=names[: len(arguments)])
@@ -267,8 +270,8 @@ class Values:
 
     def _attribute(self, owner: Any, name: str) -> Node:
         bases = self.library_bases(owner if issubclass(type(owner), type) else type(owner))
-        is_defined = name not in self._assigned and any(name in vars(base) for base in bases)
-        return code(name) if is_defined else node("word", name)
+        is_defined = any(name in vars(base) for base in bases)
+        return node("name" if is_defined else "word", name)
 
     def _own_function(self, value: Any) -> FunctionType | None:
         while type(value) in (MethodType, functools.partial, staticmethod):
