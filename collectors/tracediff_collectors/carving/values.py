@@ -135,9 +135,10 @@ class Values:
         if issubclass(type(value), ModuleType) and self.is_library_module(name := vars(value).get("__name__")):
             return code(str(name), needs=f"import {name}")
         if issubclass(type(value), (type, FunctionType)) and self.is_library_module(value.__module__):
+            name = value.__name__
             for module in itertools.accumulate(value.__module__.split("."), "{}.{}".format):
-                if getattr(sys.modules.get(module), value.__name__, None) is value:
-                    return node("name", value.__name__, needs=f"from {module} import {value.__name__}")
+                if getattr(sys.modules.get(module), name, None) is value:
+                    return node("name", name, needs=f"from {module} import {name}")
         return None
 
     def new_record(self, **fields: Any) -> dict[str, Any]:
