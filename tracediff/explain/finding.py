@@ -219,11 +219,15 @@ def _about_the_place(growth: Growth, place: Place, own: Time) -> Iterator[Fact]:
 
 def _about_the_time(growth: Growth, charge: Charge, grows: bool) -> Iterator[Fact]:
     time = charge.time
-    blocked = growth.part(time, lambda samples: samples["blocked"]) / (time.candidate or math.inf)
-    # Waiting for a core looks the same, and some findings are about a wait anyway.
+    blocked, elsewhere = (
+        growth.part(rows, lambda samples: samples["blocked"]) / (rows.candidate or math.inf)
+        for rows in (time, growth.gap - time)
+    )
+    # Waiting for a core looks the same, and holds up other code too. Some findings are about a wait anyway.
     is_a_wait = charge.claim.grounds < Grounds.EDIT or time.is_mostly(time.layers("data.wait")) or charge.claim.behind
     if blocked > _NOTABLY_BLOCKED and not is_a_wait:
-        yield from [Fact("blocked", None, blocked)] * (waiting_share(growth.candidate) <= BUSY_SHARE)
+        is_plain = blocked > _NOTABLY_BLOCKED + 2 * elsewhere and waiting_share(growth.candidate) <= BUSY_SHARE
+        yield from [Fact("blocked", None, blocked)] * is_plain
         yield from waited_in(growth, time)
     if growth.alone and time:
         yield Fact("of_the_time", None, time.candidate / growth.candidate.total)

@@ -169,6 +169,8 @@ def _evidence(finding: Finding, cause: Cause, formatter: _Formatter) -> Iterator
             else "The change lies on the costly path, which does not show that it is the cause."
         )
     suspects = [change for change in cause.suspects if change.kind != "package" or change.name not in _edited(cause)]
+    # Between two releases, most functions on a path have some edit.
+    suspects = [change for change in suspects if change.kind != "source" or cause.certainty != "likely"]
     if suspects and cause.certainty != "proved":
         heading = "Other suspects" if any(change.undo for change in cause.blamed) else "Suspects"
         yield f"{heading}: {_listed(suspects)}."
