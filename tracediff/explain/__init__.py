@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from tracediff.compare.align import Alignment
 from tracediff.explain import changes, effects, rest
 from tracediff.explain.aftermath import with_backward_passes, with_collections
-from tracediff.explain.assign import Search, assign
+from tracediff.explain.assign import assign
 from tracediff.explain.changes import mode, source
 from tracediff.explain.claims import Claim, Grounds, modules_of
 from tracediff.explain.finding import finding
@@ -22,6 +22,7 @@ from tracediff.model.results import Finding
 from tracediff.model.run import Device, Run
 from tracediff.profile.form import Profile
 
+_SEARCHES = {Grounds.EDIT: source.edits, Grounds.OPERATORS: other_operators, Grounds.REST: rest.hotspots}
 _ALONE = (
     *("logger", "progress_bar", "metrics", "checkpoint", "hook", "slow_dataset", "worker_startup"),
     *("recompile", "device_sync", "padding", "memory", "anomaly_mode"),
@@ -33,12 +34,7 @@ def explain(growth: Growth) -> tuple[tuple[Finding, ...], tuple[Change, ...]]:
     """The findings, costliest first and not yet worded, and every change, likeliest cause first."""
     kinds = (*modules_of(changes), *modules_of(effects))
     claims = [claim for kind in kinds for claim in kind.claims(growth)]
-    searches: dict[Grounds, Search] = {
-        Grounds.EDIT: source.edits,
-        Grounds.OPERATORS: other_operators,
-        Grounds.REST: rest.hotspots,
-    }
-    charges = with_backward_passes(growth, assign(growth, claims, searches), _only_packages_differ(growth, claims))
+    charges = with_backward_passes(growth, assign(growth, claims, _SEARCHES), _only_packages_differ(growth, claims))
     charges = list(with_collections(growth, charges))
     charges += rest.largest_layer(growth, charges)
     found = _in_order(growth, [finding(growth, charge, claims) for charge in charges])
@@ -103,9 +99,5 @@ def _ranked(growth: Growth, found: Sequence[Finding], claims: Sequence[Claim]) -
             known.setdefault(change.key, dataclasses.replace(change, seconds=_per_unit(growth, item)))
             scores[change.key] = scores.get(change.key, 0.0) + item.in_gap * _per_unit(growth, item) / 2**rank
     # Of the rest, an edit that lies on no growth is less likely than an argument or a setting that may act anywhere.
-    return tuple(
-        sorted(
-            known.values(),
-            key=lambda change: (-scores.get(change.key, 0.0), -change.seconds, change.kind == "source", change.key),
-        )
-    )
+    ranks = {key: (-scores.get(key, 0.0), -row.seconds, row.kind == "source", key) for key, row in known.items()}
+    return tuple(known[key] for key in sorted(known, key=ranks.__getitem__))

@@ -32,13 +32,9 @@ def counted(growth: Growth, node: str, time: Time) -> Counted | None:
     if len(windows) < 2 or frame.name.endswith(">") or frame.origin not in ("library", "script"):
         return None
     whole_runs = not any(windows)
-    seen = time.where(
-        lambda row: (
-            row.label.actor == Actor.JOB
-            and not row.label.thread
-            and (whole_runs or (row.label.stage <= Stage.WARMUP and row.label.mode == Mode.STEPS))
-        )
-    )
+    seen = time.where(lambda row: row.label.actor == Actor.JOB and not row.label.thread)
+    if not whole_runs:
+        seen = seen.where(lambda row: row.label.stage <= Stage.WARMUP and row.label.mode == Mode.STEPS)
     if not seen.candidate > MOSTLY * time.candidate or (any(windows) and not all(windows)):
         return None
     counts = [count(growth, node, side) for side in (0, 1)]

@@ -69,6 +69,11 @@ class Claim:
     """What the tables of advice may test and quote, beside the settings."""
 
 
+def acting(kind: str, reach: Time, id_: str, changes: tuple[Change, ...], **more: Any) -> Claim:
+    """The claim of changes that can explain the growth in their reach. `more` are its other fields."""
+    return Claim(kind, reach, Grounds.CHANGE, id_, changes, **more)
+
+
 def on_path(change: Change, reach: Time | None = None) -> Claim:
     """A change that claims no time. With no reach, where it acts is unknown."""
     return Claim(change.kind, reach or Time(), Grounds.PATH, changes=(change,))

@@ -127,11 +127,8 @@ def _changes(
         if shared > MOSTLY * time.delta > 0 or shared > max(NOTABLE * time.delta, MOSTLY * claim.reach.delta) > 0:
             overlaps |= dict.fromkeys(claim.changes, claim.reach.candidate)
     # A part that only the candidate's trainer lists is more than a suspect for time that is mostly its own.
-    setters += [
-        change
-        for change in overlaps
-        if others[change].kind == "listed_part" and time.is_new and time.is_mostly(others[change].reach) and not blamed
-    ]
+    parts = [change for change in overlaps if others[change].kind == "listed_part" and time.is_new and not blamed]
+    setters += [change for change in parts if time.is_mostly(others[change].reach)]
     rivals = [change for node in place.rivals if (change := source.source_change(growth, node))]
     narrowest = sorted(overlaps, key=lambda change: (change.kind == "source", overlaps[change], change.key))
     chosen = {change.key: change for change in (*blamed, *setters)}
@@ -186,12 +183,9 @@ def _calls(growth: Growth, place: Place) -> Calls | None:
 def _by_part(time: Time, claims: Sequence[Claim]) -> list[Fact]:
     """What each new callback, metric or logger adds, unless one of them is all there is."""
     parts = {c.name: (time & claim.reach).delta for claim in claims for c in claim.changes if c.kind == "part"}
-    notable = {
-        name: delta
-        for name, delta in parts.items()
-        if 0 < _LEAST_SITE * time.delta < delta < (1 - _LEAST_SITE) * time.delta
-    }
-    return [Fact("in_part", None, notable[name], name) for name in sorted(notable, key=lambda name: -notable[name])]
+    least = _LEAST_SITE * time.delta
+    notable = [name for name, delta in parts.items() if 0 < least < delta < time.delta - least]
+    return [Fact("in_part", None, parts[name], name) for name in sorted(notable, key=lambda name: -parts[name])]
 
 
 def _about_the_place(growth: Growth, place: Place, own: Time) -> Iterator[Fact]:

@@ -21,15 +21,8 @@ _FEW_TICKS = 4
 """A function with no more samples than this may be missing from the other run by chance."""
 _ALIKE = 2
 """Times. Sampling error moves the ratio of two small times by up to this much."""
-_SERVICES = (
-    "logging",
-    "checkpoint",
-    "compile",
-    "hooks.callback",
-    "hooks.module",
-    "hooks.tensor",
-    "data.worker_startup",
-)
+_HOOKS = ("hooks.callback", "hooks.module", "hooks.tensor")
+_SERVICES = ("logging", "checkpoint", "compile", "data.worker_startup", *_HOOKS)
 """Where the baseline has no such work, what matters is who was asked for it, and not how they go about it."""
 
 
@@ -281,11 +274,8 @@ def _fork(growth: Growth, chain: list[_Link], parted: int) -> tuple[str, str, st
     under = growth.job.through(parent)
     least = max(MOSTLY * under.recorded, _FEW_TICKS * growth.baseline.tick)
     branches = under.split(lambda row: growth.callee(row, parent))
-    return (
-        parent,
-        callee,
-        next((n for n, time in branches.items() if time.recorded > least > time.candidate == 0), None),
-    )
+    instead = (node for node, time in branches.items() if time.recorded > least and not time.candidate)
+    return parent, callee, next(instead, None)
 
 
 def _unedited(growth: Growth, time: Time, chain: list[_Link], parted: int) -> Place:

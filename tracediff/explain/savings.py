@@ -9,7 +9,7 @@ from tracediff.compare.graph import call_graph, describe
 from tracediff.explain.growth import Growth
 from tracediff.model.causes import Cause
 from tracediff.model.changes import Change, RestoreSource
-from tracediff.model.results import CallPath, Finding, PackageChange, SourceDiff
+from tracediff.model.results import CallPath, Finding, PackageChange, SourceDiff, SourceLine
 
 _OPPOSITE: dict[str, Literal["added", "removed"]] = {"added": "removed", "removed": "added"}
 
@@ -49,20 +49,16 @@ def _paths(paths: Iterable[CallPath]) -> tuple[CallPath, ...]:
     return tuple(dataclasses.replace(path, baseline=path.candidate, candidate=path.baseline) for path in paths)
 
 
+def _line(line: SourceLine) -> SourceLine:
+    kind = _OPPOSITE.get(line.kind) or line.kind
+    return SourceLine(
+        kind, line.text, line.candidate_line, line.baseline_line, line.candidate, line.baseline, line.costly
+    )
+
+
 def _diff(diff: SourceDiff) -> SourceDiff:
     lines = []
-    for is_edit, stretch in itertools.groupby(diff.lines, key=lambda line: line.kind in _OPPOSITE):
-        swapped = [
-            dataclasses.replace(
-                line,
-                kind=_OPPOSITE[line.kind] if is_edit else line.kind,
-                baseline_line=line.candidate_line,
-                candidate_line=line.baseline_line,
-                baseline=line.candidate,
-                candidate=line.baseline,
-            )
-            for line in stretch
-        ]
-        lines += sorted(swapped, key=lambda line: line.kind == "added")
+    for _, stretch in itertools.groupby(diff.lines, key=lambda line: line.kind in _OPPOSITE):
+        lines += sorted(map(_line, stretch), key=lambda line: line.kind == "added")
     status = _OPPOSITE.get(diff.status) or diff.status
     return dataclasses.replace(diff, status=status, lines=tuple(lines))

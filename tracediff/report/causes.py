@@ -163,11 +163,8 @@ def _evidence(finding: Finding, cause: Cause, formatter: _Formatter) -> Iterator
         yield f"{duration(site.seconds)} of {what} comes through {_site(site.where, site.callee)}."
     if cause.certainty == "suspect":
         tie = "Any one of these changes would explain it, and the runs do not show which."
-        yield (
-            tie
-            if cause.kind == "tie"
-            else "The change lies on the costly path, which does not show that it is the cause."
-        )
+        alone = "The change lies on the costly path, which does not show that it is the cause."
+        yield tie if cause.kind == "tie" else alone
     suspects = [change for change in cause.suspects if change.kind != "package" or change.name not in _edited(cause)]
     # Between two releases, most functions on a path have some edit.
     suspects = [change for change in suspects if change.kind != "source" or cause.certainty != "likely"]

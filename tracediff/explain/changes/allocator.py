@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tracediff.explain.claims import Claim, Grounds, settings_changed
+from tracediff.explain.claims import Claim, acting, settings_changed
 from tracediff.explain.effects.memory import kernel_time
 from tracediff.explain.growth import Growth, Time
 from tracediff.explain.locate import Place
@@ -14,7 +14,7 @@ def claims(growth: Growth) -> Iterator[Claim]:
     """A changed variable is blamed if the system's time holds most of the growth."""
     time = growth.gap.layers("compute", "padding", "user", "preprocess", "data.fetch", "data.collate", "framework")
     if (changes := settings_changed(growth, *_VARIABLES)) and (facts := kernel_time(growth, time.delta)):
-        yield Claim("allocator", time, Grounds.CHANGE, "memory", changes, facts=facts, holds=_holds, place=Place())
+        yield acting("allocator", time, "memory", changes, facts=facts, holds=_holds, place=Place())
 
 
 def _holds(time: Time) -> bool:

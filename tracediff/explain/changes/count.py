@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from tracediff.explain.changes.shape import token_shapes
-from tracediff.explain.claims import Claim, Grounds
+from tracediff.explain.claims import Claim, acting
 from tracediff.explain.growth import MORE, Growth
 from tracediff.explain.locate import Place
 from tracediff.model.causes import Fact
@@ -29,10 +29,9 @@ def _passes(growth: Growth) -> Iterator[Claim]:
         time = growth.gap.where(lambda row: row.label.phase == phase.name)  # noqa: B023
         functions = (node for row in time for node in row.nodes if phase.name.endswith(f"({growth.name(node)})"))
         causes = (*token_shapes(growth), *_accumulation(growth)) if phase.counts == "steps" else ()
-        yield Claim(
+        yield acting(
             "more_passes",
             time,
-            Grounds.CHANGE,
             "more_work",
             (Change("count", phase.name, old, new, trait=phase.counts), *causes),
             facts=(Fact("each_pass", phase.baseline / old if old else None, phase.candidate / new),),
@@ -63,6 +62,4 @@ def _updates(growth: Growth) -> Iterator[Claim]:
     time = optimizer | around if 0 < around.delta < around.baseline * after / before else optimizer
     node = optimizer.leader(lambda row: next((n for n in row.nodes[::-1] if growth.frames[n].function == "step"), None))
     values = {"wanted": round(1 / before)}
-    yield Claim(
-        kind, time, Grounds.CHANGE, "batching", (change,), factor=after / before, place=Place(node), values=values
-    )
+    yield acting(kind, time, "batching", (change,), factor=after / before, place=Place(node), values=values)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tracediff.explain.changes.shape import at_the_model
-from tracediff.explain.claims import Claim, Grounds, settings_changed
+from tracediff.explain.claims import Claim, acting, settings_changed
 from tracediff.explain.growth import Growth
 
 
@@ -15,7 +15,7 @@ def claims(growth: Growth) -> Iterator[Claim]:
         # Its stack traces are taken wherever an operator runs, in the framework's code too.
         time = growth.gap & growth.under(lambda frame: frame.file == "traceback.py")
         time = time if growth.alone else time | growth.model
-        yield Claim("anomaly_mode", time, Grounds.CHANGE, "anomaly_mode", changes, holds=growth.agrees, place=place)
+        yield acting("anomaly_mode", time, "anomaly_mode", changes, holds=growth.agrees, place=place)
     changes = settings_changed(growth, "torch.grad_enabled")
     if changes and growth.setting("torch.grad_enabled") and not growth.counters[1].backwards:
-        yield Claim("autograd", growth.model, Grounds.CHANGE, "autograd", changes, holds=growth.agrees, place=place)
+        yield acting("autograd", growth.model, "autograd", changes, holds=growth.agrees, place=place)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tracediff.explain.changes.shape import at_the_model
-from tracediff.explain.claims import Claim, Grounds, settings_changed
+from tracediff.explain.claims import Claim, acting, settings_changed
 from tracediff.explain.growth import Growth
 from tracediff.model.changes import Change
 from tracediff.model.run import Run
@@ -48,10 +48,9 @@ def claims(growth: Growth) -> Iterator[Claim]:
     )
     mixed = growth.baseline.run.settings.get("torch.autocast")
     plugins = (_PLUGIN.search(file) for run in growth.runs if run.calls for file in run.calls.functions)
-    yield Claim(
+    yield acting(
         "number_type" if types else "layout",
         growth.model,
-        Grounds.CHANGE,
         "dtype",
         tuple(dict.fromkeys((*types, *changes))),
         factor=_BYTES[after] / _BYTES[before] if {before, after} <= _BYTES.keys() else None,

@@ -7,7 +7,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from tracediff.explain.claims import Claim, Grounds, on_path, settings_changed
+from tracediff.explain.claims import Claim, acting, on_path, settings_changed
 from tracediff.explain.growth import MORE, Growth, Row, Time
 from tracediff.explain.locate import Place
 from tracediff.model.causes import Fact
@@ -50,31 +50,23 @@ def _batches(growth: Growth) -> Iterator[Claim]:
         asking = growth.gap.layers("data.fetch").where(
             lambda row: all(growth.frames[n].package == "torch" or not growth.is_place(n) for n in row.inside)
         )
-        yield Claim(
+        time = growth.model | growth.gap.layers(*_PER_CALL_LAYERS) | asking
+        place, values = at_the_model(growth, growth.model), {"wanted": round(old)}
+        yield acting(
             "smaller_batches",
-            growth.model | growth.gap.layers(*_PER_CALL_LAYERS) | asking,
-            Grounds.CHANGE,
+            time,
             "batching",
             changes,
             factor=old / new,
             shows_as=("module",),
-            place=at_the_model(growth, growth.model),
-            values={"wanted": round(old)},
+            place=place,
+            values=values,
         )
     before, after = (side.totals.rows / side.units for side in growth.sides)
     tokens = [counts.tokens / side.units for counts, side in zip(growth.counters, growth.sides, strict=True)]
     if before and after >= MORE * before and new >= MORE * old and tokens[1] >= MORE * tokens[0]:
         time = (growth.model | growth.gap.layers("data", "preprocess")).where(lambda row: row.label.mode == Mode.STEPS)
-        yield Claim(
-            "larger_batches",
-            time,
-            Grounds.CHANGE,
-            "more_work",
-            changes,
-            factor=after / before,
-            at_most=True,
-            place=Place(),
-        )
+        yield acting("larger_batches", time, "more_work", changes, factor=after / before, at_most=True, place=Place())
 
 
 def token_shapes(growth: Growth) -> tuple[Change, ...]:
@@ -102,16 +94,12 @@ def _lengths(growth: Growth) -> Iterator[Claim]:
     real = [run.padding.real / run.padding.rows for run in growth.runs if run.padding and run.padding.rows]
     is_padding = len(real) == 2 and real[1] < MORE * real[0]
     if min(new / old, after / before) >= MORE and (recomputes or not is_padding):
-        yield Claim(
-            "no_cache" if recomputes else "longer_inputs",
-            growth.model,
-            Grounds.CHANGE,
-            "more_work",
-            changes,
-            facts=(Fact("growing_rows", lengths[0], lengths[-1]),) * recomputes,
-            factor=new / old,
-            holds=growth.agrees,
-            place=at_the_model(growth, growth.model),
+        kind, facts = (
+            ("no_cache", (Fact("growing_rows", lengths[0], lengths[-1]),)) if recomputes else ("longer_inputs", ())
+        )
+        place = at_the_model(growth, growth.model)
+        yield acting(
+            kind, growth.model, "more_work", changes, facts=facts, factor=new / old, holds=growth.agrees, place=place
         )
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tracediff.explain.changes.shape import at_the_model, token_shapes
-from tracediff.explain.claims import Claim, Grounds
+from tracediff.explain.claims import Claim, acting
 from tracediff.explain.growth import Growth
 from tracediff.model.causes import Fact
 from tracediff.model.changes import Change
@@ -34,16 +34,8 @@ def claims(growth: Growth) -> Iterator[Claim]:
         kind, change = "no_cache" if rises else "more_rows", Change("shape", "relative_size", 1, round(factor))
         facts = (Fact("from_grids"), *[Fact("rising_grids")] * rises)
     place = at_the_model(growth, growth.model)
-    yield Claim(
-        kind,
-        growth.model,
-        Grounds.CHANGE,
-        "more_work",
-        (change,),
-        facts=facts,
-        factor=factor,
-        holds=growth.agrees,
-        place=place,
+    yield acting(
+        kind, growth.model, "more_work", (change,), facts=facts, factor=factor, holds=growth.agrees, place=place
     )
 
 

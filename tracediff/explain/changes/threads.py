@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tracediff.compare.summary import cores_in_use
-from tracediff.explain.claims import Claim, Grounds, setting_change, settings_changed
+from tracediff.explain.claims import Claim, Grounds, acting, setting_change, settings_changed
 from tracediff.explain.growth import Growth, Time
 from tracediff.explain.locate import Place
 from tracediff.frameworks.settings import reaches
@@ -38,16 +38,8 @@ def claims(growth: Growth) -> Iterator[Claim]:
         facts += [Fact("waiting_for_core", waiting[0], waiting[1]), Fact("cores", None, cores or None)] * waits_more
         time = growth.model | _on_the_cpu(growth) if waits_more else growth.model
         values = {"wanted": wanted, "set_by": changes[0].name}
-        return Claim(
-            kind,
-            time,
-            Grounds.CHANGE,
-            "threads",
-            changes,
-            facts=tuple(facts),
-            holds=growth.agrees,
-            place=Place(),
-            values=values,
+        return acting(
+            kind, time, "threads", changes, facts=tuple(facts), holds=growth.agrees, place=Place(), values=values
         )
 
     changes = tuple(sorted(settings_changed(growth, *_SETTINGS), key=lambda change: change.name != _SETTINGS[0]))

@@ -65,13 +65,8 @@ def _first_steps(growth: Growth) -> Iterator[Claim]:
     for row in () if foreign else growth.gap.where(lambda row: row.label.stage == Stage.STEADY):
         later[row.label.stack] += row.candidate - row.baseline
     # A stack whose time grew by more in the later steps than in the first ones is a cost of the loop.
-    time = growth.job.where(
-        lambda row: (
-            row.label.stage in stages
-            and row.label.mode == Mode.STEPS
-            and later[row.label.stack] <= max(0.0, row.candidate - row.baseline)
-        )
-    )
+    time = growth.job.where(lambda row: row.label.stage in stages and row.label.mode == Mode.STEPS)
+    time = time.where(lambda row: later[row.label.stack] <= max(0.0, row.candidate - row.baseline))
     layer, workers = _largest(time, lambda row: row.layer), growth.candidate.run.loader_workers
     if layer == "data.worker_startup" and workers and workers.launches > 1:
         return  # The first of many starts is no cause of its own.

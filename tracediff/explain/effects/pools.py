@@ -42,11 +42,8 @@ def claims(growth: Growth) -> Iterator[Claim]:
     place = Place(calls.leader(lambda row: next((up for up in row.nodes[::-1] if frames[up].origin == "script"), None)))
     kind, behind, facts = "pool_handover", Time(), tuple[Fact, ...]()
     if importing.delta > max(enough, MOSTLY * workers.delta):
-        kind, behind, facts = (
-            "pool_imports",
-            importing,
-            (Fact("worker_imports", importing.baseline, importing.candidate),),
-        )
+        kind, behind = "pool_imports", importing
+        facts = (Fact("worker_imports", importing.baseline, importing.candidate),)
     elif not before:
         kind, behind = "pool_wait", workers
     elif tasks.delta > enough and (busy := locate(growth, tasks)).node:

@@ -26,11 +26,8 @@ def claims(growth: Growth) -> Iterator[Claim]:
     late, waits = growth.behind(Actor.LATE_RANK), growth.gap.layers("communication.wait")
     if waits.delta <= 0 or not (spent := late.split(function)):
         return
-    exchange, count, usual = (
-        growth.gap.layers("communication"),
-        len(growth.candidate.per_rank),
-        growth.gap.split(function),
-    )
+    exchange, usual = growth.gap.layers("communication"), growth.gap.split(function)
+    count = len(growth.candidate.per_rank)
     # The mean is over all ranks, the late one included; each of the others waits for the whole delay.
     to_others = count / max(1, count - 1)
     extras = {key: (time.candidate - usual.get(key, Time()).candidate) * to_others for key, time in spent.items()}
