@@ -165,7 +165,7 @@ def _measuring(parser: argparse.ArgumentParser) -> None:
 def _proving(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--patch", type=Path, metavar="FILE", help="write a proved change of source as a unified diff")
     parser.add_argument(
-        "--verify-budget", type=_seconds, metavar="SECONDS", help="begin no experiment after this (300, or 30 runs)"
+        "--verify-budget", type=_seconds, metavar="SECONDS", help="begin no experiment after this (300, or 20 runs)"
     )
     parser.add_argument(
         "--yes", action="store_true", help="run experiments on the real files, where there are no views"

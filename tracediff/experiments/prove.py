@@ -21,7 +21,7 @@ from tracediff.model.proof import Experiment, Proof
 from tracediff.model.results import Comparison
 from tracediff.report.proof import named
 
-_LEAST_BUDGET_SECONDS, _BUDGET_IN_RUNS = 300.0, 30
+_LEAST_BUDGET_SECONDS, _BUDGET_IN_RUNS = 300.0, 20
 _ONE_BY_ONE = 3
 _CLOSED = 0.7
 """The search ends once its fixes win back this share of the gap. The rest is then hard to tell from noise."""
