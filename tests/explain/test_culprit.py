@@ -187,6 +187,24 @@ def test_a_method_that_is_gone_explains_the_calls_of_the_one_that_stands_in():
     assert finding.seconds == pytest.approx(2800e-6)
 
 
+def test_with_no_counts_a_method_that_is_gone_is_a_suspect():
+    source = "def run(rows):\n    return many(rows) if has(many) else one(rows)\ndef one(row):\n    return read(row)\n"
+    baseline = release(
+        "1.0", source + "def many(rows):\n    return one(rows)\n", {("run#many(", "many#one(", "one#read("): 200}
+    )
+    finding = only_finding(baseline, release("1.1", source, {("run#many(", "one#read("): 3000}))
+    assert (finding.changes[0], finding.cause.certainty) == ("source:kit/core.py:many", "suspect")
+
+
+def test_an_argument_that_slows_several_callees_is_one_finding():
+    source = "def run(rows):\n    each(rows, size={})\ndef each(rows, size):\n    write(size)\n    cast(size)\n"
+    source += "def write(size):\n    flush()\ndef cast(size):\n    convert()\n"
+    stacks = ("run#each(", "each#write(", "write#flush("), ("run#each(", "each#cast(", "cast#convert(")
+    baseline = release("1.0", source.format(1000), {stacks[0]: 100, stacks[1]: 10})
+    finding = only_finding(baseline, release("1.1", source.format(1), dict.fromkeys(stacks, 2000)))
+    assert (finding.cause.subject, finding.seconds) == ("run", pytest.approx(3890e-6))
+
+
 @pytest.mark.parametrize(("calls", "blamed"), [(1, "mean"), (20, "run")])
 def test_counts_tell_a_slower_function_from_one_that_is_called_more_often(calls, blamed):
     source = "def run(rows):\n    rows = {}(rows)\n    return mean(rows)\ndef mean(rows):\n    return {}(rows)\n"

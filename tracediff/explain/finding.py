@@ -165,10 +165,10 @@ def _kind(growth: Growth, place: Place) -> str:
 
 
 def _name(growth: Growth, node: str | None) -> str:
-    """A decorator's inner function goes by the decorator, and a file's top level by the file."""
+    """An inner function goes by the function around it too, and a file's top level by the file."""
     if not node or growth.name(node) == "<module>":
         return growth.frames[node].file if node else ""
-    text = None if growth.is_place(node) else growth.sources.versions(node).after
+    text = None if "." in growth.name(node) else growth.sources.versions(node).after
     return ".<locals>.".join(text.definition.qualified_name.split(".<locals>.")[-2:]) if text else growth.name(node)
 
 
@@ -281,7 +281,7 @@ def _diff(growth: Growth, place: Place, scale: float) -> SourceDiff | None:
     if lead := place.lead:
         shown = listing(lead.before, lead.after, ({}, {}), lead.statements)
         return SourceDiff(lead.after.definition.name, lead.after.file, "changed", shown)
-    node = (place.edited if place.clue == Clue.DISPATCH else place.node) or ""
+    node = (place.edited if _kind(growth, place) == "lost_function" else place.node) or ""
     versions, frame = growth.sources.versions(node), growth.frames[node]
     if versions.change == "unknown":
         return None

@@ -70,7 +70,7 @@ class Row:
 
     def below(self, node: str) -> tuple[str, ...]:
         """The functions under the innermost call of `node`."""
-        return self.nodes[len(self.nodes) - self.nodes[::-1].index(node) :]
+        return self.nodes[len(self.nodes) - self.nodes[::-1].index(node) :] if node in self.nodes else ()
 
     def path(self, scale: float = 1.0) -> CallPath:
         """The row as results hold it."""

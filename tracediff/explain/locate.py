@@ -42,7 +42,7 @@ class Clue(enum.IntEnum):
     ARGUMENTS = 6
     """Where the runs part, the costly line is given other arguments."""
     LOOP = 7
-    """Higher up, a new line or loop leads to the growth, and no count shows that the baseline makes the same calls."""
+    """Higher up, a new line, a loop or a lost function leads to the growth, and no count shows the same calls."""
     DISPATCH = 8
     """An unchanged caller ends up in a function that only one run has."""
     PARTING = 9
@@ -87,7 +87,8 @@ def locate(growth: Growth, time: Time) -> Place:
         chain = _chain(growth, part)
         parted = _parting(growth, chain)
         found = _edited(growth, chain, parted) or _unedited(growth, part, chain, parted)
-        if best is None or (found.clue or 0) >= (best.clue or 0):
+        is_the_same_edit = best and found.edited and (found.edited, found.clue) == (best.edited, best.clue)
+        if best is None or ((found.clue or 0) >= (best.clue or 0) and not is_the_same_edit):
             best = found
         if (best.clue or 0) >= Clue.DISPATCH or parted < len(chain):
             return best
@@ -211,6 +212,8 @@ def _clues(growth: Growth, chain: list[_Link], parted: int) -> Iterator[Place]:
         else:
             clue = Clue.CALL if edit.bearing > Bearing.INPUTS else Clue.UPSTREAM
         reads |= edit.reads
+        if callee and not (clue or callee.counts) and (lost := _lost_way(growth, link, callee)):
+            yield Place(callee.node, callee.time, lost, Clue.LOOP)
         if clue:
             node = new_code.node if new_code and link is shared[-1] and clue == Clue.PARTING else link.node
             yield Place(node, link.time, link.node, clue, edit)
@@ -238,6 +241,13 @@ def _in_the_callee(growth: Growth, shared: list[_Link], rest: list[_Link], new_c
     for link in rest:
         if sources.change(link.node) == "changed" and (edit := _edit(growth, link)).bearing >= Bearing.ARGUMENTS:
             yield Place(link.node, link.time, link.node, Clue.UNCALLED, edit)
+
+
+def _lost_way(growth: Growth, parent: _Link, callee: _Link) -> str | None:
+    """The function through which the baseline reaches the callee, if the candidate's source lacks it."""
+    ways = callee.time.split(lambda row: growth.callee(row, parent.node))
+    usual = (node for node, time in ways.items() if time.recorded > MOSTLY * callee.time.recorded)
+    return next((node for node in usual if growth.sources.change(node) == "removed"), None)
 
 
 def _new_code(growth: Growth, rest: list[_Link]) -> _Link | None:
