@@ -1,10 +1,14 @@
 """How large an HTML report is and how soon it is ready, for a small pair of runs and for a very large one.
 
-usage: python benchmarks/report_size.py
+usage: python benchmarks/report_size.py [--against CHECKOUT]
+With --against, this checkout and another take turns at writing the large report, and their CPU times are compared.
 """
 
+import argparse
 import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -20,6 +24,16 @@ from tracediff.model.run import Run, Samples, StepFlag, Steps, column
 SIZES = {"2,000 steps, 200 stacks": (2_000, 200), "100,000 steps, 20,000 stacks": (100_000, 20_000)}
 OPENINGS = 7
 DEPTH = 30
+WRITE = """
+import sys, time
+root, folder = sys.argv[1:]
+sys.path[:0] = root, root + "/collectors"
+import tracediff
+comparison = tracediff.compare(folder + "/a.json", folder + "/b.json")
+started = time.process_time()
+comparison.save(folder + "/report.html")
+print(time.process_time() - started)
+"""
 
 
 def synthetic_run(steps: int, stacks: int, step_ns: int) -> Run:
@@ -46,10 +60,25 @@ def synthetic_run(steps: int, stacks: int, step_ns: int) -> Run:
     )
 
 
-def write_report(folder: Path, steps: int, stacks: int) -> tuple[Path, float]:
-    """The report, and the seconds that it took to make from the comparison."""
+def write_pair(folder: Path, steps: int, stacks: int) -> None:
     for name, step_ns in (("a.json", 5_000_000), ("b.json", 7_000_000)):
         write_capture(folder / name, [synthetic_run(steps, stacks, step_ns)])
+
+
+def race(other: Path, rounds: int = 3) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_pair(Path(folder), *max(SIZES.values()))
+        roots = (Path(tracediff.__file__).parents[1], other)
+        for _ in range(rounds):
+            ours, theirs = (
+                float(subprocess.check_output([sys.executable, "-c", WRITE, root, folder])) for root in roots
+            )
+            print(f"{ours:.1f} s against {theirs:.1f} s: {ours / theirs:.2f} times as long", flush=True)
+
+
+def write_report(folder: Path, steps: int, stacks: int) -> tuple[Path, float]:
+    """The report, and the seconds that it took to make from the comparison."""
+    write_pair(folder, steps, stacks)
     comparison = tracediff.compare(folder / "a.json", folder / "b.json")
     report = folder / f"{steps}.html"
     started = time.perf_counter()
@@ -68,6 +97,11 @@ def open_once(browser: Browser, report: Path) -> tuple[float, float]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
+    if other := parser.parse_args().against:
+        race(other)
+        return
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         reports = {label: write_report(Path(folder), *size) for label, size in SIZES.items()}
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))

@@ -11,7 +11,8 @@ from tracediff.model.results import RankSummary
 from tracediff.report import cards
 from tracediff.report.callgraph import AlignedCalls
 from tracediff.report.charts import Charts
-from tracediff.report.views import nodes_of, thinned, views
+from tracediff.report.thinning import Thinning
+from tracediff.report.views import nodes_of, views
 
 
 def stops_of(result, limit=30, named=()):
@@ -55,7 +56,7 @@ def test_recursion_never_makes_a_cycle_or_loses_a_function(paths):
 
 def test_a_function_that_survives_thinning_keeps_its_total():
     result = crowded(500)
-    kept = thinned(result.paths, 50)
+    kept = Thinning(result.paths).at_most(50)
     assert 0 < len(kept) <= 50
     assert sum(one.candidate for one in kept) == pytest.approx(result.candidate.seconds_per_unit)
     for node in {node for one in kept for node in one.nodes}:

@@ -97,9 +97,7 @@ def _facts(native: Native, paths: Sequence[CallPath], ticks: tuple[float, float]
     if left := [frame for frame in usual if _times(by_frame[frame])[1] < NOTABLE * _times(by_frame[frame])[0]]:
         named = [frame for frame in left if not frame.name.startswith("<")] or left
         yield Fact("native_instead", *_times(by_frame[named[-1]]), _told([named[0], named[-1]]))
-    yield from (
-        Fact(kind, *_times(part)) for kind, rule in _GAINED.items() if grew(part := matching(rule), 2 * NOTABLE)
-    )
+    yield from (Fact(kind, *_times(part)) for kind, rule in _GAINED.items() if grew(part := matching(rule), NOTABLE))
     whole = _times(paths)
     for kind, rule in _LOST.items():
         before, after = _times(matching(rule))

@@ -70,8 +70,12 @@ class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """A function that gives the rules whose patterns fit a frame. Many frames share a file and an origin."""
 
         @functools.cache
+        def for_origin(origin: str) -> list[tuple[Rule, re.Pattern[str]]]:
+            return [(rule, _compiled(rule.file or "*")) for rule in self.rule if _fits(rule.origin, origin)]
+
+        @functools.cache
         def for_file(file: str, origin: str) -> list[Rule]:
-            return [rule for rule in self.rule if _fits(rule.origin, origin) and _fits(rule.file, file)]
+            return [rule for rule, files in for_origin(origin) if files.match(file)]
 
         def matching(frame: Frame) -> list[Rule]:
             names = {frame.name, frame.function}

@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import json
 import re
 import zlib
 from collections.abc import Iterator
@@ -20,7 +21,6 @@ MAX_EXPANSION = 300
 """Real traces expand up to 30 times. The limit applies once the output has passed `MAX_VALUE_BYTES`."""
 
 _GZIP = b"\x1f\x8b"
-_MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 _JSON_START = re.compile(rb'^[ \t]*(?=\{\s*"|\[\s*[{\]])', re.MULTILINE)
 _JSON_LOG_LINE = re.compile(rb"\{[^\n]{0,2000}\}[ \t\r]*\n(?=\s*[^\s,\]}])")
 _RECORDING_KEY = re.compile(rb'"(?:traceEvents|runs|profiles|frame_records|root_frame)"')
@@ -143,15 +143,6 @@ def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 def _utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     head, rest = _peek(chunks)
-    encoding = next((name for mark, name in _MARKS if head.startswith(mark)), None) or _unmarked_utf16(head[:16])
-    if not encoding:
+    if (encoding := json.detect_encoding(head)).startswith("utf-8"):
         return itertools.chain([head.removeprefix(codecs.BOM_UTF8)], rest)
-    decoder = codecs.getincrementaldecoder(encoding)("ignore")
-    return (decoder.decode(chunk).encode() for chunk in itertools.chain([head], rest))
-
-
-def _unmarked_utf16(start: bytes) -> str | None:
-    for text, padding, encoding in ((start[::2], start[1::2], "utf-16-le"), (start[1::2], start[::2], "utf-16-be")):
-        if len(start) > 3 and all(text) and not any(padding):
-            return encoding
-    return None
+    return map(str.encode, codecs.iterdecode(itertools.chain([head], rest), encoding, "ignore"))

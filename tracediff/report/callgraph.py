@@ -4,10 +4,12 @@ The engine's graph has a node for each function, and so has cycles. For drawing,
 tree, and the two runs' branches meet again at the anchors that they share. That gives a graph without cycles.
 """
 
+import heapq
+import itertools
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tracediff.model.results import CallPath, Node
 from tracediff.report.calltree import Branch, once_each
@@ -60,8 +62,8 @@ class AlignedCalls:
         self._routes: dict[Branch, dict[Branch, Branch]] = defaultdict(dict)
         """For each shared anchor, its callers with the time that comes through each."""
         for path in paths:
-            self._add(replace(path, anchor=self._outer_anchor(path)))
-        self._named = self._heaviest_of(named)
+            self._add(path, self._outer_anchor(path))
+        self._named = self._heaviest_of(set(named))
 
     def stops(self, limit: int) -> list[Stop]:
         """About as many stops as fit `limit`, callers first. What is left out stays in its caller's time."""
@@ -81,28 +83,27 @@ class AlignedCalls:
                 anchor = depth
         return anchor
 
-    def _add(self, path: CallPath) -> None:
-        if path.anchor >= len(path.nodes):
-            self._root.add(once_each(path.nodes), path).own += path.baseline + path.candidate
+    def _add(self, path: CallPath, depth: int) -> None:
+        if depth >= len(path.nodes) or path.nodes[depth] not in self._shared:
+            self._root.end_in((*once_each(path.nodes[:depth]), *once_each(path.nodes[depth:])), path)
             return
-        caller = self._root.add(once_each(path.nodes[: path.anchor]), path)
-        key = path.nodes[path.anchor]
-        anchor = self._shared.get(key)
-        if anchor:
-            self._routes[anchor].setdefault(caller, Branch(key)).add((), path)
-        else:
-            anchor = caller.children.setdefault(key, Branch(key, caller))
-        anchor.add(once_each(path.nodes[path.anchor :])[1:], path).own += path.baseline + path.candidate
+        caller = self._root.add(once_each(path.nodes[:depth]), path)
+        anchor = self._shared[path.nodes[depth]]
+        self._routes[anchor].setdefault(caller, Branch(anchor.key)).add((), path)
+        anchor.end_in(once_each(path.nodes[depth:])[1:], path)
 
-    def _heaviest_of(self, keys: Collection[str]) -> list[Branch]:
-        best: dict[str, Branch] = {}
-        waiting = [self._root, *self._shared.values()] if keys else []
-        while waiting:
-            branch = waiting.pop()
-            waiting += branch.children.values()
-            if branch.key in keys and branch.weight > best.get(branch.key, Branch("")).weight:
-                best[branch.key] = branch
-        return list(best.values())
+    def _heaviest_of(self, keys: set[str]) -> list[Branch]:
+        """Each function's heaviest call. No call outweighs its caller, so the first that is met is the one."""
+        best, order = list[Branch](), itertools.count()
+        waiting = sorted((-branch.weight, next(order), branch) for branch in (self._root, *self._shared.values()))
+        while waiting and keys:
+            branch = heapq.heappop(waiting)[2]
+            if branch.key in keys and branch.weight:
+                best.append(branch)
+                keys.remove(branch.key)
+            for child in branch.children.values() if branch.may_call(keys) else ():
+                heapq.heappush(waiting, (-child.weight, next(order), child))
+        return best
 
     def _callers_above(self, threshold: float) -> dict[Branch, list[Branch]]:
         """The branches worth showing, and those that lead to them, each with its callers."""

@@ -10,7 +10,8 @@ from tracediff.model.results import Node, RunSummary
 from tracediff.report import tables, wording
 from tracediff.report.callgraph import Stop
 from tracediff.report.text import printable
-from tracediff.report.views import Pane, thinned, views
+from tracediff.report.thinning import Thinning
+from tracediff.report.views import Pane, views
 from tracediff.report.wording import Result
 
 _STACKS = 8000
@@ -28,7 +29,9 @@ class Charts:
     def __init__(self, result: Result) -> None:
         self._result = result
         self.views = views(result)
-        self._graphs = [[pane.stops(_GRAPH_STOPS) for pane in view.panes] for view in self.views]
+        self._graphs = [
+            [(pane.stops(_GRAPH_STOPS), Thinning(pane.paths)) for pane in view.panes] for view in self.views
+        ]
 
     def data(self, detail: float = 1.0) -> dict[str, Any]:
         """Plain values for JSON. `detail` scales how many stacks and table rows they hold."""
@@ -36,7 +39,7 @@ class Charts:
         return {
             "totals": [side.run.seconds_per_unit for side in wording.sides(result)],
             "views": {
-                view.id: [calls.pane(pane, stops) for pane, stops in zip(view.panes, graphs, strict=True)]
+                view.id: [calls.pane(pane, *graph) for pane, graph in zip(view.panes, graphs, strict=True)]
                 for view, graphs in zip(self.views, self._graphs, strict=True)
             },
             "stacks": list(calls.stacks),
@@ -53,11 +56,12 @@ class _Calls:
     def __init__(self, detail: float) -> None:
         self._detail = detail
         self._numbers: dict[str, int] = {}
+        self._whole_stacks: dict[tuple[str, ...], int] = {}
         self.functions: list[list[str]] = []
         self.stacks: dict[tuple[int, int], int] = {}
         """A stack is its caller's stack, or -1, and a function."""
 
-    def pane(self, pane: Pane, stops: list[Stop]) -> dict[str, Any]:
+    def pane(self, pane: Pane, stops: list[Stop], stacks: Thinning) -> dict[str, Any]:
         def index(node: str) -> int:
             if node not in self._numbers:
                 self._numbers[node] = len(self.functions)
@@ -66,10 +70,11 @@ class _Calls:
 
         drawn = {call.node.id for stop in stops for call in stop.calls[: self._folded]}
         rows = []
-        for path in thinned(pane.paths, int(_STACKS * self._detail), drawn):
-            stack = -1
-            for node in path.nodes:
-                stack = self.stacks.setdefault((stack, index(node)), len(self.stacks))
+        for path in stacks.at_most(int(_STACKS * self._detail), drawn):
+            if (stack := self._whole_stacks.get(path.nodes, -1)) < 0:
+                for node in path.nodes:
+                    stack = self.stacks.setdefault((stack, index(node)), len(self.stacks))
+                self._whole_stacks[path.nodes] = stack
             layer = printable(f"{path.layer}, on the thread {path.thread}" if path.thread else path.layer, 120)
             rows.append([stack, path.anchor, layer, tables.rounded(path.baseline), tables.rounded(path.candidate)])
         return {

@@ -2,16 +2,16 @@
 
 import base64
 import functools
+import gc
 import gzip
-import json
 from importlib.resources import files
 
+import msgspec
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from tracediff.report import cards, markdown
 from tracediff.report.charts import Charts
-from tracediff.report.json import plain
 from tracediff.report.templates import fill
 from tracediff.report.wording import Result
 
@@ -21,6 +21,17 @@ _SCRIPTS = ("page.js", "steps.js", "callgraph.js", "flame.js", "calls.js", "tabl
 
 def render(result: Result) -> str:
     """The page. Its charts and tables hold ever less detail until it fits `MAX_BYTES`."""
+    # A large page makes millions of small objects that all stay. Looking for garbage among them took 40% of the time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _render(result)
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _render(result: Result) -> str:
     assets = files("tracediff.report") / "assets"
     charts, body, titles = Charts(result), markdown.render(result), cards.titles(result)
     fixed = {
@@ -30,11 +41,15 @@ def render(result: Result) -> str:
         "views": charts.views,
         "titles": titles,
     }
-    for detail in (1, 0.5, 0.2, 0.05, 0.01):
+    details = [1, 0.5, 0.2, 0.05, 0.01]
+    while details:
+        detail = details.pop(0)
         data = _script_json({**charts.data(detail), "markdown": body})
         page = fill("report.html", result, data=data, listed=int(300 * detail), **fixed)
-        if len(page.encode()) <= MAX_BYTES:
+        if (excess := len(page.encode()) - MAX_BYTES) <= 0:
             break
+        # The data shrinks about as the detail does, so some steps down are not worth a try.
+        details = [less for less in details[:-1] if less <= detail * (1 - excess / len(data.encode()))] + details[-1:]
     return page
 
 
@@ -46,4 +61,4 @@ def _packed_plotly() -> Markup:
 
 def _script_json(data: object) -> Markup:
     """JSON in which no name can end the script element, or open a comment that would hide its end."""
-    return Markup(json.dumps(plain(data), separators=(",", ":"), ensure_ascii=False).replace("<", "\\u003c"))
+    return Markup(msgspec.json.encode(data, enc_hook=lambda scalar: scalar.item()).decode().replace("<", "\\u003c"))

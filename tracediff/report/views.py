@@ -1,7 +1,7 @@
 """The sets of stacks that a reader can ask for: all of them, a layer's, or exactly those of a finding."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -85,36 +85,6 @@ def nodes_of(result: Result, more: Collection[Node] = ()) -> dict[str, Node]:
     """The functions by id. In one run by itself, nothing is inserted or removed."""
     alone = isinstance(result, Overview)
     return {node.id: replace(node, status="matched") if alone else node for node in (*more, *result.graph.nodes)}
-
-
-def thinned(paths: Sequence[CallPath], limit: int, kept: Collection[str] = ()) -> list[CallPath]:
-    """At most about `limit` stacks. The lightest functions are taken out of all, so each other one keeps its total."""
-    merged = _merged(paths, None)
-    if len(merged) <= limit:
-        return merged
-    weights: Counter[str] = Counter()
-    for path in merged:
-        weights.update(dict.fromkeys(path.nodes, path.baseline + path.candidate))
-    heaviest = [node for node, _ in weights.most_common(2 * limit)]
-    while len(merged) > limit and heaviest:
-        del heaviest[len(heaviest) // 2 :]
-        merged = _merged(merged, {*heaviest, *kept})
-    return merged
-
-
-def _merged(paths: Sequence[CallPath], kept: Collection[str] | None) -> list[CallPath]:
-    times: defaultdict[tuple[tuple[str, ...], int, str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for path in paths:
-        nodes, anchor = path.nodes, path.anchor
-        if kept is not None:
-            nodes, anchor = tuple(node for node in nodes if node in kept), sum(node in kept for node in nodes[:anchor])
-        both = times[nodes, anchor, path.layer, path.thread]
-        both[0] += path.baseline
-        both[1] += path.candidate
-    return [
-        CallPath(nodes, anchor, layer, baseline, candidate, thread=thread)
-        for (nodes, anchor, layer, thread), (baseline, candidate) in times.items()
-    ]
 
 
 def _beside_the_finding(entry: Entry) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracediff.model.code import MOST_FILE_BYTES, CallCounts, Code, packed, unpacked
 from tracediff.model.definitions import definitions, fingerprints
-from tracediff.model.frames import Frame, python_frame
+from tracediff.model.frames import NATIVE_FILE, Frame, native_frame, python_frame
 from tracediff.model.run import Run, Samples, Workers
 from tracediff.readers.spool.flags import flags
 from tracediff.readers.spool.installed import Module, distributions, imported, versions
@@ -31,9 +31,13 @@ def with_code(runs: Sequence[Run], own: Sequence[Process], every: Sequence[Proce
     installed = distributions(processes, modules)
     settings = {f"version.{name}": version for name, version in versions(modules, installed).items()}
     files = {module.path: file for file, module in modules.items()}
+    extensions = (file for file, module in modules.items() if module.package in installed and NATIVE_FILE.search(file))
+    homes = {native_frame("", file).file: native_frame("", f"/site-packages/{file}").file for file in extensions}
 
     def as_installed(frame: Frame) -> Frame:
         """`pip install --target` and the like put libraries where no path gives them away."""
+        if frame.origin == "native":
+            return dataclasses.replace(frame, file=homes.get(frame.file, frame.file))
         module = modules.get(frame.file) if frame.origin == "script" else None
         return dataclasses.replace(frame, origin="library") if module and module.package in installed else frame
 
