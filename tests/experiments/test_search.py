@@ -74,3 +74,9 @@ def test_the_share_is_the_saving_over_the_gap_at_the_first_machines_speed():
 )
 def test_a_proof_needs_twice_its_margin_and_a_tenth_of_the_gap(saved, outcome):
     assert judge.outcome(Estimate(*saved), 1.0) == outcome
+
+
+def test_a_machine_that_has_sped_up_settles_nothing():
+    result = SimpleNamespace(gap=Gap(8.0, 7.0, 9.0), candidate=SimpleNamespace(seconds_per_unit=10.0))
+    assert not judge.is_settled(Ratio(1.3, 0.9, 1.9, 1, 1.0, "step"), result)
+    assert judge.is_settled(Ratio(1.0, 0.95, 1.05, 1, 1.0, "step"), result)

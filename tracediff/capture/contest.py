@@ -330,7 +330,7 @@ class Contest:
                 tuple(round(statistics.mean(part)) for part in zip(*(played.work_ns for played in side), strict=True))
                 for side in zip(*self._played, strict=True)
             ]
-        first, second = (solo.survey.work_ns for solo in self._solos)
+        first, second = (solo.survey.unhindered_ns for solo in self._solos)
         shared = [max(both) < _SURE_RATIO * min(both) for both in zip(first, second, strict=True)]
         return [first, tuple(one if same else other for one, other, same in zip(first, second, shared, strict=True))]
 

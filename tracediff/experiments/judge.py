@@ -16,7 +16,7 @@ _SHARP = 0.2
 """A proved share is known well enough when its interval reaches no further down than this."""
 
 
-def saving(ratio: Ratio, drift: float = 1.0) -> Estimate:
+def saving(ratio: Ratio, drift: float) -> Estimate:
     """Seconds per unit. `ratio` is the candidate over the mixture, and `drift` how much slower the machine was."""
 
     def saved(value: float) -> float:
@@ -53,8 +53,8 @@ def outcome(saved: Estimate, gap: float) -> Outcome:
     return "refuted" if saved.high < _LITTLE * gap else "inconclusive"
 
 
-def is_settled(ratio: Ratio, gap: float) -> bool:
+def is_settled(ratio: Ratio, result: Comparison) -> bool:
     """Whether more pairs would add little."""
-    saved = saving(ratio)
+    saved, gap = saving(ratio, result.candidate.seconds_per_unit / ratio.candidate_seconds), result.gap.delta
     found = outcome(saved, gap)
     return found == "refuted" or (found == "proved" and saved.value - (saved.low or 0) <= _SHARP * gap)

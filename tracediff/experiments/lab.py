@@ -118,7 +118,7 @@ class Lab:
             self._contest.plan,
             views=not self._contest.why_no_views,
             per=result.unit,
-            enough=lambda ratio: judge.is_settled(ratio, result.gap.delta),
+            enough=lambda ratio: judge.is_settled(ratio, result),
         )
         try:
             job = self.mixer.job(trial.changes, texts)

@@ -22,6 +22,7 @@ from tracediff.capture.turns.stopping import requests_to_stop
 from tracediff.capture.views.view import ViewError
 from tracediff.model.errors import TracediffError
 from tracediff.model.run import Run
+from tracediff.profile.facts import counters
 from tracediff_collectors.options import Options
 
 _LOOK_SECONDS = 0.01
@@ -32,6 +33,7 @@ _STALL_SECONDS = 0.001
 """A wait that is shorter than this has too little left to gain from a pause."""
 _IDLE_SECONDS, _IDLE_SHARE = 15.0, 0.02
 """A job that has used less than this share of a core for this long may be waiting for something that will not come."""
+_MOST_HINDERED = 0.95
 _DEVICE = re.compile(r"/dev/(nvidia\d|kfd|accel|dri/|neuron\d|vfio/\d|dxg)")
 
 
@@ -57,6 +59,13 @@ class Survey:
     def working_ns(self) -> int:
         """Its time, without imports and the exit."""
         return sum(self.work_ns) - self.work_ns[ASIDE]
+
+    @property
+    def unhindered_ns(self) -> tuple[int, ...]:
+        """`work_ns` on a machine with a core to spare. Two runs by themselves may have met very different loads."""
+        loop = counters(self.runs[0])
+        kept = 1 - min(_MOST_HINDERED, loop.share(loop.waiting_for_core_ns))
+        return tuple(round(kept * part_ns) for part_ns in self.work_ns)
 
     @cached_property
     def effort(self) -> Effort:
