@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 from tracediff.experiments import patches
-from tracediff.experiments.splice import Source, returning_at_once
+from tracediff.experiments.splice import Source, silenced
 from tracediff.experiments.trees import Tree, Trees
 from tracediff.model.changes import Change, RestoreSource
 
@@ -125,7 +125,12 @@ def test_the_error_says_what_else_to_put_back(tmp_path, old, new, asked):
 
 def test_a_hook_is_emptied():
     source = Source("def hook(x): raise x\nclass Log:\n    def add(self):\n        'Adds.'\n        raise self\n")
-    assert value_of(returning_at_once(source, ["hook", "Log.add"]), "hook(1), Log().add()") == (None, None)
+    assert value_of(silenced(source, ["hook", "Log.add"], []), "hook(1), Log().add()") == (None, None)
+
+
+def test_a_call_is_left_out_with_its_arguments_but_not_one_whose_result_is_used():
+    source = Source("made = []\nif True: made.append(\n    made.append(1))\nkept = made.append(2)\nmade.append(3)\n")
+    assert value_of(silenced(source, [], [3, 4]), "made") == [2, 3]
 
 
 def test_edits_to_comments_and_docstrings_are_no_hunks_and_neighbouring_lines_are_apart():

@@ -53,7 +53,9 @@ def _confirmed(finding: Finding, fix: Experiment, result: Comparison) -> Finding
     """It blames what the fix undid, and keeps what merely follows from that, such as a count of steps."""
     consequences = [change for change in finding.cause.blamed if not change.undo] if finding.cause else []
     known = {change.key: change for change in result.changes}
-    blamed = (*(known.get(change.key, change) for change in fix.changes if change.kind != "advice"), *consequences)
+    told = [change for change in fix.changes if change.kind != "advice"]
+    told = [change for change in told if change.type != "statement"] or told
+    blamed = (*(known.get(change.key, change) for change in told), *consequences)
     finding = causes.reworded(finding, result.unit, certainty="proved", blamed=blamed, suspects=())
     return dataclasses.replace(finding, changes=tuple(change.key for change in blamed))
 

@@ -52,6 +52,8 @@ class Lab:
         self.experiments: list[Experiment] = []
         self.allowed: Sequence[Change] = ()
         """The changes that may be added to a mixture, if its error names them."""
+        self.companions: dict[Change, list[Change]] = {}
+        """For a change, those that are always undone with it."""
         self.followed: dict[str, set[str]] = {}
         """For a change that was undone by itself, the keys of the settings that went back with it."""
         self._contest, self._result, self._trees, self._folder, self._desk = contest, result, trees, folder, desk
@@ -63,7 +65,10 @@ class Lab:
         key = frozenset(change.key for change in changes)
         if key not in self._known:
             callers = (other for change in changes if change.kind == "source" for other in self._trees.callers(change))
-            found = self._known[key] = self._completed([*{one.key: one for one in (*changes, *callers)}.values()])
+            companions = (other for change in changes for other in self.companions.get(change, ()))
+            found = self._known[key] = self._completed(
+                [*{one.key: one for one in (*changes, *callers, *companions)}.values()]
+            )
             self._known.setdefault(frozenset(change.key for change in found.changes), found)
             self.experiments.append(found)
             self._desk.say(f"  {wording.sentence(found)}")
@@ -131,8 +136,10 @@ class Lab:
             if skipped := shortfall(_least_work(sides, mixture), mixture.effort, _SAME_WORK):
                 return dataclasses.replace(trial, outcome="less_work", reason=skipped)
             ratio = contest.measure(plan)
+            counts_all = result.candidate.counts_imports or result.candidate.counts_outside
             before, now = (
-                run.working_seconds + run.import_seconds for run in (result.candidate, contest.as_measured().candidate)
+                run.wall_seconds if counts_all else run.working_seconds
+                for run in (result.candidate, contest.as_measured().candidate)
             )
         except RunFailedError:
             raise

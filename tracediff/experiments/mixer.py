@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from tracediff.capture.command import Command, parse
 from tracediff.capture.interleave import Job
 from tracediff.experiments.patches import Texts
-from tracediff.experiments.splice import returning_at_once
+from tracediff.experiments.splice import silenced
 from tracediff.experiments.trees import Trees
 from tracediff.model.changes import Change, LeaveOut, RestoreArguments, SetSetting, SetVariable, SwapPackage
 from tracediff.model.definitions import digest
@@ -45,7 +45,7 @@ class Mixer:
             case SwapPackage():
                 return bool(undo.distribution)
             case LeaveOut():
-                return self._is_a_librarys(undo) or bool(self._entries(undo))
+                return undo.part == "statement" or self._is_a_librarys(undo) or bool(self._entries(undo))
         return undo is not None
 
     def is_the_baseline(self, change: Change) -> bool:
@@ -57,12 +57,15 @@ class Mixer:
     def texts(self, changes: Sequence[Change]) -> Texts:
         """The source files that the mixture has other text for."""
         texts = self._trees.restored(changes)
-        silenced = defaultdict(list)
+        functions, lines = defaultdict[str, list[str]](list), defaultdict[str, list[int]](list)
         for part in _of_kind(changes, LeaveOut):
+            if part.part == "statement":
+                file, _, line = part.name.rpartition(":")
+                lines[file].append(int(line))
             for file, function in () if self._is_a_librarys(part) else self._entries(part):
-                silenced[file].append(function)
+                functions[file].append(function)
         source = self._trees.candidate.source
-        return {file: returning_at_once(source(file), names) for file, names in silenced.items()} | texts
+        return {file: silenced(source(file), functions[file], lines[file]) for file in {*functions, *lines}} | texts
 
     def job(self, changes: Sequence[Change], texts: Texts) -> Job:
         """Raises `NotInstallableError`."""

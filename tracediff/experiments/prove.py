@@ -15,6 +15,7 @@ from tracediff.experiments.conclude import advice_of, with_proof
 from tracediff.experiments.lab import Desk, Lab, OutOfTimeError
 from tracediff.experiments.patches import Hunk
 from tracediff.experiments.search import share_of
+from tracediff.experiments.statements import statements
 from tracediff.experiments.trees import Tree, Trees
 from tracediff.model.changes import Change, RestoreSource
 from tracediff.model.proof import Experiment, Proof
@@ -45,9 +46,15 @@ def prove(contest: Contest, result: Comparison, desk: Desk) -> tuple[Comparison,
     with tempfile.TemporaryDirectory(prefix="tracediff-", ignore_cleanup_errors=True) as folder:
         lab = Lab(contest, result, trees, Path(folder), desk, seconds)
         suspects, withheld = _suspects(result, trees, lab), list[Change]()
-        if contest.why_no_views and (risky := [change for change in suspects if change.kind in _MAY_DO_HARM]):
+        lines = statements(result, new)
+        suspects += [line for line, metric in lines.items() if not metric]
+        risky = [one for one in (*suspects, *lines) if one.kind in _MAY_DO_HARM or lab.mixer.texts([one])]
+        if contest.why_no_views and (risky := list(dict.fromkeys(risky))):
             withheld = [] if desk.agrees(_question(risky, contest.why_no_views)) else risky
         lab.allowed = [change for change in suspects if change not in withheld]
+        for line, metric in lines.items():
+            if metric and line not in withheld:
+                lab.companions.setdefault(metric, []).append(line)
         if lab.allowed:
             desk.say(f"Undoing changes, likeliest first, for up to {seconds:.0f} s.")
         elif not withheld:

@@ -30,9 +30,9 @@ class Source:
         """Raises `SyntaxError`."""
         self.lines = lines_of(text)
         with warnings.catch_warnings(action="ignore"):
-            self._tree = ast.parse(text.encode())
+            self.tree = ast.parse(text.encode())
         self.bindings: dict[str, list[Binding]] = defaultdict(list)
-        for name, binding in _bindings(self._tree.body, ""):
+        for name, binding in _bindings(self.tree.body, ""):
             self.bindings[name].append(binding)
         self.bindings = dict(self.bindings)
 
@@ -66,7 +66,7 @@ class Source:
 
     def start_of(self, scope: str) -> tuple[int, int]:
         """The line before which a class's or the module's first member would go, and its indentation."""
-        owner = self.bindings[scope][-1].node if scope else self._tree
+        owner = self.bindings[scope][-1].node if scope else self.tree
         body: list[ast.stmt] = getattr(owner, "body", [])
         opening = (isinstance(node, ast.Expr) or getattr(node, "module", "") == "__future__" for node in body)
         first = next((node for node, opens in zip(body, opening, strict=True) if not opens), None)
@@ -104,17 +104,25 @@ def spliced(target: Source, wanted: Mapping[str, tuple[Source, str]]) -> str:
     return _edited(target.lines, edits)
 
 
-def returning_at_once(source: Source, names: Iterable[str]) -> str:
-    """`source`, in which each of these functions returns None before it does anything."""
-    functions = (binding.node for name in names for binding in source.bindings[name])
-    firsts = (node.body[0] for node in functions if isinstance(node, _FUNCTIONS))
+def statement_at(source: Source, line: int) -> ast.Expr | None:
+    """The statement on this line, if it is a call whose result goes unused."""
+    calls = (node for node in ast.walk(source.tree) if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
+    return next((node for node in calls if node.lineno <= line <= (node.end_lineno or 0)), None)
+
+
+def silenced(source: Source, functions: Iterable[str], lines: Iterable[int]) -> str:
+    """`source`, in which these functions return at once, and the calls that begin on these lines are not made."""
+    nodes = (binding.node for name in functions for binding in source.bindings[name])
+    firsts = [(node.body[0], "return") for node in nodes if isinstance(node, _FUNCTIONS)]
+    calls = [(call, "") for line in lines if (call := statement_at(source, line))]
     edits = []
-    for first in firsts:
-        at = _span(first)[0]
-        line, head = source.lines[at], source.lines[at].encode()[: first.col_offset].decode()
-        edits.append(
-            (at, at + 1, [f"{head}return None; {line[len(head) :]}" if head.strip() else f"{head}return\n{line}"])
-        )
+    for node, word in (*firsts, *calls):
+        at = _span(node)[0]
+        line, head = source.lines[at], source.lines[at].encode()[: node.col_offset].decode()
+        if word and not head.strip():
+            edits.append((at, at + 1, [f"{head}return\n{line}"]))
+        else:
+            edits.append((at, at + 1, [f"{head}{'return; ' if word else 'False and '}{line[len(head) :]}"]))
     return _edited(source.lines, edits)
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from tracediff.model.run import Setting
 
-PartKind = Literal["callback", "logger", "metric", "hook", "progress_bar", "gradient_checkpointing"]
+PartKind = Literal["callback", "logger", "metric", "hook", "progress_bar", "gradient_checkpointing", "statement"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +84,8 @@ class LeaveOut:
 
     part: PartKind
     name: str
-    """Its class, without the module. For a hook that is a function, its qualified name. Empty for checkpointing."""
+    """Its class, without the module. For a hook that is a function, its qualified name. Empty for checkpointing.
+    For a statement, `file:line`."""
     action: Literal["leave_out"] = "leave_out"
 
 

@@ -52,7 +52,9 @@ def sentence(experiment: Experiment) -> str:
     assert share
     if experiment.outcome == "inconclusive":
         return f"{done} may win back {_share(share)} of the slowdown, which is too uncertain to tell."
-    return f"{done} wins back {'only ' * (experiment.outcome == 'refuted')}{_share(share)} of the slowdown."
+    if experiment.outcome == "refuted":
+        return f"{done} wins back little or none of the slowdown: {_share(share)}."
+    return f"{done} wins back {_share(share)} of the slowdown."
 
 
 def summary(result: Comparison | Overview) -> str:
@@ -72,7 +74,7 @@ def rows(result: Comparison | Overview) -> list[Row]:
     if not (isinstance(result, Comparison) and (proof := result.proof)):
         return []
     whole, gap = proof.without_parts, result.gap.delta
-    others = [one for one in proof.experiments if one not in proof.fixes and one is not whole]
+    others = [one for one in proof.experiments if one not in proof.fixes and one != whole]
     others.sort(key=lambda one: -one.share.value if one.share else 1e9)
     table = [_row(one, one in proof.fixes) for one in (*proof.fixes, *others)]
     if whole and whole.saved and whole.share:
@@ -112,6 +114,8 @@ def _noun(change: Change) -> str:
             )
         case undos.SwapPackage():
             return f"the move from {undo.distribution} {undo.version} to {change.candidate}"
+        case undos.LeaveOut("statement"):
+            return f"the call at `{undo.name}`"
         case undos.LeaveOut():
             return f"the {undo.part.replace('_', ' ')} `{undo.name}`" if undo.name else undo.part.replace("_", " ")
     if change.kind == "advice":
