@@ -207,6 +207,13 @@ def test_more_validation_is_one_finding():
     )
 
 
+def test_six_times_the_passes_are_the_cause_on_a_machine_that_was_half_as_fast():
+    def run(passes, milliseconds):
+        return Job().train(200).infer(passes, milliseconds, ("train.py:validate",)).run()
+
+    assert found(run(600, 2), run(100, 1))[0].cause.kind == "more_passes"
+
+
 def test_less_accumulation():
     candidate = scripted({**PLAIN, (MAIN, *UPDATE): 400}, counters={"updates": 200})
     (finding,) = found(candidate, scripted(PLAIN, counters={"updates": 50}))

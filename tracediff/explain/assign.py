@@ -64,7 +64,7 @@ def _shares(region: Time, rivals: list[Claim]) -> Iterator[tuple[Claim, list[Cla
     predicted = sum(known.values())
     explained = min(1.0, predicted / whole) if whole else float(bool(known))
     if not unknown and all(claim.at_most for claim in known):
-        if region.baseline * math.expm1(predicted) < region.delta / 2 and whole:
+        if explained < 1 / 2:
             return
         explained = 1.0
     elif not unknown or explained > MOSTLY:
