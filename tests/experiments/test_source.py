@@ -108,7 +108,10 @@ def test_the_top_level_comes_back_and_the_other_edits_stay(tmp_path):
     ids=["a helper elsewhere", "another signature", "an attribute set elsewhere", "a callee that fails"],
 )
 def test_the_error_says_what_else_to_put_back(tmp_path, old, new, asked):
-    sides = ({"kit/a.py": f"{head}\ndef work():\n    return {body}\n", "kit/b.py": b} for head, body, b in (old, new))
+    sides = (
+        {"kit/a.py": f"{head}\ndef work():\n    return {body}\n", "kit/b.py": b, "kit/c.py": f"{head}\nx = 1"}
+        for head, body, b in (old, new)
+    )
     trees = trees_of(tmp_path, *sides)
 
     def errors(changes):

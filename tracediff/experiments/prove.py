@@ -26,7 +26,7 @@ _LEAST_BUDGET_SECONDS, _BUDGET_IN_RUNS = 300.0, 20
 _ONE_BY_ONE = 3
 _CLOSED = 0.7
 """The search ends once its fixes win back this share of the gap. The rest is then hard to tell from noise."""
-_LONG_PATCH_LINES = 60
+_LONG_PATCH_LINES = 120
 """A library's patch is narrowed to its hunks only beyond this. The user's own code always is."""
 _MAY_DO_HARM = ("argument", "variable", "source")
 """A new mixture of these may write to another place or reach another service than either command does."""

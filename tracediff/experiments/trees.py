@@ -1,5 +1,6 @@
 """Both sides' source files as they lie on this machine, and the candidate's with some functions put back."""
 
+import ast
 import functools
 import re
 from collections import defaultdict
@@ -123,6 +124,8 @@ class Trees:
             done |= {self._change(file, name).key for name in brought}
         for among in (near, far):
             found = [change for file in among for change in self._defining(file, words) if change.key not in done]
+            # Other files that import the name need it no more than they did.
+            found = [change for change in found if not self._is_an_import(change)] or found
             if 0 < len(found) <= _MOST_GUESSES:
                 return found
         on_stack = (one for file, name in frames for one in self.edited(file) if re.search(rf"[:.]{name}$", one.name))
@@ -139,6 +142,10 @@ class Trees:
             is_named = name.rpartition(".")[2] in words and (name in edited or name not in new.bindings)
             if is_named or (name in edited and (old.assigned(name) - new.assigned(name)) & {*words}):
                 yield self._change(file, name)
+
+    def _is_an_import(self, change: Change) -> bool:
+        file, _, name = change.name.partition(":")
+        return isinstance(self.baseline.source(file).bindings[name][0].node, ast.Import | ast.ImportFrom)
 
     def _restored(self, file: str, wanted: dict[str, tuple[Source, str]]) -> str:
         target = self.candidate.source(file)

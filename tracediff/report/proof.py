@@ -33,7 +33,7 @@ def subject(experiment: Experiment) -> str:
     """What was done, such as ``Undoing `--window 3` ``."""
     if experiment.lines:
         places = _listed([f"`{line}`" for line in experiment.lines])
-        return f"Undoing the edit{'s' * (len(experiment.lines) > 1)} at {places}, in {_functions(experiment.changes)},"
+        return f"Undoing the edit{'s' * (len(experiment.lines) > 1)} at {places}"
     kinds = {change.kind for change in experiment.changes}
     verb = "Leaving out" if kinds == {"part"} else "Using" if kinds == {"advice"} else "Undoing"
     return f"{verb} {named(experiment.changes)}"
@@ -96,7 +96,7 @@ def named(changes: Sequence[Change]) -> str:
 
 
 def _row(experiment: Experiment, is_a_fix: bool) -> Row:
-    undone = subject(experiment).removeprefix("Undoing ").removeprefix("Leaving out ").rstrip(",")
+    undone = subject(experiment).removeprefix("Undoing ").removeprefix("Leaving out ")
     undone = undone[:1].upper() + undone[1:]
     if not (experiment.saved and experiment.share):
         return Row(undone, "", "", _WITHOUT_A_FIGURE[experiment.outcome])
@@ -126,7 +126,7 @@ def _noun(change: Change) -> str:
 
 
 def _functions(edits: Sequence[Change]) -> str:
-    places = (change.name.partition(":") for change in edits)
+    places = {change.name.partition(":")[2]: change.name.partition(":") for change in edits}.values()
     return _listed([f"the top level of `{file}`" if name == "<module>" else f"`{name}`" for file, _, name in places])
 
 
