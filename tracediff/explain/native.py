@@ -14,7 +14,7 @@ from tracediff.model.frames import Frame
 from tracediff.model.results import CallPath, Comparison, Finding
 from tracediff.stats.thresholds import PLAIN_Z
 
-_UNEXPLAINED = ("hotspot", "slow_dataset", "hook", "metrics")
+_UNEXPLAINED = ("hotspot", "slow_dataset", "hook", "metrics", "dtype", "more_work")
 """The findings that say where time went, and leave open what it was spent on."""
 _LARGE = 0.4
 """Of a finding's growth. A forward pass has this much of a cost that its backward pass shares."""
@@ -36,6 +36,8 @@ def may_be_native(result: Comparison) -> bool:
         cause = finding.cause
         if not cause or finding.id not in _UNEXPLAINED or (cause.share or 0) < _LARGE or cause.kind == "called_more":
             continue
+        if finding.id == "more_work" and not all("operators" in change.trait for change in cause.blamed):
+            continue  # A larger input or module is cause enough. Other operators only say that something else ran.
         by_leaf = _grouped(finding.paths, lambda path: path.nodes[-1] if path.nodes else None)
         is_waiting = any(fact.kind == "waits_in" for fact in cause.facts)
         if not is_waiting and any(_delta(paths) > _LARGE * finding.seconds for paths in by_leaf.values()):
@@ -77,14 +79,12 @@ def _facts(native: Native, paths: Sequence[CallPath], ticks: tuple[float, float]
             by_frame[frame].append(path)
 
     def chain(measure: Callable[[Sequence[CallPath]], float]) -> list[Frame]:
-        """From the outside in, the functions that each hold most of what the largest one holds."""
+        """From the outside in, the functions on one stack that each hold most of what the largest one holds."""
         most = max(map(measure, by_frame.values()), default=0.0)
-        depths = {
-            frame: below(max(part, key=lambda path: measure([path]))).index(frame)
-            for frame, part in by_frame.items()
-            if measure(part) > max(0.0, MOSTLY * most)
-        }
-        return sorted(depths, key=lambda frame: (depths[frame], frame.name))
+        large = [frame for frame, part in by_frame.items() if measure(part) > max(0.0, MOSTLY * most)]
+        through = (path for path in paths if any(frame in large for frame in below(path)))
+        heaviest = max(through, key=lambda path: measure([path]), default=None)
+        return [frame for frame in below(heaviest) if frame in large] if heaviest else []
 
     grown = [frame for frame in chain(_delta) if grew(by_frame[frame], NOTABLE)]
     if not grown:

@@ -10,8 +10,11 @@ import numpy as np
 from tracediff.model.builder import StackTable
 from tracediff.model.run import NativeStacks, Run
 
-_DISPATCH = re.compile(r"c10::(?:impl|Dispatcher)|at::_ops::|torch::autograd::VariableType|std::_Function|.*::wrapper_")
-"""The frames through which torch passes every operator call."""
+_PLUMBING = re.compile(
+    r"c10::(?:impl|Dispatcher|function_ref)|at::(?:_ops|redispatch|internal)::|torch::autograd::VariableType|GOMP_parallel"
+    r"|at::(?:TensorIteratorBase::\w*for_each|parallel_for|native::DispatchStub)|std::_Function|.*::wrapper_"
+)
+"""The frames through which torch passes every operator call and every loop. Their time is their caller's."""
 _CALLERS, _OUTER_FRAMES, _INNER_FRAMES = 12, 8, 8
 
 
@@ -30,7 +33,7 @@ def with_native_aside(run: Run) -> Run:
         stacks.append(callers)
         if weight_ns and not python.isdisjoint(stack):
             tail = list(itertools.takewhile(native.__contains__, reversed(stack)))[::-1]
-            tail = [index for index in tail[:-1] if not _DISPATCH.match(run.frames[index].name)] + tail[-1:]
+            tail = [index for index in tail if not _PLUMBING.match(run.frames[index].name)] or tail[-1:]
             below = list(dict.fromkeys(dataclasses.replace(run.frames[index], line=0) for index in tail))
             del below[_OUTER_FRAMES:-_INNER_FRAMES]
             frames = (*(run.frames[index] for index in callers[-_CALLERS:]), *below)

@@ -42,7 +42,9 @@ def in_its_words(growth: Growth, claim: Claim) -> Claim:
     before, after = (counts.compilations for counts in growth.counters)
     name = max(after, key=lambda name: after[name] - before.get(name, 0), default="")
     if not name or after[name] <= before.get(name, 0):
-        return dataclasses.replace(claim, facts=_facts(growth, ""), values={"counted": bool(after)})
+        claim = dataclasses.replace(claim, facts=_facts(growth, ""), values={"counted": bool(after)})
+        breaks = _only_in_candidate(growth, "break")
+        return _placed(growth, claim, breaks[0].frame) if breaks else claim
     claim = dataclasses.replace(claim, facts=_facts(growth, name))
     if guards := _notes(growth, "guard", name):
         about = next(kind for kind, pattern in _GUARDS.items() if re.search(pattern, guards[-1].text))
