@@ -121,6 +121,15 @@ def test_more_operators_come_with_the_edit_if_the_modules_own_forward_changed(ca
     assert (finding.module, finding.source.status == "changed") == ("norm", call == "sort")
 
 
+def test_a_metric_that_the_model_holds_is_not_charged_again_as_a_module():
+    scoring = (MAIN, "@torchmetrics/metric.py:Metric.forward")
+    body = model({"body": part("Linear", 400)})
+    metric = Module(("model", "auc"), "torchmetrics.AUROC", 3, 90, 9_000_000)
+    costs = {**PLAIN, (MAIN, *FORWARD): 900, (MAIN, *BACKWARD): 900, scoring: 3000}
+    findings = compared(body, scripted(costs, modules=(*body.modules, metric))).findings
+    assert findings[0].id == "metrics" and "module:auc" not in [key for finding in findings for key in finding.changes]
+
+
 def test_a_module_that_is_called_more_often():
     finding = only_finding({"body": part("Linear", 400)}, {"body": part("Linear", 1200, calls=2)})
     assert blamed(finding) == [("body", 1, 2)]

@@ -14,10 +14,10 @@ from tracediff.explain.assign import Charge
 from tracediff.explain.calls import counted, never_in_baseline
 from tracediff.explain.changes import module, source
 from tracediff.explain.claims import Claim, Grounds
-from tracediff.explain.effects.layers import HOOKS, IDS
+from tracediff.explain.effects.layers import IDS
 from tracediff.explain.effects.memory import kernel_time
 from tracediff.explain.growth import MOSTLY, NOTABLE, Growth, Row, Time
-from tracediff.explain.locate import Clue, Place, holders, lines, locate
+from tracediff.explain.locate import HOOKS, Clue, Place, holders, lines, locate
 from tracediff.explain.recurrence import paid, thirds
 from tracediff.explain.waits import waited_in
 from tracediff.model.causes import Cause, Certainty, Fact, Site

@@ -17,12 +17,12 @@ from tracediff.explain.calls import Counted, counted, never_in_baseline
 from tracediff.explain.growth import MOSTLY, NOTABLE, Growth, Time
 from tracediff.profile.classify import within
 
+HOOKS = {"hooks.callback": "callback", "hooks.module": "module_hook", "hooks.tensor": "tensor_hook"}
 _FEW_TICKS = 4
 """A function with no more samples than this may be missing from the other run by chance."""
 _ALIKE = 2
 """Times. Sampling error moves the ratio of two small times by up to this much."""
-_HOOKS = ("hooks.callback", "hooks.module", "hooks.tensor")
-_SERVICES = ("logging", "checkpoint", "compile", "data.worker_startup", *_HOOKS)
+_SERVICES = ("logging", "checkpoint", "compile", "data.worker_startup", *HOOKS)
 """Where the baseline has no such work, what matters is who was asked for it, and not how they go about it."""
 
 

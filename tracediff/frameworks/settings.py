@@ -36,8 +36,6 @@ class Reach(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The growth comes from another thread, which runs this function."""
     operators: tuple[str, ...] = ()
     """The model's growth is largely in operators named like these."""
-    shows_as: tuple[str, ...] = ("shape", "module", "count")
-    """The kinds of change that follow from the setting where it acts, and so are no rivals to it."""
 
     def fits(self, change: Difference, settings: Mapping[str, Setting]) -> bool:
         """Whether the setting changed in the costly direction, in a run with these settings."""

@@ -152,9 +152,8 @@ def _evidence(finding: Finding, cause: Cause, formatter: _Formatter) -> Iterator
         template = FACTS.get(fact.kind, "")
         for spec in ("seconds", "count", "share", "bytes"):
             template = template.replace(f"{{against:{spec}}}", against and against % spec)
-        yield formatter.format(
-            template, old=fact.baseline, new=fact.candidate, name=fact.subject, per=formatter.per, what=what
-        )
+        fields = {"old": fact.baseline, "new": fact.candidate, "name": fact.subject}
+        yield formatter.format(template, **fields, per=formatter.per, what=what)
     if cause.sites[1:]:
         parts = (f"{duration(site.seconds)} at {_site(site.where, site.callee)}" for site in cause.sites)
         yield f"By the job's own lines, {what} is {', '.join(parts)}."
@@ -181,9 +180,8 @@ def _times(cause: Cause, formatter: _Formatter) -> str:
         return f"The baseline spends {duration(cause.baseline)}{formatter.amount_per} on it, the candidate none."
     if cause.baseline is None or not cause.candidate:
         return f"It takes {now}." if cause.candidate else ""
-    return f"It takes {now}, " + (
-        f"against {duration(cause.baseline)}." if cause.baseline else "and was not seen in the baseline."
-    )
+    then = f"against {duration(cause.baseline)}" if cause.baseline else "and was not seen in the baseline"
+    return f"It takes {now}, {then}."
 
 
 def _site(where: str, callee: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tracediff.compare.modules import CALLS, INPUT, OPERATORS
+from tracediff.explain.changes.part import metrics_of
 from tracediff.explain.claims import Claim, Grounds, on_path
 from tracediff.explain.growth import MOSTLY, NOTABLE, Growth, Time
 from tracediff.explain.locate import Place, locate
@@ -43,7 +44,7 @@ def claims(growth: Growth) -> Iterator[Claim]:
         changes = (change for kind, (group, *_) in groups.items() for change in _changes(growth, kind, group)[:1])
         yield from (on_path(change, model) for change in changes if not is_timed)
         return
-    before, after = _own_time(growth.modules)
+    before, after = _own_time(_of_the_model(growth))
     whole = max(after - before, _passes(model).delta)
     added = sum(new - old for _, old, new in groups.values())
     if min(whole, model.delta) <= 0 or whole < model.delta / 2:
@@ -82,15 +83,23 @@ def claims(growth: Growth) -> Iterator[Claim]:
 
 def holding(growth: Growth, time: Time) -> ModuleChange | None:
     """The innermost module that holds most of the model's growth, with its like, if these rows hold most of it too."""
-    before, after = _own_time(growth.modules)
+    before, after = _own_time(_of_the_model(growth))
     whole = max(_passes(growth.gap).delta, after - before)
     alike = defaultdict(list)
-    for row in (row for row in growth.modules if row.depth and row.delta is not None):
+    for row in (row for row in _of_the_model(growth) if row.depth and row.delta is not None):
         alike[row.depth, _pattern(row.name)].append(row)
     found = [key for key, rows in alike.items() if sum(row.delta or 0 for row in rows) > MOSTLY * whole > 0]
     if found and _passes(time).delta > MOSTLY * max(_passes(growth.gap).delta, time.delta):
         return max(alike[max(found)], key=lambda row: row.delta or 0)
     return None
+
+
+def _of_the_model(growth: Growth) -> list[ModuleChange]:
+    """A metric is a module too, but its time is in the layer `logging`."""
+    metrics = {name for run in growth.runs for name in metrics_of(run)}
+    return [
+        row for row in growth.modules if not any(side.type in metrics for side in (row.baseline, row.candidate) if side)
+    ]
 
 
 def _passes(time: Time) -> Time:
@@ -108,7 +117,7 @@ def _groups(growth: Growth) -> dict[tuple[str, ...], _Group]:
     groups: defaultdict[tuple[str, ...], _Group] = defaultdict(_Group)
     kind: tuple[str, ...]
     latest: tuple[str, ...] | None = None
-    for row in growth.modules:
+    for row in _of_the_model(growth):
         names = tuple(trait.name for trait in _built_with(row))
         if row.status != "matched" or not row.candidate:
             kind = latest = (row.status,)
@@ -180,12 +189,8 @@ def _changes(growth: Growth, kind: tuple[str, ...], group: _Group) -> list[Chang
         for trait in traits or [Trait("", bool(row.baseline) or None, bool(row.candidate) or None)]:
             alike[_pattern(row.name), side.type if side else "", trait].append(row)
     ranked = sorted(alike.items(), key=lambda item: -sum(row.delta or 0 for row in item[1]))
-    return [
-        Change(
-            "module", name if rows[1:] else rows[0].name, trait.baseline, trait.candidate, trait=trait.name, type=type_
-        )
-        for (name, type_, trait), rows in ranked
-    ]
+    named = ((name if rows[1:] else rows[0].name, type_, trait) for (name, type_, trait), rows in ranked)
+    return [Change("module", name, t.baseline, t.candidate, trait=t.name, type=type_) for name, type_, t in named]
 
 
 def _place(growth: Growth, row: ModuleChange, runs_other_code: bool) -> Place:

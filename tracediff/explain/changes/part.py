@@ -52,14 +52,18 @@ def claims(growth: Growth) -> Iterator[Claim]:
     yield from _checkpointing(growth)
 
 
+def metrics_of(run: Run) -> list[str]:
+    """The classes of the modules that are metrics."""
+    return [module.type.rpartition(".")[2] for module in run.modules if module.type.startswith("torchmetrics.")]
+
+
 def _listed(run: Run) -> dict[str, PartKind]:
     found: dict[str, PartKind] = {
         name: "progress_bar" if "Progress" in name else kind
         for key, kind in _LISTS.items()
         for name in filter(None, str(run.settings.get(key) or "").split(", "))
     }
-    metrics = (module.type.rpartition(".")[2] for module in run.modules if module.type.startswith("torchmetrics."))
-    return {name: found.get(name, "metric") for name in (*metrics, *found)}
+    return {name: found.get(name, "metric") for name in (*metrics_of(run), *found)}
 
 
 def _checkpointing(growth: Growth) -> Iterator[Claim]:

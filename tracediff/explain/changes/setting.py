@@ -5,7 +5,7 @@ import fnmatch
 import re
 from collections.abc import Iterator, Sequence
 
-from tracediff.explain.claims import Claim, Grounds, on_path, setting_change
+from tracediff.explain.claims import Claim, acting, on_path, setting_change
 from tracediff.explain.growth import Growth, Time
 from tracediff.explain.locate import Place, holders
 from tracediff.frameworks.advice import filled, is_like
@@ -14,6 +14,7 @@ from tracediff.model.causes import Fact
 
 _EVERYWHERE = ("env.", "hardware.", "python.")
 """These can slow any code, so they are suspects wherever time grew."""
+_SYMPTOMS = ("shape", "module", "count")
 _OPERATORS_PART = 0.3
 """Of the operators' growth. One kernel's replacement brings copies and casts with it, which go by other names."""
 
@@ -30,17 +31,10 @@ def claims(growth: Growth) -> Iterator[Claim]:
         for reach in fitting:
             time, node = _governed(growth, reach)
             if time.delta > 0:
-                yield Claim(
-                    "setting",
-                    time,
-                    Grounds.CHANGE,
-                    changes=(change,),
-                    facts=(Fact("acts", subject=reach.effect),) * bool(reach.effect),
-                    shows_as=reach.shows_as,
-                    id="more_work" if time.is_mostly(growth.model) else "",
-                    place=Place(node, time) if node else None,
-                    values={"remedy": filled(reach.advice, {"baseline": difference.baseline})},
-                )
+                id_, place = "more_work" if time.is_mostly(growth.model) else "", Place(node, time) if node else None
+                facts = (Fact("acts", subject=reach.effect),) * bool(reach.effect)
+                more = {"facts": facts, "values": {"remedy": filled(reach.advice, {"baseline": difference.baseline})}}
+                yield acting("setting", time, id_, (change,), shows_as=_SYMPTOMS, place=place, **more)
                 break
 
 

@@ -1,5 +1,6 @@
 """Getting batches: starting workers, and the dataset behind a wait."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from tracediff.explain.claims import Claim, Grounds, on_path, settings_changed
@@ -28,31 +29,21 @@ def claims(growth: Growth) -> Iterator[Claim]:
         yield Claim("transfer", moving, Grounds.LAYER, "slow_dataset", place=place)
     yield from _restarts(growth, Time() if workers_explain else waiting)
     settings = ("dataloader.num_workers", "dataloader.class", "dataloader.prefetch", "dataloader.pin")
-    changes = [
-        change for change in settings_changed(growth, *settings) if None not in (change.baseline, change.candidate)
-    ]
+    changes = [row for row in settings_changed(growth, *settings) if None not in (row.baseline, row.candidate)]
     yield from (on_path(change, time) for change in changes)
     values = {"wanted": next((change.baseline for change in changes if change.name == settings[0]), None)}
     made_here = any(growth.frames[n].package != "torch" and growth.is_place(n) for row in time for n in row.inside)
+    making = Claim("making_batches", time, Grounds.LAYER, "slow_dataset", values=values)
     # With workers, the loop's own thread only asks for batches and unpacks them.
     if waiting.delta <= time.delta / 2 and (made_here or not growth.candidate.run.loader_workers):
-        yield Claim("making_batches", time, Grounds.LAYER, "slow_dataset", values=values)
+        yield making
     elif workers_explain:
         facts = (Fact("in_workers", busiest.time.baseline, busiest.time.candidate, growth.name(busiest.node)),)
-        yield Claim(
-            "making_batches",
-            time,
-            Grounds.LAYER,
-            "slow_dataset",
-            facts=facts,
-            place=busiest,
-            behind=workers,
-            values=values,
-        )
+        yield dataclasses.replace(making, facts=facts, place=busiest, behind=workers)
     else:
         facts = (Fact("idle_workers" if growth.candidate.run.loader_workers else "unseen_loader"),)
         place = Place(time.leader(growth.entry))
-        yield Claim("waiting_for_batches", time, Grounds.LAYER, "slow_dataset", facts=facts, place=place, values=values)
+        yield dataclasses.replace(making, kind="waiting_for_batches", facts=facts, place=place)
 
 
 def may_transfer(growth: Growth) -> bool:

@@ -7,16 +7,11 @@ from tracediff.explain.changes.shape import at_the_model
 from tracediff.explain.claims import Claim, Grounds
 from tracediff.explain.effects.data import may_transfer
 from tracediff.explain.growth import Growth, Row
-from tracediff.explain.locate import Place
+from tracediff.explain.locate import HOOKS, Place
 from tracediff.model.causes import Fact
 
-IDS = {
-    "logging.logger": "logger",
-    "logging.progress_bar": "progress_bar",
-    "logging.metrics": "metrics",
-    "checkpoint": "checkpoint",
-}
-HOOKS = {"hooks.callback": "callback", "hooks.module": "module_hook", "hooks.tensor": "tensor_hook"}
+IDS = {layer: layer.rpartition(".")[2] for layer in ("logging.logger", "logging.progress_bar", "logging.metrics")}
+IDS["checkpoint"] = "checkpoint"
 _CONCENTRATED = 0.4
 """A function with this share of a framework's growth is a cause by itself, and not part of a diffuse overhead."""
 _NEGLIGIBLE = 0.05
