@@ -13,6 +13,7 @@ from tracediff.capture.interleave import Job, RunFailedError, Series, StoppedErr
 from tracediff.capture.plan import Plan
 from tracediff.capture.runner import Runner
 from tracediff.capture.signals import leave_like
+from tracediff.capture.views.view import ViewError
 from tracediff.cli.capture import options_of
 from tracediff.cli.console import progress, say
 from tracediff.cli.contenders import contenders, measure_checked
@@ -33,11 +34,8 @@ def main(arguments: argparse.Namespace) -> int:
     """Measure one command against the other, and write a script that shows the same slowdown."""
     if not hasattr(os, "fork"):
         raise TracediffError("`reproduce` needs Linux or macOS.")
-    outputs, plan, options = (
-        Outputs(arguments, arguments.rules, report=False),
-        plan_of(arguments),
-        options_of(arguments),
-    )
+    outputs = Outputs(arguments, arguments.rules, report=False)
+    plan, options = plan_of(arguments), options_of(arguments)
     reports = (arguments.output, arguments.markdown, arguments.json, arguments.image)
     options = options._replace(operators=options.operators and any(reports))  # Only a report has use for them.
     check_targets([arguments.script, *filter(None, reports)], arguments.rules)
@@ -68,6 +66,8 @@ def main(arguments: argparse.Namespace) -> int:
             declared = {*arguments.libraries, *(name for side in sides for name in side.packages)}
             in_view = not contests[0].why_no_views
             found = _reproduce(result, jobs, declared, series, runner, plan, in_view, Path(arguments.script).name)
+    except ViewError as error:
+        raise TracediffError(f"No script was written: a run left its private view, since {error}.") from error
     except StoppedError as error:
         return leave_like(-error.signal_number)
     finally:

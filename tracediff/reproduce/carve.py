@@ -267,7 +267,11 @@ class _Carver:
             with contextlib.suppress(BlockedError):  # It may do without.
                 label = self._text(name)
                 text = self._operand(value, label if name[0].kind == "name" else "data")
-                texts.append(f"{label}={text}" if label.isidentifier() else f"**{{{label!r}: {text}}}")
+                texts.append(
+                    f"{label}={text}"
+                    if label.isidentifier() and not keyword.iskeyword(label)
+                    else f"**{{{label!r}: {text}}}"
+                )
         return f"{function}({_listed(texts)})"
 
     def _object(self, refs: Sequence[Node]) -> str:
@@ -311,7 +315,9 @@ class _Carver:
         with self._inside(self._block, in_a_loop=True):
             if first.facts["length"] <= _MOST_ENTRIES:
                 return f"{{{', '.join(map(self._text, _columns(nodes)))}}}"
-            kept = [pair for pair in first.parts if pair.parts[0].text in self._named][:_MOST_ENTRIES]
+            kept = [pair for pair in first.parts if pair.parts[0].text in self._named][
+                : min(_MOST_ENTRIES, len(first.parts) - 1)
+            ]
             keys, values = _columns([pair for pair in first.parts if pair not in kept])
             key = "i" if keys[0].kind == "number" else self._text(keys)
             rest = f"{{{key}: {self._text(values)} for i in range({size(first.facts['length'] - len(kept))})}}"

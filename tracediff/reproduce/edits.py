@@ -1,15 +1,18 @@
 """The changes that make a draft smaller or less telling. Each names what it acts on by its text."""
 
 import ast
+import builtins
 import dataclasses
 from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
-from tracediff.reproduce.draft import START, STOP, Draft
+from tracediff.reproduce.draft import IMPORTS, START, STOP, Draft
 
 Kind = Literal["statement", "keyword", "item", "number", "word"]
 _KEPT = (START, STOP, "torch.cuda.synchronize()")
+_GLOBALS = {*IMPORTS, *dir(builtins)}
+"""A column that is called `range` can be renamed, and the function stays."""
 _SMALLEST_HALVED = 2
 _NAMED_BY = {ast.keyword: "arg", ast.arg: "arg", ast.Attribute: "attr", ast.FunctionDef: "name", ast.Name: "id"}
 
@@ -68,6 +71,8 @@ class _Editor(ast.NodeTransformer):
 
     def visit(self, node: Any) -> Any:
         text = ast.unparse(node) if isinstance(node, ast.stmt | ast.keyword | ast.List | ast.Dict) else ""
+        if text in _KEPT:
+            return node
         is_left_out = text in self._left_out
         if is_left_out and not isinstance(node, ast.With):
             return None
@@ -76,7 +81,7 @@ class _Editor(ast.NodeTransformer):
             setattr(node, name, kept)
         if isinstance(node, ast.Constant) and type(node.value) in (int, str):
             node.value = self._replaced.get(node.value, node.value)
-        elif name := _NAMED_BY.get(type(node), ""):
+        elif (name := _NAMED_BY.get(type(node))) and getattr(node, "id", "") not in _GLOBALS:
             setattr(node, name, self._replaced.get(getattr(node, name), getattr(node, name)))
         self.generic_visit(node)
         if getattr(node, "body", None) == []:
@@ -98,15 +103,10 @@ def _without_unused(tree: ast.Module) -> ast.Module:
         if not unused:
             break
         tree.body = [statement for statement in tree.body if statement not in unused]
-    for body in (
-        node.body for node in ast.walk(ast.Module(tree.body[start:], [])) if isinstance(node, ast.For | ast.With)
-    ):
-        body[:] = [
-            ast.Expr(line.value)
-            if isinstance(line, ast.Assign) and reads.get(_defined(line) or "start") is None
-            else line
-            for line in body
-        ]
+    for node in ast.walk(ast.Module(tree.body[start:], [])):
+        for index, line in enumerate(node.body) if isinstance(node, ast.For | ast.With) else ():
+            if isinstance(line, ast.Assign) and (name := _defined(line)) and not reads[name]:
+                node.body[index] = ast.Expr(line.value)  # type: ignore[attr-defined]
     return tree
 
 

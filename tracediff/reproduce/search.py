@@ -87,7 +87,7 @@ def reproduce(
                 if draft.sources not in tried:
                     tried.add(draft.sources)
                     return _finished(checker, checker.first(draft), sides, name, seconds)
-            except BlockedError as error:
+            except (BlockedError, SyntaxError) as error:
                 obstacles.setdefault(f"`{label}` at {':'.join(site.split(':')[:2])}", str(error))
     reasons = " ".join(f"For {call}, what stood in the way was {what}." for call, what in obstacles.items())
     nothing = "No call that your code makes into a library was slower. Calls in worker processes are not seen."

@@ -22,6 +22,7 @@ _LEAST_GAP_SECONDS = 0.1
 _QUICK_SECONDS = 1.5
 """Sizes are halved until the slow side takes no longer than this, without its imports."""
 _LIMIT_SECONDS, _IMPORT_SECONDS = 60.0, 120.0
+_SPARE_BYTES = 300_000_000
 _MOST_REPAIRS = 12
 _RANDOM_ANSWER = re.compile(r"(lambda [\w, ]*: |return )random\.random\(\) < [\d.]+")
 
@@ -152,12 +153,13 @@ class Checker:
         if draft == shown.draft or time.monotonic() > deadline:
             return shown
         # Leaving an argument out may bring in a default that is far larger.
-        limit = 3 * shown.slow.whole_seconds + 2
-        slow = self.benches[self.slow_side].run(draft, limit)
+        most_bytes = max(shown.slow.peak_bytes, shown.fast.peak_bytes) + _SPARE_BYTES
+        run = methodcaller("run", draft, 3 * shown.slow.whole_seconds + 2, most_bytes)
+        slow = run(self.benches[self.slow_side])
         if not slow.error and slow.in_culprit and slow.whole_seconds < 1.5 * shown.slow.whole_seconds:
-            after = Shown(draft, slow, self.benches[1 - self.slow_side].run(draft, limit))
+            after = Shown(draft, slow, run(self.benches[1 - self.slow_side]))
             if least < _WEAK_RATIO and not after.fast.error:
-                after = self._steadied(after, methodcaller("run", draft, limit))
+                after = self._steadied(after, run)
             # Where the sides' statements differ, an edit that widens the gap may have spared one of them its work.
             is_fair = draft.is_shared or after.ratio < 1.3 * shown.ratio
             if is_fair and not after.fast.error and not self._objection(after, least):

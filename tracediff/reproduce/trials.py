@@ -14,8 +14,9 @@ from tracediff.capture.views import view
 from tracediff.model.errors import TracediffError
 from tracediff.overlays.environment import Environment
 from tracediff.reproduce.draft import SIDES, Draft
-from tracediff_collectors.carving import trials
+from tracediff_collectors import carving
 
+_SERVER = Path(carving.__file__).with_name("trials.py")
 _IMPORT_SECONDS = 300
 _MANY_MODULES = 100
 _LOCATING = ("PYTHONPATH", "PYTHONHOME", "PATH", "LD_", "DYLD_", "CUDA_VISIBLE_DEVICES", "TRACEDIFF_IMPORT_FIRST")
@@ -29,6 +30,7 @@ class Trial(msgspec.Struct):
     """Of the timed part."""
     in_culprit: float = 0.0
     whole_seconds: float = 0.0
+    peak_bytes: int = 0
     error: str = ""
     lines: list[int] = []
     """Where the error arose, outermost first, counted from the draft's opening."""
@@ -57,7 +59,7 @@ class Bench(contextlib.ExitStack):
         variables = {**os.environ, **{name: value for name, value in environment.given if locates_packages(name)}}
         if path := variables.get("PYTHONPATH"):
             variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, path.split(os.pathsep)))
-        words, (line, theirs) = [environment.python, trials.__file__], socket.socketpair()
+        words, (line, theirs) = [environment.python, str(_SERVER)], socket.socketpair()
         with theirs:
             if view.why_unavailable():
                 process = subprocess.Popen(
@@ -72,19 +74,19 @@ class Bench(contextlib.ExitStack):
                 private.go()
         self._line, self._replies = self.enter_context(line), self.enter_context(line.makefile("rb"))
 
-    def run(self, draft: Draft, limit: float) -> Trial:
-        """Time a draft, and sample its time in the culprit."""
+    def run(self, draft: Draft, limit: float, most_bytes: int = 0) -> Trial:
+        """Time a draft, and sample its time in the culprit. By default it may use half of the machine's memory."""
         opening = draft.opening(self._side)
-        trial = self._ask(opening, f"{opening}\n{draft.sources[self._side]}", limit, afresh=False)
+        trial = self._ask(opening, f"{opening}\n{draft.sources[self._side]}", limit, most_bytes, afresh=False)
         self.has_timed_imports |= trial.timed_imports > _MANY_MODULES
         return trial
 
     def run_script(self, text: str, limit: float) -> Trial:
         """Run a finished script in a new interpreter, and read the time that it prints."""
-        return self._ask("", text, limit, afresh=True)
+        return self._ask("", text, limit, 0, afresh=True)
 
-    def _ask(self, imports: str, source: str, limit: float, afresh: bool) -> Trial:
-        request = {"imports": imports, "source": source, "limit": limit, "afresh": afresh}
+    def _ask(self, imports: str, source: str, limit: float, most_bytes: int, afresh: bool) -> Trial:
+        request = {"imports": imports, "source": source, "limit": limit, "memory": most_bytes, "afresh": afresh}
         try:
             self._line.settimeout(limit + _IMPORT_SECONDS)
             self._line.sendall(

@@ -10,6 +10,7 @@ import contextlib
 import importlib
 import json
 import os
+import resource
 import runpy
 import select
 import signal
@@ -17,11 +18,12 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from typing import Any
 
-_SAMPLE_SECONDS = 0.002
+_SAMPLE_SECONDS, _LOOK_SECONDS = 0.002, 0.1
 
 
 def _refuse_the_network(event: str, arguments: tuple[Any, ...]) -> None:
@@ -64,8 +66,20 @@ class _Stopwatch:
             self.in_culprit += self._last - last
 
 
+def _peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _limit_memory(most_bytes: int) -> None:
+    """A limit on the address space would stop CUDA, so this looks at what is really used."""
+    while _peak_bytes() < (most_bytes or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2):
+        time.sleep(_LOOK_SECONDS)
+    os._exit(1)
+
+
 def _draft(request: dict[str, Any]) -> dict[str, Any]:
     stopwatch, start, known = _Stopwatch(*request["culprit"]), _clock(), set(sys.modules)
+    threading.Thread(target=_limit_memory, args=(request["memory"],), daemon=True).start()
     try:
         source = compile(request["source"].replace("time.perf_counter()", "__clock__()"), "<draft>", "exec")
         main = sys.modules["__main__"] = type(sys)("__main__")
@@ -79,7 +93,8 @@ def _draft(request: dict[str, Any]) -> dict[str, Any]:
         ]
         reply = {"error": f"{type(error).__name__}: {error}"[:300], "lines": lines}  # type: ignore[dict-item]
     signal.setitimer(signal.ITIMER_REAL, 0)
-    return {**reply, "whole_seconds": _clock() - start, "imported": [name for name in sys.modules if name not in known]}
+    reply.update(whole_seconds=_clock() - start, peak_bytes=_peak_bytes())
+    return {**reply, "imported": [name for name in sys.modules if name not in known]}
 
 
 def _afresh(request: dict[str, Any]) -> dict[str, Any]:
@@ -102,13 +117,15 @@ def _in_a_child(request: dict[str, Any]) -> dict[str, Any]:
             finally:
                 os._exit(0)
         os.close(writing)
-        # Standard input becomes readable only when tracediff has gone.
-        is_done = replies in select.select([replies, sys.stdin], [], [], request["limit"])[0]
-        line = replies.readline() if is_done else b'{"error": "it took too long", "too_long": true}'
-        with contextlib.suppress(OSError):
-            os.killpg(child, signal.SIGKILL)
-        os.waitpid(child, 0)
-    reply: dict[str, Any] = json.loads(line or b'{"error": "it crashed"}')
+        try:
+            # Standard input becomes readable only when tracediff has gone.
+            is_done = replies in select.select([replies, sys.stdin], [], [], request["limit"])[0]
+            line = replies.readline() if is_done else b'{"error": "it took too long", "too_long": true}'
+        finally:
+            with contextlib.suppress(OSError):
+                os.killpg(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+    reply: dict[str, Any] = json.loads(line or b'{"error": "it crashed, or used too much memory"}')
     return reply
 
 
