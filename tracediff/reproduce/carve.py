@@ -86,19 +86,24 @@ class _Carver:
     def source(self) -> str:
         self._effects(call for call in self._earlier[None] if _is_a_setting(call))
         with self._inside(self._timed):
-            loops = self._timed_loops()
-            for context in reversed(self._cut.calls[0].contexts):
-                with contextlib.suppress(BlockedError), self._inside(self._setup):
-                    loops = [f"with {self._text([context])}:", *_indented(loops)]
+            calls = [self._calls[call.id] for call in self._cut.calls]
+            shared = [context for context in calls[0].contexts if all(context in call.contexts for call in calls)]
+            loops = self._within(shared, self._timed_loops(calls, len(shared)))
         source = "\n".join([*self._setup.lines, START, *loops, STOP])
         wait = "torch.cuda.synchronize()\n" * ("'cuda" in source)
         return source.replace(START, wait + START).replace(STOP, wait + STOP)
 
-    def _timed_loops(self) -> list[str]:
+    def _within(self, contexts: Sequence[Node], lines: list[str]) -> list[str]:
+        for context in reversed(contexts):
+            with contextlib.suppress(BlockedError), self._inside(self._setup):
+                lines = [f"with {self._text([context])}:", *_indented(lines)]
+        return lines
+
+    def _timed_loops(self, timed: Sequence[Call], shared_contexts: int) -> list[str]:
         """A loop for each count of calls. Sites that go with the items of a library's object loop over that."""
         sites, share = self._log.sites, self._cut.share
         by_count: defaultdict[int, list[Call]] = defaultdict(list)
-        for call in (self._calls[call.id] for call in self._cut.calls):
+        for call in timed:
             by_count[sites[call.site].count * (call.items if call.action == "iterate" else 1)].append(call)
         lines = []
         for count, calls in by_count.items():
@@ -108,10 +113,12 @@ class _Carver:
                 text = self._text([call.node, *peers])
                 if call.action == "iterate":
                     count, head = sites[call.site].count, [f"for _ in {text}:"]
-                elif call is calls[-1] or call.gives in ("", "nothing"):
+                    continue
+                if call is calls[-1] or call.gives in ("", "nothing"):
                     self._timed.lines.append(text)
                 else:
                     self._timed.names[call.id] = self._assign(call.gives, text)
+                self._timed.lines[-1:] = self._within(call.contexts[shared_contexts:], self._timed.lines[-1:])
             body = [*head, *_indented(self._timed.lines or ["pass"])] if head else self._timed.lines
             lines += _repeated(body, size(count * share))
         return lines

@@ -47,11 +47,13 @@ def _main_loop(log: Log) -> list[Call]:
     for call in log.calls:
         if call.site and not log.sites[call.site].depth:
             outer.setdefault(call.site, []).append(call)
-    # Building an object may be costly only because it imports something, as the first optimizer does.
-    working = [
-        calls for calls in outer.values() if len(calls) > 1 or not calls[0].site.endswith(f" {calls[0].gives}.call")
-    ]
+    working = [calls for calls in outer.values() if len(calls) > 1 or _is_work(calls[0])]
     if not (hot := max(working, key=lambda calls: log.sites[calls[0].site].seconds, default=None)):
         return []
     overlapping = (calls for calls in outer.values() if calls[0].id <= hot[-1].id and calls[-1].end > hot[0].id)
     return [calls[0] for calls in overlapping]
+
+
+def _is_work(call: Call) -> bool:
+    """Whether a single call uses an object. One that makes data or an object is set-up, however long it takes."""
+    return not call.site.endswith(f" {call.gives}.call") and any(node.kind == "ref" for node in call.node.walk())
