@@ -8,6 +8,7 @@ from bisection.wheels import Release
 from tracediff.capture.command import Command
 from tracediff.capture.interleave import Job, Series
 from tracediff.capture.runner import Runner
+from tracediff.capture.solo import Solo
 from tracediff.reproduce import recording
 from tracediff.reproduce.carve import Cut, carve
 from tracediff.reproduce.draft import IMPORTS, Draft
@@ -53,7 +54,8 @@ def logged(folder, source, declared=(), words=("job.py",)):
     job = Job("candidate", Command((sys.executable, *words), {}), Options(""), folder)
     libraries = [*recording.libraries_of(recording.environment_of(job), ()), *declared]
     with Runner() as runner:
-        return recording.record(job, dict.fromkeys(libraries, ""), Series(folder / "runs"), runner, False, False)
+        solo = Solo(job, Series(folder / "runs"), runner, in_view=False, end_early=False, announce=print)
+        return recording.record(solo, dict.fromkeys(libraries, ""))
 
 
 def carved(log, *callees, recomputed="nothing"):

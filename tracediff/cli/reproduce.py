@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tracediff.capture.contest import Contest
 from tracediff.capture.interleave import Job, RunFailedError, Series, StoppedError
-from tracediff.capture.plan import Plan
 from tracediff.capture.runner import Runner
 from tracediff.capture.signals import leave_like
+from tracediff.capture.solo import Solo
 from tracediff.capture.views.view import ViewError
 from tracediff.cli.capture import options_of
 from tracediff.cli.console import progress, say
@@ -64,8 +64,11 @@ def main(arguments: argparse.Namespace) -> int:
         with Runner() as runner:
             result = measure_checked(sides, jobs, measure)
             declared = {*arguments.libraries, *(name for side in sides for name in side.packages)}
-            in_view = not contests[0].why_no_views
-            found = _reproduce(result, jobs, declared, series, runner, plan, in_view, Path(arguments.script).name)
+            in_view, name = not contests[0].why_no_views, Path(arguments.script).name
+            with progress("") as update:
+                known = zip(jobs, contests[0].surveys, strict=True)
+                solos = [Solo(job, series, runner, in_view, plan.end_early, update, [first]) for job, first in known]
+                found = _reproduce(result, solos, declared, name, plan.seconds)
     except ViewError as error:
         raise TracediffError(f"No script was written: a run left its private view, since {error}.") from error
     except StoppedError as error:
@@ -89,18 +92,9 @@ def _is_plain(result: Comparison) -> bool:
     return is_large and result.verdict in ("slower", "faster")
 
 
-def _reproduce(
-    result: Comparison,
-    jobs: Sequence[Job],
-    declared: set[str],
-    series: Series,
-    runner: Runner,
-    plan: Plan,
-    in_view: bool,
-    name: str,
-) -> Reproducer:
+def _reproduce(result: Comparison, solos: Sequence[Solo], declared: set[str], name: str, seconds: float) -> Reproducer:
     slow, sides = search.slow_side(result), []
-    environments = [recording.environment_of(job) for job in jobs]
+    environments = [recording.environment_of(solo.job) for solo in solos]
     first, second = (environment.inventory.packages for environment in environments)
     # To compare two releases of a package is to say that it is the subject.
     subjects = {
@@ -108,10 +102,8 @@ def _reproduce(
     }
     libraries = [recording.libraries_of(environment, declared | subjects) for environment in environments]
     culprit = search.culprit_of(result, lambda package: package in libraries[slow] or package in declared)
-    with progress("") as update:
-        for job, environment, known in zip(jobs, environments, libraries, strict=True):
-            update(f"Logging the calls of the {job.name}")
-            folders = {module: str(package.folder.absolute()) for module, package in known.items()}
-            log = recording.record(job, folders | dict.fromkeys(declared, ""), series, runner, in_view, plan.end_early)
-            sides.append(search.Side(job.command, environment, known, log))
-        return search.reproduce(sides, slow, culprit, name, runner.bytecode, plan.seconds, update)
+    for solo, environment, known in zip(solos, environments, libraries, strict=True):
+        folders = {module: str(package.folder.absolute()) for module, package in known.items()}
+        log = recording.record(solo, folders | dict.fromkeys(declared, ""))
+        sides.append(search.Side(solo.job.command, environment, known, log))
+    return search.reproduce(sides, slow, culprit, name, solos[0].runner.bytecode, seconds, solos[0].announce)

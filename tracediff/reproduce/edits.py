@@ -81,7 +81,7 @@ class _Editor(ast.NodeTransformer):
             setattr(node, name, kept)
         if isinstance(node, ast.Constant) and type(node.value) in (int, str):
             node.value = self._replaced.get(node.value, node.value)
-        elif (name := _NAMED_BY.get(type(node))) and getattr(node, "id", "") not in _GLOBALS:
+        elif (name := _NAMED_BY.get(type(node), "")) and getattr(node, "id", "") not in _GLOBALS:
             setattr(node, name, self._replaced.get(getattr(node, name), getattr(node, name)))
         self.generic_visit(node)
         if getattr(node, "body", None) == []:

@@ -9,8 +9,7 @@ from typing import Any
 
 import msgspec
 
-from tracediff.capture.interleave import Job, RunFailedError, Series
-from tracediff.capture.runner import Runner
+from tracediff.capture.interleave import Job, RunFailedError
 from tracediff.capture.solo import Solo
 from tracediff.model.errors import TracediffError
 from tracediff.overlays.environment import Environment, Package, interpreter_of
@@ -119,14 +118,14 @@ def libraries_of(environment: Environment, declared: Collection[str]) -> dict[st
     return found
 
 
-def record(job: Job, folders: dict[str, str], series: Series, runner: Runner, in_view: bool, end_early: bool) -> Log:
-    """Run the job once. `folders` holds each library, by import name. The log is that of its busiest process."""
+def record(solo: Solo, folders: dict[str, str]) -> Log:
+    """Run a job once. `folders` holds each library, by import name. The log is that of its busiest process."""
+    job = solo.job
     with tempfile.TemporaryDirectory(prefix="tracediff-") as folder:
         Path(folder, "libraries").write_text(json.dumps(folders))
-        logged = dataclasses.replace(job, shared=(*job.shared, Path(folder)))
-        options = job.options.with_clocks_alone()._replace(call_log=folder)
+        logged = dataclasses.replace(solo, job=dataclasses.replace(job, shared=(*job.shared, Path(folder))))
         try:
-            Solo(logged, series, runner, in_view, end_early, announce=lambda _: None).run(options, "")
+            logged.run(job.options.with_clocks_alone()._replace(call_log=folder), "Logging its calls")
         except RunFailedError as error:
             raise TracediffError(f"The {job.name} failed while its calls were being logged. {error}") from error
         logs = [msgspec.convert(json.loads(path.read_bytes()), Log) for path in Path(folder).glob("*.json")]
