@@ -104,8 +104,19 @@ def test_the_top_level_comes_back_and_the_other_edits_stay(tmp_path):
             "kit/b.py:Box.__init__",
         ),
         (("import kit.b", "kit.b.at([])", "def at(a): pass"), ("import kit.b", "1", "def at(a): a[0]"), "kit/b.py:at"),
+        (
+            ("from kit.b import Box", "Box().n", "class Box:\n def __init__(s): s.count()\n def count(s): s.n = 1"),
+            ("from kit.b import Box", "1", "class Box:\n def __init__(s): pass"),
+            "kit/b.py:Box.count kit/b.py:Box.__init__",
+        ),
     ],
-    ids=["a helper elsewhere", "another signature", "an attribute set elsewhere", "a callee that fails"],
+    ids=[
+        "a helper elsewhere",
+        "another signature",
+        "an attribute set elsewhere",
+        "a callee that fails",
+        "a new setter",
+    ],
 )
 def test_the_error_says_what_else_to_put_back(tmp_path, old, new, asked):
     sides = (
@@ -122,7 +133,7 @@ def test_the_error_says_what_else_to_put_back(tmp_path, old, new, asked):
 
     undone = [edit(trees, "kit/a.py", "work")]
     more = trees.asked_for(errors(undone), undone)
-    assert [change.name for change in more] == [asked]
+    assert [change.name for change in more] == asked.split()
     assert errors(undone + more) == ""
 
 

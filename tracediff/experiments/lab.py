@@ -96,7 +96,8 @@ class Lab:
             named = (other for other in self.allowed if other.kind != "source" and other not in undone)
             more = [other for other in named if other.name.rpartition(".")[2] in last_line]
             if any(change.kind == "source" for change in undone):
-                more = self._trees.asked_for(error.output, undone)
+                done = {change.key for change in undone}
+                more = [other for other in self._trees.asked_for(error.output, undone) if other.key not in done]
             if more and completions < _MOST_COMPLETIONS:
                 return self._completed([*undone, *more], completions + 1)
             return Experiment(tuple(undone), "failed", reason=error.summary)

@@ -97,8 +97,8 @@ def spliced(target: Source, wanted: Mapping[str, tuple[Source, str]]) -> str:
             edits += [(*_span(binding.node), [] if index else lines) for index, binding in enumerate(old)]
         for binding in () if old else new:
             at, indent = _place(target, donor, name, its_name)
-            alone = _import_of(binding, its_name)
-            lines = [f"{' ' * indent}{alone}\n"] if alone else ["\n", *donor.text_of(binding.outer, indent)]
+            alone, blank = _import_of(binding, its_name), ["\n"] * (1 if indent else 2)
+            lines = [f"{' ' * indent}{alone}\n"] if alone else [*blank, *donor.text_of(binding.outer, indent)]
             added[hash(alone or binding.outer)] = (at, binding.outer.lineno, lines)
     edits += [(at, at, lines) for at, _, lines in sorted(added.values())]
     return _edited(target.lines, edits)
@@ -156,9 +156,9 @@ def _place(target: Source, donor: Source, name: str, its_name: str) -> tuple[int
     scope, its_scope = name.rpartition(".")[0], its_name.rpartition(".")[0]
     line = donor.bindings[its_name][0].outer.lineno
     earlier = [
-        target.bindings[twin][0].outer
+        target.bindings[twin][-1].outer
         for other, found in donor.bindings.items()
-        if other.rpartition(".")[0] == its_scope and found[0].outer.lineno <= line
+        if other.rpartition(".")[0] == its_scope and found[-1].outer.lineno <= line
         if (twin := f"{scope}.{other.rpartition('.')[2]}".lstrip(".")) in target.bindings
     ]
     return (_span(earlier[-1])[1], earlier[-1].col_offset) if earlier else target.start_of(scope)

@@ -127,7 +127,7 @@ class Trees:
             # Other files that import the name need it no more than they did.
             found = [change for change in found if not self._is_an_import(change)] or found
             if 0 < len(found) <= _MOST_GUESSES:
-                return found
+                return list(dict.fromkeys((*found, *(one for change in found for one in self.callers(change)))))
         on_stack = (one for file, name in frames for one in self.edited(file) if re.search(rf"[:.]{name}$", one.name))
         return [change for change in on_stack if change.key not in done][:1]
 
@@ -139,8 +139,8 @@ class Trees:
         old, new = self.baseline.source(file), self.candidate.source(file)
         edited = {change.name.partition(":")[2] for change in self.edited(file)}
         for name in old.bindings:
-            is_named = name.rpartition(".")[2] in words and (name in edited or name not in new.bindings)
-            if is_named or (name in edited and (old.assigned(name) - new.assigned(name)) & {*words}):
+            sets = old.assigned(name) - new.assigned(name) if name in old.functions else set()
+            if (name in edited or name not in new.bindings) and {name.rpartition(".")[2], *sets} & {*words}:
                 yield self._change(file, name)
 
     def _is_an_import(self, change: Change) -> bool:
