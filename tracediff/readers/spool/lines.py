@@ -4,8 +4,10 @@ The files are read once the job has ended, so this costs the job nothing. Only d
 """
 
 import ast
+import contextlib
 import dataclasses
 import functools
+import os
 import re
 import tokenize
 from collections import Counter
@@ -13,6 +15,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tracediff.model.code import MOST_FILE_BYTES
 from tracediff.model.definitions import Definition, definitions
 from tracediff.model.frames import Frame, python_frame
 from tracediff.model.run import CompilerNote, Run, Stack, Thread, Wait
@@ -129,11 +132,12 @@ def _waits(run: Run, files: _Files) -> Iterator[Wait]:
 
 
 def _definitions(path: str) -> tuple[Definition, ...]:
-    try:
-        with tokenize.open(path) as file:
-            return definitions(file.read()) or ()
-    except (OSError, SyntaxError, ValueError):
-        return ()
+    with contextlib.suppress(OSError, SyntaxError, ValueError):
+        # A script may have come from a pipe, as in `python /dev/stdin`.
+        if os.path.isfile(path) and os.path.getsize(path) < MOST_FILE_BYTES:
+            with tokenize.open(path) as file:
+                return definitions(file.read()) or ()
+    return ()
 
 
 def _dotted(node: ast.AST) -> list[str]:
