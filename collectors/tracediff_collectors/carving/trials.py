@@ -60,10 +60,11 @@ class _Stopwatch:
         return self._last
 
     def _sample(self, *_: object) -> None:
-        last, self._last = self._last, _clock()
+        now = _clock()  # The next signal may come during this call.
+        last, self._last = self._last, now
         codes = (frame.f_code for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
         if any(code.co_name == self._function and code.co_filename.endswith(self._file) for code in codes):
-            self.in_culprit += self._last - last
+            self.in_culprit += now - last
 
 
 def _peak_bytes() -> int:
