@@ -140,6 +140,10 @@ def test_the_contributors_examples_work(tmp_path, monkeypatch):
     assert (finding.cause.kind, finding.title) == ("redraws", "`MYTRAINER_REDRAWS` went from 100 to 900")
 
 
+def test_the_reference_of_flags_is_the_parsers():
+    assert shell(shlex.quote(str(ROOT / "scripts/flags")), ROOT) == (ROOT / "docs/flags.md").read_text()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_to_a_file_and_a_heading(page):
     broken = []

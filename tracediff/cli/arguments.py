@@ -26,6 +26,11 @@ class _Version(argparse.Action):
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """Exits with status 2 on bad usage."""
+    return parser().parse_args(argv)
+
+
+def parser() -> argparse.ArgumentParser:
+    """Every command, with its flags."""
     parser = _Parser(prog="tracediff", description="Explain why one run is slower than another.")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
@@ -37,7 +42,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     capture = command("capture", "Record a command.", usage="tracediff capture [options] -- COMMAND...")
     capture.add_argument("-o", "--output", metavar="FILE", help="a file (gzipped if it ends in .gz), or a folder/")
     _recording(capture)
-    capture.add_argument("--pid", type=_count, help="attach to a running process with py-spy; needs --duration")
+    capture.add_argument("--pid", type=_count, metavar="PID", help="attach to a running process with py-spy; needs --duration")
     _privacy(capture)
     capture.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="what to run, unmodified")
 
@@ -85,7 +90,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _privacy(export)
 
     _outputs(command("demo", "Compare a bundled plain PyTorch loop with its Lightning twin."))
-    return parser.parse_args(argv)
+    return parser
 
 
 def _sides(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""The numbers that intervals rest on, each with its reason. docs/statistics.md says how they were checked."""
+"""The numbers that intervals rest on, each with its reason. benchmarks/README.md says how they were checked."""
 
 PRIOR_DEVIATION = 0.15
 """Of the log ratio of two identical runs on a shared machine, when nothing in them measures it."""
