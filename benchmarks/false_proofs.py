@@ -30,7 +30,7 @@ for _ in range(100):
     step(1)
     work({rounds} + seed)
 """
-ROUNDS, SLOWDOWNS = 80_000, (1.3, 1.5, 2.0, 3.0)
+ROUNDS, SLOWDOWNS = 80_000, (1.5, 2.0, 3.0, 4.0)
 
 
 def one_try(slowdown):
@@ -38,7 +38,19 @@ def one_try(slowdown):
         Path(folder, "old.py").write_text(JOB.format(name="total", rounds=ROUNDS))
         Path(folder, "new.py").write_text(JOB.format(name="result", rounds=round(slowdown * ROUNDS)))
         commands = f"{sys.executable} old.py", f"TOKENIZERS_PARALLELISM=false {sys.executable} new.py --seed 1"
-        words = [sys.executable, "-m", "tracediff", "run", "--verify", "--json", "-", *commands]
+        words = [
+            sys.executable,
+            "-m",
+            "tracediff",
+            "run",
+            "--verify",
+            "--budget",
+            "6",
+            "--no-operators",
+            "--json",
+            "-",
+            *commands,
+        ]
         result = json.loads(subprocess.run(words, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)
     return [experiment["outcome"] for experiment in (result["proof"] or {"experiments": []})["experiments"]]
 

@@ -156,6 +156,17 @@ def test_edits_to_comments_and_docstrings_are_no_hunks_and_neighbouring_lines_ar
     ]
 
 
+def test_an_edit_brings_the_imports_and_helpers_that_it_mentions(tmp_path):
+    old = OLD.replace('"old"', "-1").replace(", gone", "")
+    trees = trees_of(tmp_path, {"kit/a.py": old}, {"kit/a.py": NEW})
+    before = {"kit/a.py": trees.candidate.text("kit/a.py")}
+    hunks = patches.hunks_between(before, trees.restored(trees.edited("kit/a.py")))
+    size, other = patches.without_helpers(hunks)
+    texts = [patches.applied(before, patches.with_helpers([hunk], hunks))["kit/a.py"] for hunk in (size, other)]
+    assert [value_of(text, "Table().size(), Table().other()") for text in texts] == [(14, "new"), (0, -1)]
+    assert "half" not in texts[1]
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_patch_applies_whatever_the_line_endings(tmp_path, seed):
     chance = random.Random(seed)

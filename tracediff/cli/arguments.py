@@ -42,7 +42,9 @@ def parser() -> argparse.ArgumentParser:
     capture = command("capture", "Record a command.", usage="tracediff capture [options] -- COMMAND...")
     capture.add_argument("-o", "--output", metavar="FILE", help="a file (gzipped if it ends in .gz), or a folder/")
     _recording(capture)
-    capture.add_argument("--pid", type=_count, metavar="PID", help="attach to a running process with py-spy; needs --duration")
+    capture.add_argument(
+        "--pid", type=_count, metavar="PID", help="attach to a running process with py-spy; needs --duration"
+    )
     _privacy(capture)
     capture.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="what to run, unmodified")
 

@@ -2,7 +2,8 @@
 
 import difflib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tracediff.experiments.splice import lines_of
@@ -10,6 +11,7 @@ from tracediff.model.definitions import definitions
 
 Texts = Mapping[str, str]
 """By file, relative to the folder that it is imported from."""
+_BINDING = re.compile(r"^\s*(?:async def|def|class) (\w+)|^(?:from|import) .*\b(\w+)$|^(\w+)(?::.*)? =", re.MULTILINE)
 
 
 @dataclass(frozen=True, order=True)
@@ -33,6 +35,21 @@ def hunks_between(before: Texts, after: Texts) -> list[Hunk]:
                 hunks = others
         found += hunks
     return found
+
+
+def with_helpers(chosen: Iterable[Hunk], every: Sequence[Hunk]) -> list[Hunk]:
+    """The chosen hunks, and those of `every` that only add a definition or an import which they mention."""
+    found = list(chosen)
+    for hunk in found:
+        words = set(re.findall(r"\w+", "".join(hunk.lines)))
+        found += [other for other in every if other not in found and _adds(other) & words]
+    return found
+
+
+def without_helpers(hunks: Sequence[Hunk]) -> list[Hunk]:
+    """The hunks that no other brings along."""
+    brought = {helper for hunk in hunks for helper in with_helpers([hunk], hunks)[1:]}
+    return [hunk for hunk in hunks if hunk not in brought]
 
 
 def applied(before: Texts, hunks: Iterable[Hunk]) -> dict[str, str]:
@@ -70,6 +87,11 @@ def _hunks(file: str, old: list[str], new: list[str]) -> Iterator[Hunk]:
             yield from (Hunk(file, at, at + 1, (line,)) for at, line in enumerate(lines, start))
         elif tag != "equal":
             yield Hunk(file, start, stop, lines)
+
+
+def _adds(hunk: Hunk) -> set[str]:
+    """The names that a hunk defines or imports, if it removes nothing."""
+    return {"".join(found) for found in _BINDING.findall("".join(hunk.lines))} if hunk.start == hunk.stop else set()
 
 
 def _indent(line: str) -> int:

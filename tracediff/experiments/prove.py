@@ -193,18 +193,19 @@ class _Hunt:
             before = {file: self._trees.candidate.text(file) for file in texts}
             hunks = self.hunks[fix] = patches.hunks_between(before, texts)
             is_long = patches.unified(before, hunks).count("\n") > _LONG_PATCH_LINES
-            if len(hunks) > 1 and (is_long or any(file in self._trees.own for file in texts)):
+            if len(patches.without_helpers(hunks)) > 1 and (is_long or any(file in self._trees.own for file in texts)):
                 self._narrow(fix, before, hunks)
 
     def _narrow(self, fix: Experiment, before: patches.Texts, hunks: list[Hunk]) -> None:
         def measure(some: Sequence[Hunk]) -> Experiment:
             lines = tuple(f"{hunk.file}:{hunk.start + 1}" for hunk in sorted(some))
-            return self._lab.measure_texts(fix, patches.applied(before, some), lines)
+            return self._lab.measure_texts(fix, patches.applied(before, patches.with_helpers(some, hunks)), lines)
 
-        if len(needed := search.least(hunks, fix, measure)) < len(hunks):
+        edits = patches.without_helpers(hunks)
+        if len(needed := search.least(edits, fix, measure)) < len(edits):
             narrow = self.fixes[-1] = measure(needed)
             self._lab.experiments.append(narrow)
-            self.hunks[narrow] = needed
+            self.hunks[narrow] = patches.with_helpers(needed, hunks)
             del self.hunks[fix]
 
 
