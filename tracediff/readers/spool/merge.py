@@ -12,6 +12,7 @@ import numpy as np
 
 from tracediff.model.builder import StackTable
 from tracediff.model.errors import TracediffError
+from tracediff.model.frames import INTERPRETER
 from tracediff.model.run import (
     LOOPS_AT_ONCE,
     SET_DURATION,
@@ -193,9 +194,10 @@ def _run(process: Process, turns: Turns, processes: Sequence[Process], launch: L
 
 
 def _within_duration(run: Run, seconds: float) -> Run:
-    """With no loop, the time counts from the start, imports aside. Only at its end is it known that no loop came."""
-    importing = [any(run.frames[frame].file == "importlib/_bootstrap.py" for frame in stack) for stack in run.stacks]
-    worked_ns = np.cumsum(np.where(np.array(importing, dtype=bool)[run.samples.stack], 0, run.samples.weight_ns))
+    """With no loop, the time is that of all the work. Only at its end is it known that no loop came."""
+    idle = [frame == INTERPRETER or frame.file == "importlib/_bootstrap.py" for frame in run.frames]
+    aside = [any(idle[frame] for frame in stack) for stack in run.stacks]
+    worked_ns = np.cumsum(np.where(np.array(aside, dtype=bool)[run.samples.stack], 0, run.samples.weight_ns))
     excess_ns = worked_ns - round(seconds * 1e9)
     over_ns = (run.samples.time_ns - excess_ns)[excess_ns >= 0]
     return _cut_at(run, int(over_ns[0])) if len(over_ns) else run
