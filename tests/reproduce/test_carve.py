@@ -9,6 +9,8 @@ import numpy as np, pandas as pd, pytorch_lightning as pl, torch, transformers
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
+np.random.seed(0)
+
 
 class ZqxNet(pl.LightningModule):
     def __init__(self):
@@ -82,6 +84,8 @@ def run(log, tmp_path, monkeypatch):
 def test_the_jobs_classes_become_stand_ins(run):
     script, found = run("Trainer.fit", recomputed="gradients")
     assert found["Trainer"][0].global_step == 6 and script.count("mse_loss") == 1
+    assert "np.random.seed(0)" in script, "a library's settings are carried over"
+    assert "randn" not in next(line for line in script.splitlines() if "mse_loss" in line), "making data is not timed"
     assert all(weight.grad is not None for weight in found["Custom"][0].parameters())
 
 

@@ -250,7 +250,8 @@ class _Carver:
         is_fixed = not any(re.search(rf"\b{name}\b", text) for name in self._timed.names.values()) and not _uses_index(
             text
         )
-        is_due = self._block is self._timed or (self._block is self._setup and len(text) > _LONGEST_ARGUMENT)
+        is_timed = self._block is self._timed or (bool(self._block.scope) and nodes[0].kind == "array")
+        is_due = is_timed or (self._block is self._setup and len(text) > _LONGEST_ARGUMENT)
         if (
             is_data
             and is_fixed
@@ -380,7 +381,7 @@ def _outside(node: Node) -> Node:
 def _is_a_setting(call: Call) -> bool:
     """Such as `torch.set_num_threads(1)`."""
     kinds = {node.kind for node in call.node.walk()}
-    return call.gives == "nothing" and kinds <= {"call", "code", "keyword", "word", "number", "string"}
+    return call.gives == "nothing" and kinds <= {"call", "code", "name", "keyword", "word", "number", "string"}
 
 
 def _columns(nodes: Sequence[Node]) -> list[Sequence[Node]]:
