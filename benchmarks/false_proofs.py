@@ -13,15 +13,17 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-JOB = """
-import argparse
-from tracediff_collectors import step
-
+KIT = """
 def work(rounds):
     {name} = 0
     for number in range(rounds):
         {name} += number * number
     return {name}
+"""
+JOB = """
+import argparse
+from kit import work
+from tracediff_collectors import step
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--seed", type=int, default=0)
@@ -35,9 +37,11 @@ ROUNDS, SLOWDOWNS = 80_000, (1.5, 2.0, 3.0, 4.0)
 
 def one_try(slowdown):
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "old.py").write_text(JOB.format(name="total", rounds=ROUNDS))
-        Path(folder, "new.py").write_text(JOB.format(name="result", rounds=round(slowdown * ROUNDS)))
-        commands = f"{sys.executable} old.py", f"TOKENIZERS_PARALLELISM=false {sys.executable} new.py --seed 1"
+        for side, name, rounds in (("old", "total", ROUNDS), ("new", "result", round(slowdown * ROUNDS))):
+            Path(folder, side).mkdir()
+            Path(folder, side, "kit.py").write_text(KIT.format(name=name))
+            Path(folder, side, f"{side}.py").write_text(JOB.format(rounds=rounds))
+        commands = f"{sys.executable} old/old.py", f"TOKENIZERS_PARALLELISM=false {sys.executable} new/new.py --seed 1"
         words = [
             sys.executable,
             "-m",

@@ -137,6 +137,10 @@ def test_the_error_says_what_else_to_put_back(tmp_path, old, new, asked):
     assert errors(undone + more) == ""
 
 
+def test_a_script_that_the_baseline_lacks_has_no_edits(tmp_path):
+    assert trees_of(tmp_path, {"old.py": "x = 1"}, {"new.py": "x = 2"}, own={"new.py"}).edited("new.py") == []
+
+
 def test_a_hook_is_emptied():
     source = Source("def hook(x): raise x\nclass Log:\n    def add(self):\n        'Adds.'\n        raise self\n")
     assert value_of(silenced(source, ["hook", "Log.add"], []), "hook(1), Log().add()") == (None, None)

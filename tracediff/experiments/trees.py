@@ -81,7 +81,7 @@ class Trees:
 
     def edited(self, file: str) -> list[Change]:
         """The functions that both sides have in this file, and that differ."""
-        if self.baseline.text(file) == self.candidate.text(file):
+        if self.baseline.text(file) in ("", self.candidate.text(file)):
             return []
         old, new = self.baseline.fingerprints(file), self.candidate.fingerprints(file)
         names = (name for name in new if name in old and old[name] != new[name])

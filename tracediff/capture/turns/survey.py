@@ -33,6 +33,7 @@ _STALL_SECONDS = 0.001
 """A wait that is shorter than this has too little left to gain from a pause."""
 _IDLE_SECONDS, _IDLE_SHARE = 15.0, 0.02
 """A job that has used less than this share of a core for this long may be waiting for something that will not come."""
+_LEAST_LOOKS = 20
 _MOST_HINDERED = 0.95
 _DEVICE = re.compile(r"/dev/(nvidia\d|kfd|accel|dri/|neuron\d|vfio/\d|dxg)")
 
@@ -138,13 +139,18 @@ class _Idleness:
 
     def __init__(self) -> None:
         self._since, self._cpu_seconds = time.monotonic(), 0.0
+        self._ready = self._looks = 0
 
     def has_lasted(self, threads: list[Thread]) -> bool:
         now, cpu_seconds = time.monotonic(), sum(thread.cpu_seconds for thread in threads if not thread.hidden)
         busy = abs(cpu_seconds - self._cpu_seconds) > _IDLE_SHARE * _IDLE_SECONDS
+        # On a crowded machine, a job that is ready to run may get next to no time.
+        self._ready += any(thread.state in "RD" for thread in threads if not thread.hidden)
+        self._looks += 1
+        busy = busy or (self._looks > _LEAST_LOOKS and self._ready > self._looks / 2)
         lasted = not busy and now - self._since > _IDLE_SECONDS
         if busy or lasted:
-            self._since, self._cpu_seconds = now, cpu_seconds
+            self._since, self._cpu_seconds, self._ready, self._looks = now, cpu_seconds, 0, 0
         return lasted
 
 
