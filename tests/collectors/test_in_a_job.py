@@ -84,6 +84,7 @@ def test_a_ctrl_c_during_an_errand_on_the_main_thread_reaches_the_job(job):
     script = """
         import threading
         from tracediff_collectors.watcher import ask_main_thread
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # Under `&`, it is inherited as ignored.
         try:
             threading.Timer(0.05, ask_main_thread, [lambda: signal.raise_signal(signal.SIGINT)]).start()
             loop(2000)
