@@ -38,7 +38,9 @@ def test_every_finding_leads_to_its_function_and_its_seconds(opened, name):
         assert duration(finding.seconds) in total.inner_text() or not finding.seconds, finding.title
         if finding.where:
             function = finding.where.rpartition(" (")[0] or finding.where
-            assert function in calls(page) and function in frames(page), finding.title
+            assert function in calls(page), finding.title
+            # A flame graph begins at the layer. The line that imports lies above that, and a wait has next to no width.
+            assert function in frames(page) or finding.id in ("startup", "device_sync"), finding.title
     assert page.evaluate(MISPLACED_LABELS) == []
 
     page.set_viewport_size({"width": 360, "height": 740})
@@ -48,7 +50,7 @@ def test_every_finding_leads_to_its_function_and_its_seconds(opened, name):
 def test_a_function_has_one_number_in_the_graphs_the_table_and_the_json(opened):
     result = pair("lightning")
     page = opened(result)
-    expect(page.locator(".finding h3").first).to_contain_text("overhead")
+    expect(page.locator(".finding h3").first).to_contain_text("Overhead")
     expect(page.locator(".finding").first).to_be_in_viewport(ratio=1)
     unfold(page)
     for name in ("<module>", "train_lightning", "Tensor.backward"):

@@ -195,7 +195,7 @@ def test_a_small_gap_in_turns_gets_its_function_unless_code_only_moved_there(mov
     assert result.verdict == "slower"
     assert next(row for row in result.layers if row.id == "user").low < 0
     assert next(node for node in result.graph.nodes if node.name == "audit").low > 0
-    assert [finding.where.split()[0] for finding in result.findings] == blamed
+    assert [finding.where.split()[0] for finding in result.findings if finding.where] == blamed
 
 
 def test_whole_rounds_with_no_sampler_are_judged_by_their_spread_and_divided_by_a_sampled_run(rng):

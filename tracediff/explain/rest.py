@@ -70,9 +70,11 @@ def largest_layer(growth: Growth, charges: list[Charge]) -> Iterator[Charge]:
     left = layers[name] - Time(row for charge in charges for row in charge.time)
     if left.delta > max(0.0, (1 - NOTABLE) * layers[name].delta):
         place = locate(growth, left)
-        if place.node and left.is_mostly(place.time) and growth.grew(place.time):
+        # A function that grew by far more than its layer has taken over work from others there.
+        holds_it = left.is_mostly(place.time) and place.time.delta < 2 * left.delta
+        if place.node and holds_it and growth.grew(place.time):
             yield Charge(Claim("hotspot", left, Grounds.REST, place=place), place.time, place.time.delta)
         else:
             facts = () if growth.grew(left) else (Fact("uncertain"),)
-            place = Place(place.node if left.is_mostly(place.time) else None)
+            place = Place(place.node if holds_it else None)
             yield Charge(Claim("layer", left, Grounds.REST, subject=name, facts=facts, place=place), left, left.delta)
