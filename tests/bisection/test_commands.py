@@ -197,7 +197,7 @@ def test_commits_that_must_be_built(python):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["python a.py"], "Give two commands, or one command and --with"),
+        (["python a.py"], "Give two commands, or one command and --against or --with"),
         (["python a.py", *["--with", "pace"] * 3], "Give --with once for each side"),
         (["python a.py", "--with", "pace=1", "python b.py"], "`pace=1` is not a requirement"),
     ],

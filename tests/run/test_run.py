@@ -68,7 +68,7 @@ def test_variables_in_front_reach_the_job_and_the_report(tracediff, tmp_path):
     baseline = f"HF_TOKEN=hunter2hunter2 PYTHONPATH=source {PYTHON} -m moved A 0"
     done = tracediff("run", "--rounds", "1", "--verify", baseline, f"cd source && {PYTHON} moved.py B 0")
     assert done.returncode == 0, done.stderr
-    assert "Nothing to verify" in done.stderr
+    assert "Nothing to prove" in done.stderr
     written = [tmp_path / "tracediff-report.html", *tmp_path.glob("tracediff-*/*/001.json")]
     assert "PYTHONPATH=source" in written[0].read_text()
     assert ["hunter2" in path.read_text() for path in written] == [False] * 3
