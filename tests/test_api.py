@@ -113,7 +113,8 @@ def test_a_block_leaves_the_process_and_the_results_as_they_were(tmp_path):
     def state():
         owners = (torch.nn.Module, torch.optim.SGD, torch.Tensor, DataLoader, torch.autograd)
         handlers = [signal.getsignal(number) for number in sorted(signal.valid_signals())]
-        timers = [signal.getitimer(timer) for timer in (signal.ITIMER_REAL, signal.ITIMER_PROF)]
+        # The test's own time limit counts down on the real timer.
+        timers = signal.getitimer(signal.ITIMER_REAL)[1], signal.getitimer(signal.ITIMER_PROF)
         return (
             [dict(vars(one)) for one in owners],
             dict(os.environ),
