@@ -39,6 +39,8 @@ def test_a_harmless_read_is_no_finding():
 
 def test_the_read_that_exposes_a_hook_comes_first_with_its_call_site():
     before, after = (captured(hook=True, item=item) for item in (False, True))
-    first, second = tracediff.compare(before, after).findings()
-    assert (first["id"], first["where"], second["id"]) == ("device_sync", "report (train.py:30)", "hook")
+    result = tracediff.compare(before, after)
+    (first,) = result.findings()  # The hook's time is the read's cost, and is charged once.
+    assert (first["id"], first["where"]) == ("device_sync", "report (train.py:30)")
+    assert any(path.layer == "hooks.module" for path in result._result.findings[0].paths)
     assert first["seconds"] == pytest.approx(3150e-6)
