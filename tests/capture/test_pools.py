@@ -12,7 +12,7 @@ JOB = """
         time.sleep(0.02)
 
     def translate(row):
-        time.sleep(0.08)
+        time.sleep(0.14)
 
     def task(row):
         tidy(row)
@@ -45,8 +45,8 @@ def test_the_function_that_keeps_the_workers_is_named(jobs, kind):
     assert (first["cause"]["kind"], first["cause"]["subject"]) == ("pool_task", "translate")
     # The wait for the pool also holds its workers' start, which a busy machine stretches. Their sleeps it does not.
     in_workers = first["cause"]["facts"][0]["candidate"]
-    assert float(in_workers) == pytest.approx(40 * 0.08, rel=0.15)
-    assert first["seconds"] > 0.7 * 40 * 0.08 / 2
+    assert float(in_workers) == pytest.approx(40 * 0.14, rel=0.15)
+    assert first["seconds"] > 0.7 * 40 * 0.14 / 2
 
 
 def test_work_that_moves_out_of_a_pool_has_not_become_slower(jobs):

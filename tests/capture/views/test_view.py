@@ -1,11 +1,13 @@
 """A job in a view sees the machine's files, changes none of them, and reaches nothing outside unnoticed."""
 
 import os
+import pathlib
 import select
 import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 import pytest
@@ -51,14 +53,21 @@ def test_writes_are_seen_inside_and_nowhere_else_but_in_shared_folders(tmp_path)
 
 
 @pytest.mark.skipif(not shutil.which("unshare"), reason="needs unshare")
-def test_without_privilege_a_second_disk_is_covered_too_and_the_job_keeps_its_id(tmp_path):
-    (tmp_path / "disk").mkdir()
+@pytest.fixture
+def lone_folder():
+    """A mount under a folder with very many entries, as pytest's own comes to have, is read-only in a view."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        yield pathlib.Path(folder)
+
+
+def test_without_privilege_a_second_disk_is_covered_too_and_the_job_keeps_its_id(lone_folder):
+    (lone_folder / "disk").mkdir()
     script = "import os; open('disk/data', 'a').write('new'); print(open('disk/data').read(), os.getuid())"
     inner = f"from capture.views.test_view import *; import pathlib; print(in_view(pathlib.Path.cwd(), {script!r}))"
     shell = 'mount -t tmpfs x disk; printf old > disk/data; unshare -U --map-user=77 --map-group=77 "$@"; cat disk/data'
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     words = ["unshare", "-Urm", "sh", "-c", shell, "sh", sys.executable, "-c", inner]
-    done = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    done = subprocess.run(words, cwd=lone_folder, env=environment, capture_output=True, text=True)
     assert done.stdout == "oldnew 77\nold", done.stderr
 
 
