@@ -52,7 +52,6 @@ def test_writes_are_seen_inside_and_nowhere_else_but_in_shared_folders(tmp_path)
     assert not (tmp_path / "moved").exists()
 
 
-@pytest.mark.skipif(not shutil.which("unshare"), reason="needs unshare")
 @pytest.fixture
 def lone_folder():
     """A mount under a folder with very many entries, as pytest's own comes to have, is read-only in a view."""
@@ -60,6 +59,7 @@ def lone_folder():
         yield pathlib.Path(folder)
 
 
+@pytest.mark.skipif(not shutil.which("unshare"), reason="needs unshare")
 def test_without_privilege_a_second_disk_is_covered_too_and_the_job_keeps_its_id(lone_folder):
     (lone_folder / "disk").mkdir()
     script = "import os; open('disk/data', 'a').write('new'); print(open('disk/data').read(), os.getuid())"
