@@ -237,4 +237,5 @@ def test_the_search_goes_on_to_the_function_and_proves_it(python):
     finding = result()["findings"][0]
     assert (finding["status"], finding["verified"]["share"] > 0.5) == ("verified", True)
     assert finding["patch"] == Path("../fix.diff").read_text()
+    assert "`mended==1.2`" in finding["advice"]
     assert finding["patch"].startswith("--- a/mended/__init__.py")

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from tracediff.experiments.search import share_of
-from tracediff.model.changes import Change, SetSetting
+from tracediff.model.changes import Change, RestoreSource, SetSetting
 from tracediff.model.proof import Experiment, Proof
 from tracediff.model.results import Comparison, Finding, Verification
 from tracediff.report import causes
@@ -56,7 +56,10 @@ def _confirmed(finding: Finding, fix: Experiment, result: Comparison) -> Finding
     told = [change for change in fix.changes if change.kind != "advice"]
     told = [change for change in told if change.type != "statement"] or told
     blamed = (*(known.get(change.key, change) for change in told), *consequences)
-    finding = causes.reworded(finding, result.unit, certainty="proved", blamed=blamed, suspects=())
+    # The release that holds a proved edit is what the advice pins.
+    edited = {change.undo.package for change in fix.changes if isinstance(change.undo, RestoreSource)}
+    releases = tuple(change for change in result.changes if change.kind == "package" and change.name in edited)
+    finding = causes.reworded(finding, result.unit, certainty="proved", blamed=blamed, suspects=releases)
     return dataclasses.replace(finding, changes=tuple(change.key for change in blamed))
 
 
