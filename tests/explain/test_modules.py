@@ -178,3 +178,12 @@ def test_a_slower_backward_pass_is_placed_in_the_script():
     (finding,) = compared(run("f(1)", 500, 12), run("f(1)", 2500, 6)).findings
     assert (finding.cause.kind, finding.where, finding.advice) == ("backward_operators", "<module> (train.py:1)", "")
     assert finding.cause.facts[0].kind == "operator_inputs"
+
+
+def test_a_model_in_another_type_has_no_changed_modules():
+    def side(kind, microseconds):
+        up = part("Linear", microseconds, **{"weight.shape": f"{kind}[8, 8]"})
+        return model(layers(up=up), settings={"model.dtype": kind})
+
+    (finding,) = compared(side("float32", 200), side("float16", 2000)).findings
+    assert (finding.id, blamed(finding)) == ("dtype", [("model.dtype", "float32", "float16")])

@@ -117,8 +117,9 @@ def _groups(growth: Growth) -> dict[tuple[str, ...], _Group]:
     groups: defaultdict[tuple[str, ...], _Group] = defaultdict(_Group)
     kind: tuple[str, ...]
     latest: tuple[str, ...] | None = None
+    retyped = bool(growth.changed("model.dtype"))  # That is one change to the model, and none to each of its weights.
     for row in _of_the_model(growth):
-        names = tuple(trait.name for trait in _built_with(row))
+        names = tuple(trait.name for trait in _built_with(row) if not (retyped and _is_only_retyped(trait)))
         if row.status != "matched" or not row.candidate:
             kind = latest = (row.status,)
         elif names:
@@ -151,6 +152,11 @@ def _built_with(row: ModuleChange) -> list[Trait]:
     traits = [trait for trait in row.differs if trait.name not in ignored]
     # A weight's shape follows from the sizes that the module was given.
     return [trait for trait in traits if not trait.name.endswith(".shape")] or traits
+
+
+def _is_only_retyped(trait: Trait) -> bool:
+    old, new = (str(value).partition("[")[2] for value in (trait.baseline, trait.candidate))
+    return trait.name.endswith(".shape") and old == new
 
 
 def _has_other_input(row: ModuleChange) -> bool:
