@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from tracediff_collectors.clock import now_ns
+from tracediff_collectors.descriptors import read_status
 from tracediff_collectors.usage import resident_bytes
 
 if TYPE_CHECKING:
@@ -48,9 +49,8 @@ class Memory:
 def _host() -> tuple[int, int]:
     if sys.platform == "linux":
         # `getrusage` would give the peak of the process that started this one, if that was higher.
-        with open("/proc/self/status", "rb", buffering=0) as file:
-            text = file.read()
-        now, peak = (int((text.partition(key)[2].split() or [0])[0]) * 1024 for key in (b"VmRSS:", b"VmHWM:"))
+        text = read_status("/proc/self/status")
+        now, peak = (int((text.partition(key)[2].split() or [b"0"])[0]) * 1024 for key in (b"VmRSS:", b"VmHWM:"))
         return now, max(now, peak)
     peak = resident_bytes()
     return peak, peak

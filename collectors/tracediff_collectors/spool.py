@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from tracediff_collectors import faults
+from tracediff_collectors import descriptors, faults
 from tracediff_collectors.clock import now_ns
 
 
@@ -42,13 +42,7 @@ class Spool:
             return False
         data = json.dumps(record, separators=(",", ":"), default=str, check_circular=False).encode() + b"\n"
         try:
-            # Opened each time: a descriptor that we held could be closed by the job and reused for its own file.
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | mode | getattr(os, "O_BINARY", 0), 0o600)
-            try:
-                while data:
-                    data = data[os.write(descriptor, data) :]
-            finally:
-                os.close(descriptor)
+            descriptors.write(path, mode, data)
         except OSError as error:
             self._give_up(error)
             return False

@@ -9,6 +9,7 @@ import threading
 import time
 
 from tracediff_collectors.clock import now_ns
+from tracediff_collectors.descriptors import read_status
 from tracediff_collectors.sampling import snapshot
 
 _MOST_THREADS = 64
@@ -79,22 +80,17 @@ def kernel_work() -> dict[str, int]:
 
 def resident_bytes() -> int:
     """The process's memory now. Where only its peak is known, that; and 0 on Windows."""
-    if sys.platform == "linux":
-        with open("/proc/self/statm", "rb", buffering=0) as file:
-            return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
-    elif sys.platform == "win32":
+    if sys.platform == "win32":
         return 0
-    else:
-        import resource
+    if sys.platform == "linux":
+        pages = read_status("/proc/self/statm").split()
+        return int(pages[1]) * os.sysconf("SC_PAGESIZE") if pages else 0
+    import resource
 
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _scheduler_times(thread: int) -> tuple[int, int]:
     """Nanoseconds on a core and waiting for one; zeros where the system does not say."""
-    try:
-        with open(f"/proc/self/task/{thread}/schedstat", "rb", buffering=0) as file:
-            running, waiting = file.read().split()[:2]
-    except (FileNotFoundError, PermissionError, ProcessLookupError, ValueError):
-        return 0, 0
-    return int(running), int(waiting)
+    times = read_status(f"/proc/self/task/{thread}/schedstat").split()
+    return (int(times[0]), int(times[1])) if times else (0, 0)

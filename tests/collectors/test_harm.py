@@ -185,7 +185,7 @@ def test_one_thread_does_all_the_sampling(job, sampler):
 def test_a_job_that_closes_every_descriptor_keeps_what_it_then_opens(job, sampler):
     script = """
         loop(2)
-        os.closerange(3, 100)
+        os.closerange(3, 1024)
         pipes = [os.pipe() for _ in range(4)]
         for _, writing in pipes:
             os.write(writing, b"the job's own")
@@ -195,6 +195,32 @@ def test_a_job_that_closes_every_descriptor_keeps_what_it_then_opens(job, sample
     done = job(script, sampler=sampler)
     assert output(done) == """{b"the job's own"}\n"""
     assert done.written[0].sampled()["work"] > 0.15
+
+
+def test_a_job_that_closes_every_descriptor_in_the_middle_of_our_writing_is_unharmed(job, sampler):
+    script = """
+        import threading
+        loop(2)
+        ended = threading.Event()
+
+        def write_often():
+            while not ended.is_set():
+                recorder.active.spool.append({"nothing": []})
+
+        writer = threading.Thread(target=write_often)
+        writer.start()
+        try:
+            for _ in range(150):
+                os.closerange(3, 1024)
+                reading, writing = os.pipe()
+                os.write(writing, b"the job's own")
+                assert os.read(reading, 99) == b"the job's own"
+        finally:
+            ended.set()
+        writer.join()
+        print(recorder.active.spool.broken)
+    """
+    assert output(job(script, sampler=sampler)) == "False\n"
 
 
 def test_a_tracer_sees_nothing_of_ours(job, sampler):

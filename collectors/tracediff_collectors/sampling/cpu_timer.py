@@ -18,6 +18,7 @@ import time
 from typing import TYPE_CHECKING, Any, Callable
 
 from tracediff_collectors import faults
+from tracediff_collectors.descriptors import read_status
 
 if TYPE_CHECKING:
     from types import FrameType
@@ -49,8 +50,7 @@ class CpuTimer:
         libc = ctypes.PyDLL(None)
         self._libc: Any = libc if hasattr(libc, "timer_create") else ctypes.PyDLL("librt.so.1")
         thread = threading.get_native_id()
-        self._status_file = f"/proc/self/task/{thread}/stat".encode()
-        self._status = ctypes.create_string_buffer(48)
+        self._status_file = f"/proc/self/task/{thread}/stat"
         self.is_asleep()
         # The thread's CPU time as counted in the kernel's ticks. It moves exactly when the timer can fire.
         self._clock = ~thread << 3 | 4
@@ -74,12 +74,10 @@ class CpuTimer:
 
     def is_asleep(self) -> bool:
         """Whether the main thread is waiting for something other than a core."""
-        descriptor = self._libc.open(self._status_file, os.O_RDONLY | os.O_CLOEXEC)
-        length = self._libc.read(descriptor, self._status, len(self._status))
-        self._libc.close(descriptor)
-        if length <= 0:
+        status = read_status(self._status_file)
+        if not status:
             raise OSError("the system does not say whether a thread sleeps")
-        return not self._status.raw.rpartition(b") ")[2].startswith(b"R")
+        return not status.rpartition(b") ")[2].startswith(b"R")
 
     def stop(self) -> None:
         """Delete the timer."""
