@@ -68,7 +68,7 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         warnings=(*basis.notices, *caveats(estimator, changed)),
         phases=(*described, *counted_phases(alignment)),
         kernels=kernel_changes(before, after),
-        packages=package_changes(deep_paths, native.frames, before.run, after.run),
+        packages=package_changes(deep_paths, native.frames, before, after),
         modules=intervals.for_modules(growth.modules, estimator),
         savings=tuple(as_saving(finding, basis.unit) for finding in saved),
         changes=changes,
@@ -104,6 +104,7 @@ def overview(side: Side, *, per: Unit | None = None) -> Overview:
         phases=tuple(growth.phases),
         kernels=kernel_changes(None, alignment.candidate.mean),
         modules=modules,
+        packages=package_changes(paths, native.frames, alignment.baseline.mean, alignment.candidate.mean),
         findings=tuple(reworded(finding, basis.unit) for finding in explain_alone(growth)),
     )
 

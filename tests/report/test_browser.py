@@ -87,6 +87,33 @@ def test_focus_follows_a_jump_and_back_undoes_it(opened):
     expect(page.locator("#view")).to_be_in_viewport()
 
 
+def test_back_restores_the_zoom_and_the_search(opened):
+    page = opened(comparison())
+    page.click("#calls > summary")
+    page.fill("#search", "linear")
+    page.click(".frame[aria-label=forward]")
+    zoomed = page.locator(".frame.above").count()
+    layer(page, "user").click()
+    page.go_back()
+    expect(page.locator("#search")).to_have_value("linear")
+    assert page.locator(".frame.above").count() == zoomed == 2
+
+
+def test_the_box_of_details_never_covers_the_focus_and_escape_closes_it(opened):
+    page = opened(comparison())
+    page.set_viewport_size({"width": 700, "height": 320})
+    page.click("#calls > summary")
+    page.locator(".graph button[data-function]").first.focus()
+    page.keyboard.press("Enter")
+    for _ in range(12):
+        focus, box = (page.locator(part).bounding_box() for part in (":focus", ".choice"))
+        assert box["height"] > 20 and focus["y"] + focus["height"] <= box["y"] + 1
+        page.keyboard.press("Tab")
+    page.keyboard.press("Escape")
+    expect(page.locator(".choice")).to_be_empty()
+    expect(page.locator("#tip")).to_be_hidden()
+
+
 def test_selecting_text_neither_jumps_nor_folds(opened):
     page = opened(comparison())
     for text in (".finding h3", ".finding > p", "#waterfall .slower .value b"):
@@ -176,10 +203,11 @@ def test_the_answer_is_open_and_the_rest_is_folded(opened):
         "finding-2",
         "modules",
     ]
-    expect(page.locator("#finding-1 .source .costly")).to_have_text(re.compile(r"9\+\s+check\(row\)440 µs"))
+    expect(page.locator("#finding-1 .source .costly")).to_have_text(re.compile(r"9 \+\s+check\(row\)440 µs"))
     expect(page.locator("#modules .named")).to_contain_text("+400 µs")
     expect(page.locator("#modules .paired")).to_have_count(2)
     expect(page.locator("#bisection .named")).to_contain_text("2.40 to 2.60")
+    expect(page.locator("#bisection")).to_contain_text("The headline comes from running")
     expect(page.locator("#phases")).to_contain_text("1 → 5 visits")
     expect(page.locator(".saving")).to_contain_text("saves 100 µs per step")
     expect(page.locator(".badge")).to_have_text(["refuted", "verified", "untested"])
@@ -202,7 +230,8 @@ def test_the_bound_is_on_the_first_screen_and_a_kernel_is_found_by_name(opened, 
     expect(page.locator("header")).to_contain_text(
         "The baseline is bound by the host, and the candidate by the device."
     )
-    page.click("#kernels > summary")
+    expect(page.locator("#finding-1 a[href='#device']")).to_be_visible()
+    page.click("#finding-1 a[href='#kernels']")
     page.fill("#kernels input", "GEMM")
     expect(page.locator("#kernels tbody tr")).to_have_text([re.compile("aten::linear")])
 

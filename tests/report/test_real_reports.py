@@ -16,6 +16,7 @@ from tracediff.cli import main
 from tracediff.model.units import duration
 from tracediff.report.charts import Charts
 from tracediff.report.entries import entries
+from tracediff.report.tables import tables
 
 SECTIONS = {"padding": "padding", "worker_startup": "workers", "straggler": "ranks"}
 
@@ -38,9 +39,10 @@ def test_every_finding_leads_to_its_function_and_its_seconds(opened, name):
         assert duration(finding.seconds) in total.inner_text() or not finding.seconds, finding.title
         if finding.where:
             function = finding.where.rpartition(" (")[0] or finding.where
-            assert function in calls(page), finding.title
+            assert any(name.endswith(function) for name in calls(page)), finding.title
             # A flame graph begins at the layer. The line that imports lies above that, and a wait has next to no width.
-            assert function in frames(page) or finding.id in ("startup", "device_sync"), finding.title
+            drawn = any(name.endswith(function) for name in frames(page))
+            assert drawn or finding.id in ("startup", "device_sync"), finding.title
     assert page.evaluate(MISPLACED_LABELS) == []
 
     page.set_viewport_size({"width": 360, "height": 740})
@@ -67,6 +69,41 @@ def test_a_function_has_one_number_in_the_graphs_the_table_and_the_json(opened):
     (hooks,) = (one for one in result.layers() if one["id"] == "hooks.dispatch")
     expect(page.locator(".pane .total")).to_contain_text(f"0 → {duration(hooks['candidate'])} per step")
     assert "_call_lightning_module_hook" in frames(page) and "Tensor.backward" not in calls(page)
+
+
+def test_figures_from_a_few_steps_say_so_and_name_the_phase_that_they_miss(opened):
+    page = opened(tracediff.compare(run("agent_usual"), run("agent_longer_test")))
+    unfold(page)
+    for card in (page.locator("#operators"), page.locator("#modules")):
+        expect(card.locator("h2")).to_contain_text("in the loop's steps only, scaled from 3 steps under torch.profiler")
+        expect(card).to_contain_text("The largest change is in inference (examine). What ran outside")
+    assert "ran outside" not in opened(pair("padding")).text_content("main")
+
+
+def test_between_like_runs_no_small_function_passes_for_a_change():
+    rows = tables(pair("no_difference")._result, 500)["functions"]["rows"]
+    assert all(by_chance for cells, by_chance in rows if cells[6] is None)
+    assert max(rows, key=lambda row: abs(row[0][2])) in rows[:3]
+
+
+def test_the_line_on_work_names_an_operator_that_differs():
+    lines = {name: pair(name).to_dict()["work"]["message"] for name in ("no_difference", "lightning", "padding")}
+    assert lines["no_difference"].endswith("with the same operators and shapes.")
+    assert lines["lightning"].endswith("nearly the same operators and shapes: only the candidate calls `aten::div`.")
+    assert lines["padding"].endswith("Most of all, `aten::addmm` takes other inputs.")
+
+
+def test_each_module_that_is_imported_is_named(opened):
+    page = opened(pair("lightning"))
+    page.click("#finding-2 > summary")
+    page.click("#finding-2 a:has-text('Show the calls')")
+    assert "pytorch_lightning <module>" in frames(page) and "<module>" not in frames(page)
+
+
+def test_the_issue_body_opens_with_the_frameworks_version():
+    for result in (pair("lightning"), run("autoencoder_lightning")):
+        (line,) = (line for line in result.to_markdown().splitlines() if line.startswith("- Versions: "))
+        assert all(f"`{name} " in line for name in ("pytorch_lightning", "torch", "Python"))
 
 
 def test_a_late_ranks_own_time_stands_beside_the_mean():

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tracediff.compare.align import Alignment
-from tracediff.compare.operators import SAME_WITHIN, unmatched_shares
+from tracediff.compare.operators import SAME_WITHIN, unmatched
 from tracediff.compare.work import Basis
 from tracediff.profile.classify import within
 from tracediff.profile.form import Mask, Profile, Scale, Stage
@@ -50,10 +50,10 @@ def same_model_work(baseline: Profile, candidate: Profile, basis: Basis) -> bool
     """Whether the model's own operators are the same. Unknown if a metric, a hook or the like may be what differs."""
     if basis.same_operators is not False or not math.isclose(baseline.totals.usual_rows, candidate.totals.usual_rows):
         return basis.same_operators
-    unmatched = unmatched_shares(baseline.run, candidate.run)
-    if unmatched is None or not math.isclose(baseline.per_step, candidate.per_step):
+    apart = unmatched(baseline.run, candidate.run)
+    if apart is None or not math.isclose(baseline.per_step, candidate.per_step):
         return basis.same_operators
-    for share, own, other in zip(unmatched, (baseline, candidate), (candidate, baseline), strict=True):
+    for share, own, other in zip(apart.shares, (baseline, candidate), (candidate, baseline), strict=True):
         outside = sum(max(0.0, seconds_in(own, layer) - seconds_in(other, layer)) for layer in _ALSO_RUN_OPERATORS)
         if share > SAME_WITHIN + outside / (outside + seconds_in(own, "compute", "padding") or 1):
             return False

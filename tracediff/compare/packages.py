@@ -1,11 +1,13 @@
 """Time by package, beside each package's versions."""
 
-from collections import defaultdict
+import functools
+import itertools
 from collections.abc import Iterable, Mapping
 
 from tracediff.model.frames import Frame
 from tracediff.model.results import CallPath, PackageChange
 from tracediff.model.run import Run
+from tracediff.profile.form import Profile
 
 SCRIPT, OTHER = "(script)", "(other)"
 
@@ -17,20 +19,34 @@ def version_of(run: Run, package: str) -> str | None:
 
 
 def package_changes(
-    paths: Iterable[CallPath], frames: Mapping[str, Frame], baseline: Run, candidate: Run
+    paths: Iterable[CallPath], frames: Mapping[str, Frame], baseline: Profile, candidate: Profile
 ) -> tuple[PackageChange, ...]:
-    """Largest change first."""
-    times: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    """Every package on a stack, largest change first. One in another release has the time of what it calls."""
+
+    @functools.cache
+    def versions(package: str) -> tuple[str | None, str | None]:
+        return _version(baseline, package), _version(candidate, package)
+
+    def is_another_release(package: str) -> bool:
+        before, after = versions(package)
+        return None not in (before, after) and before != after
+
+    owner_of = {node: frame.package or SCRIPT * (frame.origin == "script") for node, frame in frames.items()}
+    times: dict[str, list[float]] = {}
     for path in paths:
         if path.baseline or path.candidate:
-            owners = (
-                frames[node] for node in reversed(path.nodes) if frames[node].package or frames[node].origin == "script"
-            )
-            own = times[next((frame.package or SCRIPT for frame in owners), OTHER)]
-            own[0] += path.baseline
-            own[1] += path.candidate
-    rows = (
-        PackageChange(name, version_of(baseline, name), version_of(candidate, name), before, after, after - before)
-        for name, (before, after) in times.items()
-    )
+            inside_out = list(dict.fromkeys(filter(None, map(owner_of.get, reversed(path.nodes))))) or [OTHER]
+            for name in inside_out:
+                times.setdefault(name, [0.0, 0.0])
+            called = itertools.takewhile(SCRIPT.__ne__, inside_out)
+            seconds = times[next(filter(is_another_release, called), inside_out[0])]
+            seconds[0] += path.baseline
+            seconds[1] += path.candidate
+    rows = (PackageChange(name, *versions(name), old, new, new - old) for name, (old, new) in times.items())
     return tuple(sorted(rows, key=lambda row: (-abs(row.delta), row.name)))
+
+
+def _version(profile: Profile, package: str) -> str | None:
+    """Frames have a library's usual name, and the job may have imported it by another."""
+    aliases = (alias.partition("/")[0] for alias, name in profile.rules.aliases.items() if name == f"{package}/")
+    return next(filter(None, (version_of(profile.run, name) for name in (package, *aliases))), None)

@@ -75,6 +75,7 @@ def summarise(side: Side) -> RunSummary:
         working_seconds=profile.working_seconds,
         uncounted_seconds=profile.uncounted_seconds,
         import_seconds=profile.seconds_at(Stage.IMPORTING),
+        operator_steps=round(run.operator_steps / windows),
         exit_status=run.exit_status,
         outside_seconds=profile.seconds_at(Stage.OUTSIDE),
         counts_imports=bool(profile.rate[profile.stage == Stage.IMPORTING].any()),

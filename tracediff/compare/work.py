@@ -13,7 +13,7 @@ import numpy as np
 
 from tracediff.compare.align import Alignment
 from tracediff.compare.once import OneTimeCosts
-from tracediff.compare.operators import SAME_WITHIN, share_an_input, unmatched_shares
+from tracediff.compare.operators import SAME_WITHIN, Unmatched, share_an_input, unmatched
 from tracediff.compare.phases import Phases
 from tracediff.model.errors import TracediffError
 from tracediff.model.results import Unit, Work
@@ -74,8 +74,8 @@ def choose_basis(phases: Phases, once: OneTimeCosts, asked: Unit | None = None) 
             raise TracediffError(f"{side.name} has no count of {asked}s, so its times cannot be given per {asked}.")
     if not (baseline.totals.steps and candidate.totals.steps):
         return _without_steps(baseline, candidate)
-    unmatched = unmatched_shares(baseline.run, candidate.run)
-    same = None if unmatched is None else max(unmatched) <= SAME_WITHIN
+    apart = unmatched(baseline.run, candidate.run)
+    same = None if apart is None else max(apart.shares) <= SAME_WITHIN
     unit, reason, doubted = _unit(phases, once, same)
     if asked and asked != unit:
         unit, reason, doubted = asked, f"Times are per {asked}, as asked.", None
@@ -83,7 +83,7 @@ def choose_basis(phases: Phases, once: OneTimeCosts, asked: Unit | None = None) 
     if worlds[0] != worlds[1]:
         how = f"Times are per {unit}" + (" over all ranks" if unit in ("sample", "token") else "")
         notices.append(Notice("world_size", f"The runs had {worlds[0]} and {worlds[1]} ranks. {how}."))
-    message = " ".join(filter(None, (_counts(baseline, candidate, same), reason, _other_reading(sides, doubted))))
+    message = " ".join(filter(None, (_counts(baseline, candidate, apart), reason, _other_reading(sides, doubted))))
     alike = _same_rows(baseline, candidate) and worlds[0] == worlds[1]
     same = same if alike or same is None else False
     work = Work(same if alike and (unit != "run" or asked) else False, message)
@@ -208,7 +208,7 @@ def _own_functions(alignment: Alignment, seconds: np.ndarray) -> dict[str, np.nd
     return {frames[index].name: times for index, times in sorted(found.items()) if index not in of_steps}
 
 
-def _counts(baseline: Profile, candidate: Profile, same_operators: bool | None) -> str:
+def _counts(baseline: Profile, candidate: Profile, apart: Unmatched | None) -> str:
     before, after = baseline.totals, candidate.totals
     steps = f"{after.steps:,.0f} step{'' if round(after.steps) == 1 else 's'}"
     if round(before.steps) != round(after.steps):
@@ -218,13 +218,15 @@ def _counts(baseline: Profile, candidate: Profile, same_operators: bool | None) 
     size = ", of unknown size"
     if before.rows and after.rows:
         size = f" of {after.usual_rows:,.4g} sample{'' if after.usual_rows == 1 else 's'}"
+    if apart is None:
+        return f"{steps}{size}, with no operators recorded to compare."
+    if max(apart.shares) > SAME_WITHIN:
+        return f"{steps}{size}, but the operators differ. Most of all, {apart.costliest}."
     has_shapes = any("[[" in operator.shapes for operator in candidate.run.operators)
-    operators = {
-        True: "with the same operators" + (" and shapes" if has_shapes else ", whose shapes were not recorded"),
-        False: "but the operators or their inputs differ",
-        None: "with no operators recorded to compare",
-    }[same_operators]
-    return f"{steps}{size}, {operators}."
+    shapes = " and shapes" if has_shapes else ", whose shapes were not recorded"
+    if apart.costliest:
+        return f"{steps}{size}, with nearly the same operators{shapes}: {apart.costliest}."
+    return f"{steps}{size}, with the same operators{shapes}."
 
 
 def _other_reading(sides: tuple[Profile, Profile], unit: Unit | None) -> str:

@@ -303,7 +303,7 @@ def _package(growth: Growth, place: Place, changes: Iterable[Change], time: Time
     if not name:
         return None
     shown = {frame.package for node, frame in growth.frames.items() if growth.sources.package(node) == name}
-    rows = package_changes((row.path() for row in time), growth.frames, *growth.runs)
+    rows = package_changes((row.path() for row in time), growth.frames, growth.baseline, growth.candidate)
     before, after = next(((row.baseline, row.candidate) for row in rows if row.name in shown), (0.0, 0.0))
     old, new = (version_of(run, name) for run in growth.runs)
     return PackageChange(name, old, new, before, after, after - before)

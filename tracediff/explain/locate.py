@@ -82,14 +82,17 @@ class _Link(NamedTuple):
 def locate(growth: Growth, time: Time) -> Place:
     """The place with the most growth. Where that divides among callees, the search goes on in the largest."""
     best = None
-    part = time
+    part, is_one_new_call = time, False
     while True:
         chain = _chain(growth, part)
         parted = _parting(growth, chain)
         found = _edited(growth, chain, parted) or _unedited(growth, part, chain, parted)
         is_the_same_edit = best and found.edited and (found.edited, found.clue) == (best.edited, best.clue)
-        if best is None or ((found.clue or 0) >= (best.clue or 0) and not is_the_same_edit):
+        # The parts of a call that costs the baseline nothing have no causes of their own, unless an edit says so.
+        is_telling = found.clue or not is_one_new_call
+        if best is None or ((found.clue or 0) >= (best.clue or 0) and is_telling and not is_the_same_edit):
             best = found
+        is_one_new_call |= any(not link.time.recorded and growth.name(link.node) != "<module>" for link in chain[-1:])
         if (best.clue or 0) >= Clue.DISPATCH or parted < len(chain):
             return best
         seen = {link.node for link in chain}

@@ -47,6 +47,8 @@ class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Import names that are libraries, even when they are run from a checkout."""
     neutral: tuple[str, ...] = ()
     """Packages with no meaning of their own, whose time is their caller's."""
+    toolkits: tuple[str, ...] = ()
+    """Those of them that are named in the layer when the script itself calls them, as in `user.pandas`."""
     aliases: dict[str, str] = {}
     """Path prefixes that name the same code as another."""
     plumbing: tuple[str, ...] = ()

@@ -116,7 +116,8 @@ class PackageChange:
     baseline: float
     candidate: float
     delta: float
-    """Time belongs to the innermost package on the stack. The standard library's time is its caller's."""
+    """Time belongs to the innermost package on the stack, unless one in another release called it. The standard
+    library's time is its caller's."""
 
 
 @dataclass(frozen=True)
@@ -353,6 +354,8 @@ class RunSummary:
     memory: MemorySummary | None = None
     device_memory: MemorySummary | None = None
     exit_status: int | None = None
+    operator_steps: int = 0
+    """The steps that torch.profiler saw, from which operators, kernels and modules are scaled to all steps."""
     outside_seconds: float = 0.0
     """Starting and ending the interpreter, exit handlers, and programs that are not Python."""
     counts_imports: bool = False
@@ -477,3 +480,4 @@ class Overview:
     modules: tuple[ModuleChange, ...] = ()
     findings: tuple[Finding, ...] = ()
     """What this run could do without, costliest first."""
+    packages: tuple[PackageChange, ...] = ()

@@ -90,9 +90,15 @@ def classify(
                     rules[index] = matching(frames[index])
                 steps[key] = _enter(placed, frames[index], rules[index], table)
             if entered := steps[key]:
-                placed = entered._replace(anchor=placed.anchor if entered.layer == placed.layer else depth)
+                # The script's call of a toolkit is still the script's work.
+                goes_on = entered.layer == placed.layer or _are_the_scripts(entered.layer, placed.layer)
+                placed = entered._replace(anchor=placed.anchor if goes_on else depth)
         placements.append(placed._replace(thread=thread) if thread else placed)
     return placements
+
+
+def _are_the_scripts(*layers: str) -> bool:
+    return all(within(layer, "user") for layer in layers)
 
 
 def _import_begins(frames: Sequence[Frame], stack: Stack, importers: set[int], job_files: Container[str]) -> int:
@@ -127,6 +133,8 @@ def _enter(caller: Placement, frame: Frame, rules: Sequence[Rule], table: Table)
         return _begin(caller.callees)
     if frame.origin == "library" and frame.package not in table.neutral and not caller.firmness:
         return _begin(f"framework.{frame.package}" if caller.callees == "user" else caller.callees)
+    if frame.origin == "library" and caller.layer == "user" and frame.package in table.toolkits:
+        return _begin(f"user.{frame.package}")
     return _begin("user") if caller.layer == "unattributed" and frame.file else None
 
 

@@ -67,7 +67,7 @@ def reduce(run: Run, table: Table) -> Profile:
     )
     ticks = pooled.steady_ticks if 2 * pooled.steady_ticks > pooled.working_ticks else pooled.working_ticks
     if run.tick_ns and ticks < _FEW_SAMPLES:
-        few = Notice("few_samples", f"Only {ticks:.0f} stack samples divide the time, so its layers are rough.")
+        few = Notice("few_samples", f"With few stack samples ({ticks:.0f}), its layers are rough.")
         run = dataclasses.replace(run, notices=(*run.notices, few))
     visits = {site: float(count) for site, (count, _) in sites.items()}
     totals = _totals(run, working)

@@ -53,6 +53,14 @@ def scale(found: Bisection) -> str:
     return f"as a multiple of the first, with 95% intervals; {len(found.tried)} of {len(found.versions)} were tried"
 
 
+def beside_the_headline(found: Bisection) -> str:
+    """Why the chart's figure for the candidate is not the headline's."""
+    return (
+        f"These figures come from the search, and compare with `{found.versions[0]}`. The headline comes from "
+        f"running `{found.bad}` against `{found.good}`, so the two can differ."
+    )
+
+
 def rows(found: Bisection) -> list[Row]:
     """From the good end to the bad one."""
     longest = max((trial.ratio or 0.0 for trial in found.tried), default=0.0) or 1.0

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from tracediff.model.results import CallPath, Node
 from tracediff.report.calltree import Branch, once_each
+from tracediff.report.wording import function_name
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Stop:
     def label(self) -> str:
         """The function's name, or what the fold holds."""
         if len(self.calls) == 1:
-            return self.calls[0].node.name
+            return function_name(self.calls[0].node)
         if self.status == "matched":
             return f"{len(self.calls)} nested calls"
         one_sided = sum(call.node.status == self.status for call in self.calls)

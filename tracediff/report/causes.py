@@ -148,6 +148,8 @@ def _evidence(finding: Finding, cause: Cause, formatter: _Formatter) -> Iterator
     yield _sentence(_listed(untold))
     yield _calls(finding.calls) if finding.calls else ""
     for fact in cause.facts:
+        if fact.kind == "uncounted" and cause.certainty == "proved":
+            continue
         against = "" if fact.baseline is None else ", against {old:%s}"
         template = FACTS.get(fact.kind, "")
         for spec in ("seconds", "count", "share", "bytes"):

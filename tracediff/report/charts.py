@@ -92,7 +92,8 @@ class _Calls:
 
     def _function(self, node: Node) -> list[str]:
         characters = max(int(_NAME_CHARACTERS * math.sqrt(self._detail)), 24)
-        return [printable(node.name, characters), printable(tables.location(node), characters), node.status]
+        name, location = wording.function_name(node), tables.location(node)
+        return [printable(name, characters), printable(location, characters), node.status]
 
     def _stop(self, stop: Stop, index: Callable[[str], int]) -> dict[str, Any]:
         shown = stop.calls[: self._folded]

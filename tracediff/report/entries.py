@@ -10,12 +10,12 @@ from tracediff.report.wording import Result
 
 _LEADING_SHARE = 0.25
 """Of the first finding. One with less would push the answer off the screen and add little to it."""
+_DEVICE_LAYERS = ("compute", "padding", "device")
 _CARDS = {
     "padding": ("padding",),
     "worker_startup": ("workers",),
     "slow_dataset": ("workers",),
     "straggler": ("ranks",),
-    "device_sync": ("device",),
     "memory": ("memory",),
     "more_work": ("operators",),
     "dtype": ("operators",),
@@ -53,7 +53,9 @@ class Entry:
         """The ids of the HTML report's sections that hold more of its evidence, if the report has them."""
         finding = self.finding
         along_the_run = finding.paid in ("per_epoch", "growing")
-        return [*_CARDS.get(finding.id, ()), *["modules"] * bool(finding.module), *["steps"] * along_the_run]
+        on_device = finding.id == "device_sync" or finding.layer.partition(".")[0] in _DEVICE_LAYERS
+        linked = {"kernels": on_device, "device": on_device, "modules": finding.module, "steps": along_the_run}
+        return [*_CARDS.get(finding.id, ()), *(card for card, wanted in linked.items() if wanted)]
 
 
 def groups(result: Result) -> dict[str, list[Entry]]:

@@ -18,6 +18,8 @@ _SOURCES = 3
 _PATCH_LINES_PER_ITEM = 25
 # GitHub links mentions, issue numbers, commits and addresses after it has undone backslashes. Only code is safe.
 _ACTIVE = re.compile(r"[\\`*_\[\]<>&|~@#$]|://|www\.|(?i:gh-\d)|:[\w+-]+:|\b[0-9a-f]{7,40}\b")
+_WORD = re.compile(r"(?:\[[^][]*\]|[^ ])+")
+"""A shape such as `float32[16, 3]` is one."""
 _PUNCTUATED = re.compile(r"(\(?)(.+?)([.,;:]?)")
 
 
@@ -189,6 +191,7 @@ class _Body:
                 for row in bisection.rows(found)[: 3 * self._items]
             ]
             yield _table(["Version", "Time", "", ""], "lrll", cells)
+            yield self._prose(bisection.beside_the_headline(found))
 
     def _packages(self) -> Iterator[str]:
         cells = [
@@ -218,7 +221,9 @@ class _Body:
                 yield f"```mermaid\n{mermaid.flowchart(self._result, pane)}\n```"
 
     def _commands(self) -> Iterator[str]:
-        yield "\n".join(f"- {side.label}: {self._code(side.origin)}" for side in wording.sides(self._result))
+        facts = {side.label: [side.origin] for side in wording.sides(self._result)}
+        facts["Versions"] = wording.releases(self._result)
+        yield "\n".join(f"- {label}: {', '.join(map(self._code, words))}" for label, words in facts.items() if words)
         if (found := bisection.search(self._result)) and found.reproduce:
             yield "To reproduce it:"
             yield self._block("sh", found.reproduce[: self._items])
@@ -273,7 +278,7 @@ class _Body:
         """Sentences, in which every word that GitHub might act on is set as code."""
         written = ""
         for piece, is_code in spans(printable(text, self._characters).strip()):
-            part = self._code(piece) if is_code else " ".join(map(self._word, piece.split(" ")))
+            part = self._code(piece) if is_code else _WORD.sub(lambda word: self._word(word[0]), piece)
             # Two spans that touch would join their fences, and then neither would close.
             written += " " + part if written.endswith("`") and part.startswith("`") else part
         return written

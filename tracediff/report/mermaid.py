@@ -9,7 +9,7 @@ from tracediff.report.callgraph import Stop
 from tracediff.report.entries import entries
 from tracediff.report.text import printable
 from tracediff.report.views import Pane, View, of_finding, views
-from tracediff.report.wording import Result
+from tracediff.report.wording import Result, function_name
 
 _STOPS = 9
 _STYLES = {
@@ -46,7 +46,7 @@ def flowchart(result: Result, pane: Pane) -> str:
 
 def _label(stop: Stop, compared: bool) -> str:
     """One line: given any tag, even a line break, Mermaid decodes the entities early and then acts on them."""
-    label = f"{stop.label}, down to {stop.calls[-1].node.name}" if len(stop.calls) > 1 else stop.label
+    label = f"{stop.label}, down to {function_name(stop.calls[-1].node)}" if len(stop.calls) > 1 else stop.label
     name = _SPECIAL.sub(lambda found: f"#{ord(found[0])};", printable(label, 72))
     call = stop.calls[0]
     if not compared:

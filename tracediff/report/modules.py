@@ -23,10 +23,11 @@ class Row:
     """Its name within that one."""
     named: bool
     """Whether a finding is about it."""
+    may_be_chance: bool
 
     def change(self, noise: str) -> str:
         """Its change, after `noise` if that may be chance."""
-        return noise * wording.within_noise(self.module) + duration(self.module.delta or 0, signed=True)
+        return noise * self.may_be_chance + duration(self.module.delta or 0, signed=True)
 
     @property
     def seconds(self) -> tuple[float, float]:
@@ -70,7 +71,8 @@ def glance(result: Result, limit: int = 12) -> list[Row]:
     for index, module in enumerate(modules):
         chains.append([*(chains[-1][: module.depth] if chains else ()), index])
     weights = [inclusive(module.candidate) if alone else abs(module.delta or 0.0) for module in modules]
-    weights = [weight * (not wording.within_noise(module)) for weight, module in zip(weights, modules, strict=True)]
+    by_chance = [wording.may_be_chance(result, module) for module in modules]
+    weights = [0.0 if unsure else weight for weight, unsure in zip(weights, by_chance, strict=True)]
     least = _LEAST_SHARE * max(weights, default=0.0)
     shown: set[int] = set()
     for index in sorted(range(len(modules)), key=lambda index: (modules[index].name not in named, -weights[index])):
@@ -81,10 +83,10 @@ def glance(result: Result, limit: int = 12) -> list[Row]:
     for index in sorted(shown):
         name = modules[index].name
         holder = modules[chains[index][-2]].name if len(chains[index]) > 1 else ""
-        rows.append(Row(modules[index], name.removeprefix(f"{holder}."), name in named))
+        rows.append(Row(modules[index], name.removeprefix(f"{holder}."), name in named, by_chance[index]))
     return rows
 
 
 def heading(result: Result) -> str:
     """What the tree's figures are."""
-    return f"{wording.per_rank(result)}, forward and backward, by estimate"
+    return f"forward and backward, {wording.from_few_steps(result)}"

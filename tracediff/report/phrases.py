@@ -155,7 +155,7 @@ FACTS = {
     "unseen_loader": "What the loader did meanwhile was not recorded.",
     "worker_starts": "{new:count} processes were started by {name}{against:count}.",
     "new_workers_wait": "That includes waiting for the new workers' batches: {new:time}{against:seconds}.",
-    "waits": "There are {new:count} waits{per}{against:count}.",
+    "waits": "Its waits{per} number {new:count}{against:count}.",
     "idle_device": "They last {old:time}, which is the device's own work. It then stands idle for {new:time} more.",
     "unseen_caller": "No Python stack shows who made the call; `with_stack=True` would.",
     "no_stacks": "No operator runs then, and the trace has no Python stacks; `with_stack=True` would record them.",

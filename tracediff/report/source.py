@@ -17,8 +17,8 @@ class Line:
     """One printable line."""
 
     kind: str
-    number: str
-    """In the candidate's file, or in the baseline's for a line that only it has."""
+    numbers: tuple[str, ...]
+    """In a diff, the baseline's and the candidate's, either of which may be empty. Otherwise the only one."""
     text: str
     cost: str = ""
     """Empty unless the line is a costly one."""
@@ -27,6 +27,11 @@ class Line:
     def sign(self) -> str:
         """As in a unified diff."""
         return _SIGNS.get(self.kind, " ")
+
+    @property
+    def gutter(self) -> str:
+        """The numbers and the sign, in columns."""
+        return " ".join((*(number.rjust(4) for number in self.numbers), self.sign))
 
 
 def caption(source: SourceDiff) -> str:
@@ -52,13 +57,13 @@ def lines(source: SourceDiff, limit: int = 80) -> list[Line]:
     kept = set(sorted(range(len(every)), key=rank)[:limit])
     shown: list[Line] = []
     for index, line in enumerate(every):
+        both = (line.baseline_line, line.candidate_line)
+        numbers = both if source.status == "changed" else (line.candidate_line or line.baseline_line,)
         if index in kept and line.kind != "skipped":
-            number = line.candidate_line or line.baseline_line or ""
-            shown.append(
-                Line(line.kind, str(number), printable(line.text.expandtabs(4), _LINE_CHARACTERS), _cost(line))
-            )
+            text = printable(line.text.expandtabs(4), _LINE_CHARACTERS)
+            shown.append(Line(line.kind, tuple(str(number or "") for number in numbers), text, _cost(line)))
         elif shown and shown[-1].kind != "skipped":
-            shown.append(Line("skipped", "", "…"))
+            shown.append(Line("skipped", ("",) * len(numbers), "…"))
     return shown[:-1] if shown and shown[-1].kind == "skipped" else shown
 
 

@@ -1,5 +1,6 @@
 """The HTML report's sortable tables. Rows that do not fit are summed in a last line."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ _LAYERS: list[_Column[LayerChange]] = [
     _Column("Candidate", "time", lambda layer: layer.candidate, "Time"),
 ]
 _FUNCTIONS: list[_Column[Node]] = [
-    _Column("Function", "name", lambda node: node.name),
+    _Column("Function", "name", wording.function_name),
     _Column("Location", "detail", location),
     _Column("Self change", "change", lambda node: node.candidate_self - node.baseline_self, None),
     _Column("Baseline self", "time", lambda node: node.baseline_self, None),
@@ -96,7 +97,7 @@ _KERNELS: list[_Column[KernelChange]] = [
 
 def tables(result: Result, limit: int) -> dict[str, Any]:
     """Each table with at most `limit` rows, the largest change first and those within the noise last."""
-    compared = isinstance(result, Comparison)
+    compared, may_be_chance = isinstance(result, Comparison), functools.partial(wording.may_be_chance, result)
 
     def table(
         columns: list[_Column[Item]],
@@ -122,7 +123,7 @@ def tables(result: Result, limit: int) -> dict[str, Any]:
             lambda one: one.delta,
             lambda one: waterfall.tone(result, one) == "noise",
         ),
-        "functions": table(_FUNCTIONS, nodes, lambda one: one.candidate_self - one.baseline_self, wording.within_noise),
+        "functions": table(_FUNCTIONS, nodes, lambda one: one.candidate_self - one.baseline_self, may_be_chance),
         "operators": table(
             [*_OPERATORS[:2], *device, *_OPERATORS[2:]],
             result.operators,
@@ -130,7 +131,7 @@ def tables(result: Result, limit: int) -> dict[str, Any]:
             lambda one: one.within_noise,
         ),
         "kernels": table(_KERNELS, result.kernels, lambda one: one.candidate - one.baseline),
-        "modules": table(_MODULES, result.modules, modules.own_change, wording.within_noise),
+        "modules": table(_MODULES, result.modules, modules.own_change, may_be_chance),
     }
 
 

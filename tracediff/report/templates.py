@@ -38,7 +38,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         duration=duration, percent=text.percent, setting=text.setting, cut=text.printable, counted=text.counted
     )
-    environment.filters.update(prose=_prose, breakable=_breakable, byte_size=byte_size, part=_part)
+    environment.filters.update(prose=_prose, breakable=_breakable, wrapping=_wrapping, byte_size=byte_size, part=_part)
     return environment
 
 
@@ -50,6 +50,11 @@ def _part(value: float, whole: float) -> str:
 def _breakable(name: str) -> Markup:
     """A name or path that wraps between its parts, and not in the middle of a word."""
     return Markup("<wbr>").join(re.split(r"(?<=[A-Za-z0-9][/_.])(?=\w{3})", text.printable(name)))
+
+
+def _wrapping(code: str) -> Markup:
+    """A line of source that may also wrap after a bracket or a dot."""
+    return Markup("<wbr>").join(re.split(r"(?<=[(\[.=])(?=[A-Za-z_])", text.printable(code)))
 
 
 def _prose(sentences: str) -> Markup:

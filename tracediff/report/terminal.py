@@ -171,7 +171,7 @@ class _Page:
     def _source(self, diff: SourceDiff) -> Iterator[str]:
         for line in source.lines(diff, _SOURCE_LINES):
             cost = line.cost and f"  ◀ {line.cost}"
-            text, room = f"    {line.number:>4} {line.sign} {line.text}".rstrip(), self._width - len(cost)
+            text, room = f"    {line.gutter} {line.text}".rstrip(), self._width - len(cost)
             style = {"added": "slower", "removed": "faster"}.get(line.kind, "")
             yield self._paint(text if len(text) <= room else f"{text[: room - 1]}…", style) + self._paint(cost, "bold")
 

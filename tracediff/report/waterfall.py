@@ -87,7 +87,9 @@ class OneTime:
 
 def meaning(layer: str) -> str:
     """A layer in plain words. Empty for one from a user's own rules."""
-    return _MEANINGS.get(layer) or _MEANINGS.get(layer.partition(".")[0], "")
+    family, _, detail = layer.partition(".")
+    general = "called by the script" if family == "user" and detail else _MEANINGS.get(family, "")
+    return _MEANINGS.get(layer, general)
 
 
 def changes(result: Result) -> tuple[LayerChange, ...]:

@@ -257,6 +257,41 @@ def within_noise(change: LayerChange | ModuleChange | Node) -> bool:
     return change.low is not None and change.high is not None and change.low <= 0 <= change.high
 
 
+def may_be_chance(result: Result, row: ModuleChange | Node) -> bool:
+    """Whether its interval holds zero, or it changed by too little to have one."""
+    if row.low is not None or isinstance(result, Overview) or result.gap.low is None:
+        return within_noise(row)
+    change = row.candidate - row.baseline if isinstance(row, Node) else row.delta or 0.0
+    return abs(change) < _NOTABLE_SHARE * max(side.run.seconds_per_unit for side in sides(result))
+
+
+def function_name(node: Node) -> str:
+    """Its name, or for the top level of a file, such as `torch.nn <module>`, the module's too."""
+    if node.name != "<module>" or not node.file:
+        return node.name
+    return f"{node.file.removesuffix('.py').removesuffix('/__init__').replace('/', '.')} <module>"
+
+
+def from_few_steps(result: Result) -> str:
+    """What the figures that come from torch.profiler are per, and how few steps they rest on."""
+    runs = [side.run for side in sides(result)]
+    if not any(run.operator_steps and run.operator_steps < (run.steps or 0) for run in runs):
+        return per_rank(result)
+    seen = " and ".join(dict.fromkeys(f"{run.operator_steps:,}" for run in runs))
+    what = per_rank(result, "in the loop's steps only" if result.unit == "run" else "")
+    return f"{what}, scaled from {seen} step{'s' * (seen != '1')} under torch.profiler"
+
+
+def beyond_the_steps(result: Result) -> str:
+    """A warning beside those figures, if the phase that changed most is not the loop's steps."""
+    in_gap = [phase for phase in result.phases if phase.in_gap]
+    phase = max(in_gap, key=lambda phase: abs(phase.candidate - phase.baseline), default=None)
+    if not phase or phase.counts == "steps" or from_few_steps(result) == per_rank(result):
+        return ""
+    most = "The largest change" if isinstance(result, Comparison) else "The most time"
+    return f"{most} is in `{phase.name}`. What ran outside those few steps is missing here."
+
+
 def interval(low: float | None, high: float | None) -> str:
     """`+1.00 ms to +2.00 ms`, or nothing when there is no estimate."""
     if low is None or high is None:
@@ -373,10 +408,7 @@ def differences(result: Result) -> list[Difference]:
 
 def _relevance(result: Result) -> Callable[[str], int]:
     """A key to sort settings by: the versions of packages that took time, other settings, then all other versions."""
-    ran = (
-        [one.name for one in result.packages if one.baseline or one.candidate] if isinstance(result, Comparison) else []
-    )
-    leading = list(dict.fromkeys([*(f"version.{name}" for name in ran), *_VERSIONS_FIRST]))
+    leading = list(dict.fromkeys([*(f"version.{package.name}" for package in result.packages), *_VERSIONS_FIRST]))
     return lambda key: leading.index(key) if key in leading else len(leading) + key.startswith("version.")
 
 
@@ -401,6 +433,13 @@ def _upgraded(package: PackageChange) -> bool:
 def versions(package: PackageChange) -> str:
     """`1.7.2 → 1.7.1`, or the one version that is known."""
     return " → ".join(dict.fromkeys(filter(None, (package.baseline_version, package.candidate_version))))
+
+
+def releases(result: Result, limit: int = 8) -> list[str]:
+    """Python and the packages on the stacks, each as `torch 2.13.0` or `datasets 3.2.0 → 3.3.0`."""
+    pythons = dict.fromkeys(str(found) for side in sides(result) if (found := side.run.settings.get("version.python")))
+    named = [f"{package.name} {versions(package)}" for package in result.packages if versions(package)]
+    return [*named[:limit], *[f"Python {' → '.join(pythons)}"] * bool(pythons)]
 
 
 def release(finding: Finding) -> str:

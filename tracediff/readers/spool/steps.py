@@ -61,9 +61,20 @@ def find_loop(rows: Sequence[Sequence[int]], end_ns: int) -> Loop | None:
     inside = slice(int(firsts[0]), last + 1)
     names = ("forwards", "backwards", "evaluations", "updates")
     counters = {name: int(table[name][inside].sum()) for name in names}
+    counters["epochs"] = _epochs(table, counted)
     if (tokens := int(table["backward_tokens" if training else "forward_tokens"][inside].sum())) > 0:
         counters["tokens"] = tokens
     return Loop(steps, reading, counters, find_passes(table, end_ns) if "backwards" in reading else Passes())
+
+
+def _epochs(table: dict[str, Column], counted: Column) -> int:
+    """How often a loader was started and then fed a step. A validation's loader feeds other passes first."""
+    starts = np.flatnonzero(table["flags"][: counted[-1] + 1] & layout.EPOCH_START)
+    step = counted[np.searchsorted(counted, starts)]
+    passes = np.union1d(np.flatnonzero(table["forwards"]), counted)
+    first_pass = passes[np.searchsorted(passes, starts)]
+    fetches = np.cumsum(table["flags"] & layout.FETCHING != 0)
+    return len(np.unique(step[fetches[first_pass] == fetches[step]]))
 
 
 def _trains(table: dict[str, Column], total: dict[str, int]) -> bool:

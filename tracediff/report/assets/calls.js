@@ -39,6 +39,27 @@ function showView(id) {
   });
 }
 
+// Returns a function that brings back the search, the choice and the zoom, once this view is shown again.
+function rememberView() {
+  if (!shownView) return () => {};
+  const query = find("#search").value;
+  const states = panes.map(({ chosen, sought, zoomed }) => ({ chosen, sought, zoomed }));
+  return () => {
+    find("#search").value = query;
+    search();
+    panes.forEach((pane, index) => {
+      Object.assign(pane, states[index]);
+      drawCallGraph(pane);
+      drawFlame(pane);
+    });
+  };
+}
+
+function closeDetails() {
+  hideTip();
+  for (const box of document.querySelectorAll(".choice")) box.replaceChildren();
+}
+
 // The flame graph holds only the stacks through the `sought` functions, so the smallest of them can be seen.
 function narrow(pane, sought, about = plainly("All these calls")) {
   pane.sought = sought ?? new Set();

@@ -20,7 +20,7 @@ function arrive(target) {
 }
 
 function leaveBy(control, hash) {
-  departures.set(address, { control, top: scrollY, view: shownView });
+  departures.set(address, { control, top: scrollY, view: shownView, restore: rememberView() });
   location.hash = address = hash;
   return reveal(hash);
 }
@@ -46,6 +46,7 @@ function followHistory() {
   const [target, left] = [reveal(address), departures.get(address)];
   if (left) {
     if (shownView) showView(left.view ?? find("#view").options[0].value);
+    left.restore();
     left.control.focus({ preventScroll: true });
     scrollTo(0, left.top);
   } else if (target) arrive(target);

@@ -31,6 +31,11 @@ if (find("#steps")) {
   find("#steps").ontoggle = find("#log-scale").onchange = () => find("#steps").open && drawTimeline();
 }
 addEventListener("click", followLink);
+addEventListener("keydown", ({ key }) => key === "Escape" && closeDetails());
+// A browser scrolls only to what is off the screen, and not to what the box of details covers.
+addEventListener("keyup", ({ key, target }) => {
+  if (["Tab", "Enter", " "].includes(key) && target.matches(".pane button")) target.scrollIntoView({ block: "nearest" });
+});
 addEventListener("hashchange", followHistory);
 
 // A phone fires resize events as its address bar slides away, which must not undo a zoom.
