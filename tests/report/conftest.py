@@ -9,14 +9,25 @@ from tracediff.report import html
 expect.set_options(timeout=30_000)
 
 
+def installed(*names):
+    return next(filter(None, map(shutil.which, names)), None)
+
+
 @pytest.fixture(scope="module")
-def browser():
-    """Debian's Chromium or Chrome where there is one, and else the one from `playwright install chromium`."""
-    installed = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+def browser(request):
+    """The system's Chromium, or else that of `playwright install chromium`. A parameter may ask for Firefox."""
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=installed)
-        yield chromium
-        chromium.close()
+        if getattr(request, "param", "") == "firefox":
+            path = installed("firefox-esr", "firefox") or pytest.skip("Firefox is not installed")
+            preferences = {"ui.prefersReducedMotion": 1, "dom.events.testing.asyncClipboard": True}
+            opened = playwright.firefox.launch(
+                channel="moz-firefox", executable_path=path, firefox_user_prefs=preferences
+            )
+        else:
+            path = installed("chromium", "chromium-browser", "google-chrome")
+            opened = playwright.chromium.launch(executable_path=path)
+        yield opened
+        opened.close()
 
 
 @pytest.fixture
@@ -30,15 +41,14 @@ def opened(browser, tmp_path):
             result.save(file)
         else:
             file.write_text(html.render(result), "utf-8")
-        context = browser.new_context(
-            offline=True,
-            viewport={"width": width, "height": 800},
-            color_scheme=scheme,
-            reduced_motion="reduce",
-            has_touch=touch,
-            is_mobile=touch,
-            permissions=["clipboard-read", "clipboard-write"],
-        )
+        if browser.browser_type.name == "chromium":
+            emulated = {"color_scheme": scheme, "reduced_motion": "reduce", "has_touch": touch, "is_mobile": touch}
+            emulated["permissions"] = ["clipboard-read", "clipboard-write"]
+        elif touch:
+            pytest.skip("Firefox cannot be made to act as a phone")
+        else:
+            emulated = {}
+        context = browser.new_context(offline=True, viewport={"width": width, "height": 800}, **emulated)
         contexts.append(context)
         page = context.new_page()
         page.on("console", lambda message: complaints.append(message.text))

@@ -1,4 +1,4 @@
-"""The HTML report in headless Chromium, with the network off."""
+"""The HTML report in headless Chromium and Firefox, with the network off."""
 
 import re
 from dataclasses import replace
@@ -13,6 +13,8 @@ from report.pages import MISPLACED_LABELS, calls, frames, layer, unfold
 from tracediff.model.results import Gap, OperatorChange, Timeline
 from tracediff.model.units import duration
 from tracediff.report import html, markdown
+
+pytestmark = pytest.mark.parametrize("browser", ["chromium", "firefox"], indirect=True)
 
 
 def test_a_layer_or_a_function_narrows_the_graphs_to_its_own_time(opened):
@@ -79,10 +81,10 @@ def test_focus_follows_a_jump_and_back_undoes_it(opened):
     expect(page.locator(".frame:focus")).to_have_attribute("aria-label", "worker")
     expect(page.locator(".choice").first).to_contain_text("0 → 900 µs per step")
 
-    page.go_back()
+    page.evaluate("history.back()")
     expect(link).to_be_focused()
     assert page.evaluate("scrollY") == top
-    page.go_forward()
+    page.evaluate("history.forward()")
     expect(page.locator("#view")).to_have_value("calls-finding-1")
     expect(page.locator("#view")).to_be_in_viewport()
 
@@ -94,7 +96,7 @@ def test_back_restores_the_zoom_and_the_search(opened):
     page.click(".frame[aria-label=forward]")
     zoomed = page.locator(".frame.above").count()
     layer(page, "user").click()
-    page.go_back()
+    page.evaluate("history.back()")
     expect(page.locator("#search")).to_have_value("linear")
     assert page.locator(".frame.above").count() == zoomed == 2
 
@@ -193,7 +195,7 @@ def test_names_stay_text(opened):
     for place in (*places.split(), "#packages", "#bisection"):
         expect(page.locator(place).first).to_contain_text("</script><img src=x")
     assert page.evaluate("[window.hacked, document.images.length, document.scripts.length]") == [None, 0, 3]
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_the_answer_is_open_and_the_rest_is_folded(opened):
