@@ -65,7 +65,7 @@ def test_it_warms_up_interleaves_keeps_the_captures_and_trips_the_gate(tracediff
 def test_variables_in_front_reach_the_job_and_the_report(tracediff, tmp_path):
     (tmp_path / "source").mkdir()
     (tmp_path / "job.py").rename(tmp_path / "source/moved.py")
-    baseline = f"HF_TOKEN=hunter2hunter2 PYTHONPATH=source {PYTHON} -m moved A 0"
+    baseline = f"HF_TOKEN=hunter2hunter2 PYTHONPATH=source {PYTHON} -m moved A 0.1"
     done = tracediff("run", "--rounds", "1", "--verify", baseline, f"cd source && {PYTHON} moved.py B 0")
     assert done.returncode == 0, done.stderr
     assert "Nothing to prove" in done.stderr

@@ -5,7 +5,7 @@ import torch
 
 import tracediff
 from tracediff import readers
-from tracediff.readers.spool import passes, steps
+from tracediff.readers.spool import code, passes, steps
 from tracediff_collectors import window
 
 
@@ -14,6 +14,7 @@ def record(tmp_path, monkeypatch):
     """Runs a function under the real collectors, and returns its `Run`. No stall of the machine counts as a pause."""
     for module, name in ((window, "_SLOW_NS"), (window, "_PATIENCE_NS"), (steps, "SILENCE_NS"), (passes, "SILENCE_NS")):
         monkeypatch.setattr(module, name, 10**12)
+    monkeypatch.setattr(code, "_MOST_PACKED_BYTES", 1)  # Keeping torch's source would take most of each test's time.
     numbers = itertools.count()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
