@@ -5,9 +5,9 @@ import re
 import shlex
 from dataclasses import dataclass
 
+from tracediff.model.commands import split_variables
 from tracediff.model.errors import TracediffError
 
-_ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
 _LITERAL = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\$`])*\"""")
 _SHELL_SYNTAX = re.compile(r"[|&;<>()$`*?\[~#\n]")
 _SHELL_WORDS = ("exec", "command", "!")
@@ -39,11 +39,9 @@ def parse(text: str) -> Command:
         words = shlex.split(text)
     except ValueError as error:
         raise TracediffError(f"Cannot read the command `{text}`: {str(error).lower()}.") from error
-    if words[:1] == ["env"] and words[1:] and _ASSIGNMENT.match(words[1]):
+    if words[:1] == ["env"] and split_variables(words[1:])[0]:
         del words[0]
-    variables = {}
-    while words and _ASSIGNMENT.match(words[0]):
-        name, _, variables[name] = words.pop(0).partition("=")
+    variables, words = split_variables(words)
     if not words:
         raise TracediffError('Give two commands, as in `tracediff run "python old.py" "python new.py"`.')
     return Command(("sh", "-c", text), {}) if words[0] in _SHELL_WORDS else Command(tuple(words), variables)

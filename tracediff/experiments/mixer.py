@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import os
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -18,6 +17,7 @@ from tracediff.experiments.patches import Texts
 from tracediff.experiments.splice import silenced
 from tracediff.experiments.trees import Trees
 from tracediff.model.changes import Change, LeaveOut, RestoreArguments, SetSetting, SetVariable, SwapPackage
+from tracediff.model.commands import split_variables
 from tracediff.model.definitions import digest
 from tracediff.model.results import Comparison
 from tracediff.overlays.environment import Environment, interpreter_of
@@ -25,7 +25,6 @@ from tracediff.overlays.store import Store
 from tracediff_collectors.undoing.settings import can_force
 
 _Undo = TypeVar("_Undo")
-_ASSIGNMENT = re.compile(r"\s*(\w+)=")
 
 
 class Mixer:
@@ -143,5 +142,5 @@ def _divided(command: Command, for_a_shell: bool) -> tuple[dict[str, str], list[
     lexer.whitespace_split, lexer.commenters = True, ""
     ends = [lexer.instream.tell() for _ in lexer]  # type: ignore[attr-defined]
     words = [text[start:end] for start, end in itertools.pairwise((0, *ends))]
-    front = list(itertools.takewhile(_ASSIGNMENT.match, words))
-    return {word.partition("=")[0].strip(): word for word in front}, words[len(front) :]
+    values, rest = split_variables(words)
+    return {name: f"{name}={value}" for name, value in values.items()}, rest

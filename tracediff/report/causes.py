@@ -16,7 +16,7 @@ from tracediff.model.results import Calls, Comparison, Finding, Unit
 from tracediff.model.run import Setting
 from tracediff.model.units import byte_size, duration
 from tracediff.report.phrases import COUNTS, FACTS, SAVINGS, TITLES
-from tracediff.report.text import percent, setting
+from tracediff.report.text import listed, percent, setting
 
 _MOST_NAMED = 3
 
@@ -241,10 +241,7 @@ def _part(kind: str, name: str) -> str:
 
 
 def _listed(changes: Sequence[Change], joiner: str = "and") -> str:
-    clauses = list(dict.fromkeys(map(told, changes)))
-    more = [f"{len(clauses) - _MOST_NAMED} more"] * (len(clauses) > _MOST_NAMED)
-    *first, last = [*clauses[:_MOST_NAMED], *more] or [""]
-    return f"{', '.join(first)}, {joiner} {last}" if first else last
+    return listed(list(dict.fromkeys(map(told, changes))), joiner=f", {joiner} ")
 
 
 def _value(value: Setting) -> str:

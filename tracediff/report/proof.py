@@ -9,9 +9,8 @@ from tracediff.model.changes import Change
 from tracediff.model.proof import Estimate, Experiment, Proof
 from tracediff.model.results import Comparison, Overview
 from tracediff.model.units import duration
-from tracediff.report.text import setting
+from tracediff.report.text import listed, setting
 
-_MOST_NAMED = 4
 _WITHOUT_A_FIGURE = {"failed": "did not run", "less_work": "skips work", "no_effect": "took no effect"}
 
 
@@ -32,7 +31,7 @@ def of(result: Comparison | Overview) -> Proof | None:
 def subject(experiment: Experiment) -> str:
     """What was done, such as ``Undoing `--window 3` ``."""
     if experiment.lines:
-        places = _listed([f"`{line}`" for line in experiment.lines])
+        places = listed([f"`{line}`" for line in experiment.lines])
         return f"Undoing the edit{'s' * (len(experiment.lines) > 1)} at {places}"
     kinds = {change.kind for change in experiment.changes}
     verb = "Leaving out" if kinds == {"part"} else "Using" if kinds == {"advice"} else "Undoing"
@@ -92,7 +91,7 @@ def named(changes: Sequence[Change]) -> str:
     nouns = [_noun(change) for change in changes if change.kind != "source"]
     if edits:
         nouns.append(f"the change{'s' * (len(edits) > 1)} to {_functions(edits)}")
-    return _listed(nouns)
+    return listed(nouns)
 
 
 def _row(experiment: Experiment, is_a_fix: bool) -> Row:
@@ -127,14 +126,7 @@ def _noun(change: Change) -> str:
 
 def _functions(edits: Sequence[Change]) -> str:
     places = {change.name.partition(":")[2]: change.name.partition(":") for change in edits}.values()
-    return _listed([f"the top level of `{file}`" if name == "<module>" else f"`{name}`" for file, _, name in places])
-
-
-def _listed(items: list[str]) -> str:
-    *first, last = (
-        items if len(items) <= _MOST_NAMED else [*items[: _MOST_NAMED - 1], f"{len(items) - _MOST_NAMED + 1} more"]
-    )
-    return f"{', '.join(first)} and {last}" if first else last
+    return listed([f"the top level of `{file}`" if name == "<module>" else f"`{name}`" for file, _, name in places])
 
 
 def _share(share: Estimate) -> str:

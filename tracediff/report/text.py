@@ -71,6 +71,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('tch') else 's'}"
 
 
+def listed(items: Sequence[str], most: int = 4, joiner: str = " and ") -> str:
+    """Such as `a, b and c`, or past `most` items, `a, b, c and 2 more`."""
+    *first, last = ([*items[: most - 1], f"{len(items) - most + 1} more"] if len(items) > most else items) or [""]
+    return f"{', '.join(first)}{joiner}{last}" if first else last
+
+
 def percent(share: float, *, signed: bool = False) -> str:
     """A share, with one decimal below 10%."""
     return f"{share:{'+' if signed else ''},.{1 if 0 < abs(share) < 0.0995 else 0}%}"

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from tracediff.experiments.bisect.search import SMALLEST_GAP, Rise, Step
 from tracediff.experiments.bisect.subject import Subject, Version
 from tracediff.model.bisection import Bisection, Slowdown, Trial
+from tracediff.report.text import listed
 from tracediff.stats.thresholds import NO_DIFFERENCE_WITHIN
 
 _LIKE_AN_END = 0.25
 """A version is like an end if its time is within this share of the gap from it."""
 _UNEXPLAINED = 0.3
 """The share of the gap by which the slowdowns may miss it without remark, since each is measured with noise."""
-_LISTED = 5
 _MORE_ROUNDS = "which a longer job or more --rounds would show."
 
 
@@ -131,10 +131,10 @@ def _of_neighbours(subject: Subject, found: Found) -> list[str]:
     step = found.step
     sentences = [f"{_called(subject, step.after)} takes {_times(step.rise)} the time of {_noted(step.before)}."]
     if step.skipped:
-        skipped = _listed([version.label for version in step.skipped])
+        skipped = listed([version.label for version in step.skipped])
         sentences.append(f"That is a range: {skipped} between them could not be measured, and may hold the change.")
     if found.also_changed and not found.blames:
-        sentences.append(f"Swapping did not tell it from the dependencies that differ: {_listed(found.also_changed)}.")
+        sentences.append(f"Swapping did not tell it from the dependencies that differ: {listed(found.also_changed)}.")
     for blame in found.blames:
         if blame.names == (subject.name,):
             sentences.append(f"Its dependencies differ too, but swapping shows that it is {subject.name} itself.")
@@ -148,8 +148,8 @@ def _of_swap(found: Found) -> list[str]:
 
 
 def _cause(blame: Blame) -> str:
-    cause = _listed(blame.changes) + (", which do not run apart" if len(blame.changes) > 1 else "")
-    return cause + (f", but only together with {_listed(blame.partners)}" if blame.partners else "")
+    cause = listed(blame.changes) + (", which do not run apart" if len(blame.changes) > 1 else "")
+    return cause + (f", but only together with {listed(blame.partners)}" if blame.partners else "")
 
 
 def _called(subject: Subject, version: Version) -> str:
@@ -164,8 +164,3 @@ def _times(rise: Rise) -> str:
     digits = 1 if rise.value > math.log(10) else 2
     ratio, low, high = (f"{number:.{digits}f}" for number in rise.ratios)
     return f"{ratio}x ({low} to {high})"
-
-
-def _listed(items: Sequence[str]) -> str:
-    shown = [*items[: _LISTED - 1], f"{len(items) - _LISTED + 1} more"] if len(items) > _LISTED else list(items)
-    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))

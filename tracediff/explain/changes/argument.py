@@ -11,9 +11,9 @@ from tracediff.explain.claims import Claim, on_path
 from tracediff.explain.growth import Growth, Row, Time
 from tracediff.model.changes import Change, RestoreArguments, SetVariable
 from tracediff.model.code import Flag
+from tracediff.model.commands import split_variables
 from tracediff.model.run import Setting
 
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?==|$)|\+{0,2}[A-Za-z_][\w.]*(?==)")
 """`--rate`, `-r`, or Hydra's `optimizer.rate=0.1`."""
 
@@ -72,8 +72,7 @@ def _parts(command: Sequence[str]) -> tuple[dict[str, str], list[str]]:
             words = shlex.split(words[2])
         except ValueError:
             return {}, []
-    assignments = list(itertools.takewhile(_ASSIGNMENT.match, words))
-    return {word.partition("=")[0]: word.partition("=")[2] for word in assignments}, words[len(assignments) :]
+    return split_variables(words)
 
 
 def _split(words: list[str], known: dict[str, Flag]) -> tuple[dict[tuple[str, int], _Argument], list[int]]:
