@@ -8,7 +8,7 @@ from tracediff.compare import intervals
 from tracediff.compare.align import Alignment, align
 from tracediff.compare.caveats import caveats
 from tracediff.compare.cut_short import reconsider
-from tracediff.compare.graph import call_graph, call_paths, describe
+from tracediff.compare.graph import call_graph, call_paths
 from tracediff.compare.ledger import PADDED_LAYERS
 from tracediff.compare.modules import module_changes
 from tracediff.compare.native import Native
@@ -61,7 +61,7 @@ def compare(baseline: Side, candidate: Side, *, per: Unit | None = None) -> Comp
         precision=estimator.precision(),
         layers=layers,
         findings=tuple(reworded(with_native_code(growth, native, found), basis.unit) for found in findings),
-        graph=intervals.for_functions(describe(call_graph(deep_paths), alignment, native), paths, estimator),
+        graph=intervals.for_functions(call_graph(deep_paths, alignment, native), paths, estimator),
         paths=_timed(deep_paths),
         operators=with_noise_marked(growth.operators, layers),
         differences=changed,
@@ -98,7 +98,7 @@ def overview(side: Side, *, per: Unit | None = None) -> Overview:
         unit=basis.unit,
         run=summarise(alignment.candidate),
         layers=dict(sorted(alignment.candidate.mean.layers.items(), key=lambda item: -item[1])),
-        graph=describe(call_graph(paths), alignment, native),
+        graph=call_graph(paths, alignment, native),
         paths=_timed(paths),
         operators=operators,
         phases=tuple(growth.phases),

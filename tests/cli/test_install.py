@@ -57,7 +57,7 @@ def test_an_installed_copy_captures_and_compares(tmp_path, source, way):
     shutil.rmtree(source)
     # Lend it the declared dependencies and nothing else, which is quicker than installing them again.
     (packages,) = tmp_path.glob("analyst/lib/*/site-packages")
-    lent = "jinja2 markupsafe msgspec networkx numpy *plotly narwhals packaging platformdirs psutil rich pygments"
+    lent = "jinja2 markupsafe msgspec numpy *plotly narwhals packaging platformdirs psutil rich pygments"
     for name in lent.split():
         for found in Path(sysconfig.get_path("purelib")).glob(f"{name}*"):
             (packages / found.name).symlink_to(found)

@@ -1,9 +1,7 @@
 """Both runs' stacks as plain data, and as one call graph."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-
-import networkx as nx
+from collections.abc import Iterable, Iterator, Mapping
 
 from tracediff.compare.align import Alignment
 from tracediff.compare.native import Native
@@ -20,8 +18,8 @@ def call_paths(alignment: Alignment) -> tuple[CallPath, ...]:
     )
 
 
-def call_graph(paths: Iterable[CallPath]) -> "nx.DiGraph[str]":
-    """Nodes carry `inclusive` and `own` seconds per unit, and edges `inclusive`, each as [baseline, candidate]."""
+def call_graph(paths: Iterable[CallPath], alignment: Alignment, native: Native | None = None) -> Graph:
+    """The functions and calls of these paths. `native` knows the functions of paths that it has extended."""
     inclusive: defaultdict[str | tuple[str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
     own: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
     layers: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -35,27 +33,26 @@ def call_graph(paths: Iterable[CallPath]) -> "nx.DiGraph[str]":
                 times[1] += path.candidate
             for node in path.nodes[path.anchor :]:
                 layers[node][path.layer] += path.baseline + path.candidate  # type: ignore[assignment]
-    graph: nx.DiGraph[str] = nx.DiGraph()
-    for key, times in inclusive.items():
-        if isinstance(key, str):
-            graph.add_node(key, inclusive=times, own=own[key])
-        else:
-            graph.add_edge(*key, inclusive=times)
-    # A wrapper that was never sampled by itself takes the layer of its nearest caller that was.
-    placed = {node: counts.most_common(1)[0][0] for node, counts in layers.items()}
-    for node in graph:
-        callers = (caller for _, caller in nx.bfs_edges(graph, node, reverse=True) if caller in placed)
-        graph.nodes[node]["layer"] = placed.get(node) or placed.get(next(callers, ""), "user")
-    return graph
-
-
-def describe(graph: "nx.DiGraph[str]", alignment: Alignment, native: Native | None = None) -> Graph:
-    """The graph as plain data. `native` knows the functions of paths that it has extended."""
+    edges = tuple(Edge(*key, *times) for key, times in inclusive.items() if not isinstance(key, str))
+    callers = defaultdict(list)
+    for edge in edges:
+        callers[edge.target].append(edge.source)
     nodes, status = [], (native or alignment).status
     frames = native.frames if native else dict(zip(alignment.nodes, alignment.frames, strict=True))
-    for node, data in graph.nodes(data=True):
-        frame, (before, after), (own_before, own_after) = frames[node], data["inclusive"], data["own"]
-        times = (before, after, own_before, own_after)
-        nodes.append(Node(node, frame.name, status[node], *times, data["layer"], frame.file, frame.line))
-    edges = (Edge(source, target, *data["inclusive"]) for source, target, data in graph.edges(data=True))
-    return Graph(tuple(nodes), tuple(edges))
+    for key, (before, after) in inclusive.items():
+        if isinstance(key, str):
+            # A wrapper that was never sampled by itself takes the layer of its nearest caller that was.
+            layer = next((layers[up].most_common(1)[0][0] for up in _upwards(key, callers) if up in layers), "user")
+            frame, (own_before, own_after) = frames[key], own[key]
+            seconds = (before, after, own_before, own_after)
+            nodes.append(Node(key, frame.name, status[key], *seconds, layer, frame.file, frame.line))
+    return Graph(tuple(nodes), edges)
+
+
+def _upwards(node: str, callers: Mapping[str, list[str]]) -> Iterator[str]:
+    """The function, and then all that lead to it, the nearest first."""
+    queue, seen = [node], {node}
+    for reached in queue:
+        yield reached
+        queue += (caller for caller in callers.get(reached, ()) if caller not in seen)
+        seen.update(callers.get(reached, ()))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tracediff.compare.edits import Bearing
-from tracediff.compare.graph import call_graph, describe
+from tracediff.compare.graph import call_graph
 from tracediff.compare.listing import listing
 from tracediff.compare.packages import package_changes, version_of
 from tracediff.explain.advice import Advised, advise
@@ -102,7 +102,7 @@ def finding(growth: Growth, charge: Charge, claims: Sequence[Claim]) -> Finding:
         override=dict(advised.override),
         paths=paths,
         behind=behind,
-        functions=describe(call_graph((*paths, *behind)), growth.alignment).nodes,
+        functions=call_graph((*paths, *behind), growth.alignment).nodes,
         settings=tuple(change.name for change in blamed if change.kind == "setting"),
         source=_diff(growth, place, scale) if own and (edits or claim.grounds > Grounds.CHANGE) else None,
         calls=calls,

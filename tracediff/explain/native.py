@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from tracediff.compare.graph import call_graph, describe
+from tracediff.compare.graph import call_graph
 from tracediff.compare.native import Native
 from tracediff.explain.growth import MOSTLY, NOTABLE, Growth
 from tracediff.model.causes import Fact
@@ -56,7 +56,7 @@ def with_native_code(growth: Growth, native: Native, finding: Finding) -> Findin
     return dataclasses.replace(
         finding,
         paths=paths,
-        functions=describe(call_graph((*paths, *finding.behind)), growth.alignment, native).nodes,
+        functions=call_graph((*paths, *finding.behind), growth.alignment, native).nodes,
         cause=dataclasses.replace(finding.cause, facts=(*known, *facts)),
     )
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Literal
 
-from tracediff.compare.graph import call_graph, describe
+from tracediff.compare.graph import call_graph
 from tracediff.explain.growth import Growth
 from tracediff.model.causes import Cause
 from tracediff.model.changes import Change, RestoreSource
@@ -28,7 +28,7 @@ def turned(growth: Growth, cost: Finding, cause: Cause) -> Finding:
         saving=None,
         paths=paths,
         behind=behind,
-        functions=describe(call_graph((*paths, *behind)), growth.alignment).nodes,
+        functions=call_graph((*paths, *behind), growth.alignment).nodes,
         module=next((row.name for row in growth.modules if row.baseline and row.baseline.name == cost.module), None),
         source=cost.source and _diff(cost.source),
         calls=None,
