@@ -66,6 +66,8 @@ def test_after_an_upgrade(tmp_path):
     shell(search, tmp_path, **index)
     body = (tmp_path / "issue.md").read_text()
     assert "3.2.0 → 3.3.0" in body and re.search(r"^\+ +time.sleep\(50 ", body, re.MULTILINE)
+    assert body.splitlines()[0].endswith(", with `datasets 3.2.0 → 3.3.0`") and "Only its time was measured" in body
+    assert "+++ b/datasets/" in (tmp_path / "fix.diff").read_text()
     assert "Show the calls" in (tmp_path / "report.html").read_text()
     assert "3.2.0 → 3.3.1" in shell(check, tmp_path, **index)
 
@@ -90,7 +92,7 @@ def test_after_an_edit_the_slow_one_of_three_is_proved_and_the_tree_is_as_it_was
     package = "import time\nNAME = '{}'\n\ndef work():\n    rows = {}\n    time.sleep(pause())\n"
     package += "\ndef pause():\n    return {}\n"
     script = f"open('data/rows.txt').read()\n{JOB.format('kit')}"
-    ignored = {".gitignore": "data/\nfix.diff\n", "data/rows.txt": "1"}
+    ignored = {".gitignore": "data/\nfix.diff\nissue.md\n", "data/rows.txt": "1"}
     repository(tree, {"src/kit/__init__.py": package.format("a", 1, 0.004), "train.py": script, **ignored})
     write(tree, {"src/kit/__init__.py": package.format("b", 2, 0.04)})
     before = shell("git status --porcelain", tree), (tree / ".git/index").read_bytes()

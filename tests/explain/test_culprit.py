@@ -51,7 +51,7 @@ def test_a_changed_function_is_named_with_its_diff_its_line_and_its_release():
     assert sum(line.candidate for line in finding.source.lines) == pytest.approx(finding.seconds) == 2000e-6
     assert (finding.package.name, finding.package.baseline_version) == ("kit", "1.0")
     assert [(site.where, site.callee) for site in finding.cause.sites] == [("main (train.py:2)", "run")]
-    assert finding.advice == "Pin `py-kit==1.0` for now, and report this comparison to its maintainers."
+    assert finding.advice == "To avoid this cost for now, pin `py-kit==1.0`."
 
 
 @pytest.mark.parametrize("edit", ["check(order)", "order = floats(order)"])
@@ -316,7 +316,7 @@ def test_the_jobs_own_function_is_known_to_have_changed_though_its_text_was_not_
 @pytest.mark.parametrize(
     ("versions", "slow", "advice"),
     [
-        (("1.0", "1.1"), SLOW, "Pin `py-kit==1.0`"),
+        (("1.0", "1.1"), SLOW, "To avoid this cost for now, pin `py-kit==1.0`"),
         (("1.10", "1.9"), SLOW, "Use `py-kit==1.10`"),
         (("1.0", "1.1"), FAST, "To test"),
         (("1.0", "1.0"), FAST, ""),

@@ -32,6 +32,8 @@ SITES = (Site("step (train.py:8)", "Metric.forward", 0.002), Site("<module> (tra
 CAUSES = (
     Cause("edit", 0.001, 0.004, "likely", "rank", 0.9, (EDIT,), (RELEASE,), (Fact("edit_written"),), SITES[:1]),
     Cause("edit", 0.001, 0.004, "suspect", "rank", 1.4, (EDIT,), (RELEASE,)),
+    Cause("edit", 0.001, 0.004, "proved", "rank", 0.5, (EDIT,), (RELEASE,), (Fact("uncounted"),)),
+    Cause("edit_calls", 0.001, 0.004, "likely", "ties", 0.9, (EDIT,), (RELEASE,)),
     Cause("hotspot", 0.0, 0.003, "measured", "rank", 1.0, (), (RELEASE,), sites=SITES),
     Cause("tie", 0.001, 0.004, "suspect", "", 0.5, (THREADS, WINDOW)),
     Cause("more_passes", 0.001, 0.007, "likely", "", 0.5, (LENGTH, WINDOW)),

@@ -46,11 +46,11 @@ def test_the_graph_leads_to_the_finding(page):
 )
 def test_real_graphs_are_drawn(page, name, function):
     labels = drawn(page, pair(name).to_markdown())
-    assert labels[0] == "<module>" and any(function in label for label in labels) and len(labels) <= 12
+    assert labels[0].endswith(" <module>") and any(function in label for label in labels) and len(labels) <= 12
 
 
 @pytest.mark.parametrize(
-    "name", ["<module>", "__init__", "end", 'a"]; click n0 --> b', "`**x**` #35; &lt; $$x$$ fa:fa-car", "1. größe %%"]
+    "name", ["<lambda>", "__init__", "end", 'a"]; click n0 --> b', "`**x**` #35; &lt; $$x$$ fa:fa-car", "1. größe %%"]
 )
 def test_a_name_is_drawn_as_it_is(page, name):
     paths = (path(["main", name], 1, "user", 1, 500),)

@@ -184,8 +184,14 @@ class _Hunt:
         """Take a proved experiment as a fix. Settings that went back with it are no causes of their own."""
         done = {change.key for change in (*fix.changes, *asked)}
         followed = self._lab.followed.get(fix.changes[0].key, set())
+
+        def is_settled(change: Change) -> bool:
+            """A helper of the fixed function cannot be undone without it, and would only prove it again."""
+            callers = self._trees.callers(change) if change.kind == "source" else []
+            return change.name in followed or any(one.key in done for one in (change, *callers))
+
         for group in (self._untried, self._harmless):
-            group[:] = [change for change in group if change.key not in done and change.name not in followed]
+            group[:] = [change for change in group if not is_settled(change)]
         if any(change.key in done for earlier in self.fixes for change in earlier.changes):
             return  # It had to bring an earlier fix along in order to run, and that is what helped.
         self.fixes.append(fix)

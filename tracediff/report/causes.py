@@ -125,6 +125,9 @@ def _title(cause: Cause) -> str:
         return f"One of several changes: {_listed(cause.blamed, 'or')}"
     if cause.kind in ("edit", "new_function") and edits and cause.certainty != "suspect":
         return _capital(told(edits[0]))
+    if cause.kind == "edit_calls" and edits:  # Its times are those of the edited caller.
+        lead = "A suspect: " * (cause.certainty == "suspect")
+        return f"{lead}{told(edits[0])}, and now leads to `{cause.subject}`"
     if not (title := TITLES.get(cause.kind, "").format(subject=cause.subject)):
         return _capital(_listed(edits[:1]) or others) or f"More time in `{cause.subject}`"
     if cause.kind == "edit" and edits:
@@ -140,8 +143,12 @@ def _evidence(finding: Finding, cause: Cause, formatter: _Formatter) -> Iterator
         whole = abs(cause.candidate - (cause.baseline or 0) - finding.seconds) <= 0.01 * abs(finding.seconds)
         subject = "That" if whole else f"Its part, {duration(finding.seconds)}{formatter.amount_per},"
         subject = subject if cause.candidate else "It"
-        share = percent(cause.share) if cause.share < 0.995 else "all" if cause.share < 1.1 else "more than all"
-        yield f"{subject} is {share} of the slowdown."
+        if cause.certainty == "proved" and cause.candidate:  # The experiment gives the share.
+            yield f"Its part is {duration(finding.seconds)}{formatter.amount_per}." * (subject.startswith("Its"))
+        elif cause.share >= 1.1:
+            yield f"{subject} is more than the whole slowdown, since the rest of the job took less time."
+        else:
+            yield f"{subject} is {percent(cause.share) if cause.share < 0.995 else 'all'} of the slowdown."
     title, what = _title(cause).casefold(), "the time" if cause.baseline is None else "the growth"
     edits = [change for change in cause.blamed if change.kind == "source"]
     untold = [change for change in cause.blamed if told(change).casefold() not in title and change not in edits[:1]]
@@ -221,7 +228,7 @@ def _advice(cause: Cause) -> str:
         return f"To test whether the release is the cause, run with {pin}."
     if _is_later(release.baseline, release.candidate):
         return f"Use {pin}: the later release does not have this cost."
-    return f"Pin {pin} for now, and report this comparison to its maintainers."
+    return f"To avoid this cost for now, pin {pin}."
 
 
 def _edited(cause: Cause) -> set[str]:

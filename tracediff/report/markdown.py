@@ -59,7 +59,8 @@ class _Body:
 
     def _verdict(self) -> Iterator[str]:
         result = self._result
-        yield f"## {self._prose(wording.headline(result))}"
+        releases = [f"`{one.name} {wording.versions(one)}`" for one in result.packages if wording.is_upgraded(one)]
+        yield f"## {self._prose(wording.headline(result) + (f', with {releases[0]}' if len(releases) == 1 else ''))}"
         if found := bisection.search(result):
             yield f"**Bisection:** {self._prose(found.summary)}"
         yield from filter(None, [self._prose(proof.summary(result))])
@@ -100,8 +101,9 @@ class _Body:
 
     def _phases(self) -> Iterator[str]:
         if rows := wording.phases(self._result):
-            header = [cell.capitalize() for cell in rows[0]]
-            yield _table(header, "lrrr", ([self._code(name), *cells] for name, *cells in rows[1:]))
+            width = 4 if any(row[2] for row in rows[1:]) else 2
+            header = [cell.capitalize() for cell in rows[0][:width]]
+            yield _table(header, "lrrr"[:width], ([self._code(row[0]), *row[1:width]] for row in rows[1:]))
 
     def _modules(self) -> Iterator[str]:
         if modules.matter(self._result):
@@ -158,6 +160,7 @@ class _Body:
     def _experiments(self) -> Iterator[str]:
         if (found := proof.of(self._result)) and found.patch:
             yield "### The fix"
+            yield proof.PATCH_CAVEAT
             lines = found.patch.rstrip("\n").split("\n")
             fits = len(lines) <= _PATCH_LINES_PER_ITEM * self._items and max(map(len, lines)) < self._characters
             yield self._block("diff", lines) if fits else "The patch is too long to show here, and `--patch` writes it."
@@ -227,6 +230,7 @@ class _Body:
         if (found := bisection.search(self._result)) and found.reproduce:
             yield "To reproduce it:"
             yield self._block("sh", found.reproduce[: self._items])
+            yield "That needs the job's own files. Attach them, or a script from `tracediff reproduce`."
 
     def _details(self) -> Iterator[str]:
         result = self._result

@@ -11,6 +11,8 @@ from tracediff.model.results import Comparison, Overview
 from tracediff.model.units import duration
 from tracediff.report.text import listed, setting
 
+PATCH_CAVEAT = "It puts older code back. Only its time was measured, so check what else that changes."
+_MOST_GROUPS = 3
 _WITHOUT_A_FIGURE = {"failed": "did not run", "less_work": "skips work", "no_effect": "took no effect"}
 
 
@@ -74,8 +76,14 @@ def rows(result: Comparison | Overview) -> list[Row]:
         return []
     whole, gap = proof.without_parts, result.gap.delta
     others = [one for one in proof.experiments if one not in proof.fixes and one != whole]
+    # The groups by which the search narrowed its way say nothing more, once it has arrived.
+    groups = [one for one in others if len(one.changes) > 1 and (proof.fixes or one.outcome != "proved")]
+    groups = groups if len(groups) > _MOST_GROUPS else []
+    others = [one for one in others if one not in groups]
     others.sort(key=lambda one: -one.share.value if one.share else 1e9)
     table = [_row(one, one in proof.fixes) for one in (*proof.fixes, *others)]
+    if groups:
+        table.append(Row(f"{len(groups)} other groups of changes, which `--json` lists", "", "", ""))
     if whole and whole.saved and whole.share:
         if len(whole.changes) > 1:
             table.append(_row(whole, False)._replace(undone=f"All {len(whole.changes)} parts together", outcome=""))
@@ -99,9 +107,11 @@ def _row(experiment: Experiment, is_a_fix: bool) -> Row:
     undone = undone[:1].upper() + undone[1:]
     if not (experiment.saved and experiment.share):
         return Row(undone, "", "", _WITHOUT_A_FIGURE[experiment.outcome])
-    outcome = {"proved": "proved" if is_a_fix else "holds a cause", "refuted": "minor"}.get(
+    outcome = {"proved": "proved" if is_a_fix else "helps, as a whole", "refuted": "minor"}.get(
         experiment.outcome, "unclear"
     )
+    if (experiment.share.high or 0) < 0:
+        outcome = "slower still"
     return Row(undone, duration(experiment.saved.value), _share(experiment.share), outcome)
 
 

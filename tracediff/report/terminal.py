@@ -94,6 +94,7 @@ class _Page:
                 yield self._paint(f"  {printable(line.expandtabs(), self._width - 2)}".rstrip(), style)
             if len(lines) > _PATCH_LINES:
                 yield self._paint(f"  and {len(lines) - _PATCH_LINES} more lines, which --patch writes", "noise")
+            yield from self._wrapped(proof.PATCH_CAVEAT, "  ", "noise")
 
     def experiments(self, result: Result) -> Iterator[str]:
         rows = [

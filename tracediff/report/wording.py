@@ -421,11 +421,12 @@ def packages(result: Result, limit: int = 6) -> list[PackageChange]:
     """Where a version changed: the packages whose time changed most, and those with another version that ran."""
     every = result.packages if isinstance(result, Comparison) else ()
     least = _NOTABLE_SHARE * max(side.run.seconds_per_unit for side in sides(result))
-    shown = [one for one in every if abs(one.delta) > least or (_upgraded(one) and (one.baseline or one.candidate))]
-    return shown[:limit] if any(map(_upgraded, every)) else []
+    shown = [one for one in every if abs(one.delta) > least or (is_upgraded(one) and (one.baseline or one.candidate))]
+    return shown[:limit] if any(map(is_upgraded, every)) else []
 
 
-def _upgraded(package: PackageChange) -> bool:
+def is_upgraded(package: PackageChange) -> bool:
+    """Whether both runs have it, in different releases."""
     versions = {package.baseline_version, package.candidate_version}
     return len(versions) > 1 and None not in versions
 
@@ -445,7 +446,7 @@ def releases(result: Result, limit: int = 8) -> list[str]:
 def release(finding: Finding) -> str:
     """`torchmetrics 1.7.2 → 1.7.1`, if the finding's code is that of a package whose version changed."""
     package = finding.package
-    return f"{package.name} {versions(package)}" if package and _upgraded(package) else ""
+    return f"{package.name} {versions(package)}" if package and is_upgraded(package) else ""
 
 
 def values(difference: Difference) -> list[str]:
