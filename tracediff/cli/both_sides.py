@@ -1,4 +1,4 @@
-"""Reading two large traces at once, while this process imports the libraries that compare them."""
+"""Reading two large traces at once, while this process gets ready to compare them and to write the report."""
 
 import argparse
 import importlib
@@ -34,6 +34,7 @@ def load_both(arguments: argparse.Namespace) -> tuple[Side, Side]:
         sides = pool.map(_load, paths, (arguments, arguments))
         with progress(f"Reading {paths[0]} and {paths[1]}"):
             importlib.import_module("tracediff.engine")
+            importlib.import_module("tracediff.report.html").prepare()
             try:
                 return next(sides), next(sides)
             except BrokenExecutor as error:

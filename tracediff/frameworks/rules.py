@@ -72,12 +72,12 @@ class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """A function that gives the rules whose patterns fit a frame. Many frames share a file and an origin."""
 
         @functools.cache
-        def for_origin(origin: str) -> list[tuple[Rule, re.Pattern[str]]]:
-            return [(rule, _compiled(rule.file or "*")) for rule in self.rule if _fits(rule.origin, origin)]
+        def for_origin(origin: str) -> list[tuple[Rule, tuple[str, ...]]]:
+            return [(rule, _beginnings(rule.file or "*")) for rule in self.rule if _fits(rule.origin, origin)]
 
         @functools.cache
         def for_file(file: str, origin: str) -> list[Rule]:
-            return [rule for rule, files in for_origin(origin) if files.match(file)]
+            return [rule for rule, starts in for_origin(origin) if file.startswith(starts) and _fits(rule.file, file)]
 
         def matching(frame: Frame) -> list[Rule]:
             names = {frame.name, frame.function}
@@ -135,7 +135,13 @@ def listed(frame: Frame, patterns: tuple[str, ...]) -> bool:
 
 
 def _fits(patterns: str | tuple[str, ...], text: str) -> bool:
-    return not patterns or _compiled(patterns).match(text) is not None
+    return not patterns or (text.startswith(_beginnings(patterns)) and _compiled(patterns).match(text) is not None)
+
+
+@functools.cache
+def _beginnings(patterns: str | tuple[str, ...]) -> tuple[str, ...]:
+    """Each up to its first wildcard. Most patterns fit nothing in a run, and this spares compiling them."""
+    return tuple(re.split(r"[*?\[]", one)[0] for one in ([patterns] if isinstance(patterns, str) else patterns))
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from plotly.offline import get_plotlyjs
 
 from tracediff.report import cards, markdown
 from tracediff.report.charts import Charts
-from tracediff.report.templates import fill
+from tracediff.report.templates import compile_all, fill
 from tracediff.report.wording import Result
 
 MAX_BYTES = 6_000_000
@@ -29,6 +29,12 @@ def render(result: Result) -> str:
     finally:
         if was_collecting:
             gc.enable()
+
+
+def prepare() -> None:
+    """Do the part that is the same for every result, for a caller that has time to spare."""
+    compile_all()
+    _packed_plotly()
 
 
 def _render(result: Result) -> str:

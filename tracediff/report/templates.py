@@ -20,11 +20,18 @@ def fill(template: str, result: Result, **values: object) -> str:
     return _environment().get_template(template).render(shared, **values)
 
 
+def compile_all() -> None:
+    """Have the pages' templates ready for `fill`."""
+    for name in _environment().list_templates(["html"]):
+        _environment().get_template(name)
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tracediff.report", "assets"),
         autoescape=True,
+        optimized=False,  # Each template runs once, so folding its constants costs more than it saves.
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: text.printable(value) if type(value) is str else value,
         trim_blocks=True,
