@@ -207,3 +207,26 @@ def test_rows_of_segments_add_up_and_grow_ever_more_slowly(clock):
     assert len(table["marks"]) == 4 * ROWS_PER_DOUBLING
     starts = (*table["start_ns"], clock.now)
     assert all(after - before == 10 * marks for before, after, marks in zip(starts, starts[1:], table["marks"]))
+
+
+def test_a_signal_that_comes_during_a_look_keeps_its_own_stack(sampler, timer, clock):
+    def in_python():
+        timer.cpu += 3 * PERIOD_NS
+        clock.now += 3 * PERIOD_NS
+        with sampler._lock:  # As a look holds it, when it has lost the GIL.
+            sampler.on_signal(0, sys._getframe())
+
+    def in_a_native_call():
+        timer.cpu += PERIOD_NS
+        clock.now += PERIOD_NS
+        sampler.look(gil_was_free=True)
+
+    in_python()
+    in_a_native_call()
+    sampler.tracks[MAIN].end_row()
+    names = {number: name for number, name, *_ in sampler.stacks.new_frames}
+    stacks = {
+        number: {names[frame].rpartition(".")[2] for frame in frames} for number, _, frames in sampler.stacks.new_stacks
+    }
+    ticks = [("in_python" in stacks[stack], weight // PERIOD_NS) for _, stack, weight, _ in sampler.tracks[MAIN].rows]
+    assert ticks == [(True, 3), (False, 1)]

@@ -54,7 +54,7 @@ _FEW_THREADS, _LOOKING_SHARE = 8, 0.03
 """With more threads than this, looks may take this share of the time."""
 _LATE_NS = 250_000
 """A look that comes this long after its tick may miss a good part of Python code that runs for a millisecond."""
-_MOST_NAMES = 256
+_MOST_NAMES = _MOST_PUT_OFF = 256
 _GARBAGE = "garbage collection"
 
 
@@ -115,6 +115,8 @@ class Sampler:
         self._counted_ns = self._looked_ns = self._look_ns = self._counted_cpu_ns = self._sleep_credit_ns = 0
         self._until_doubling = TICKS_PER_DOUBLING
         self._early: list[int] = []
+        self._put_off: list[tuple[int, int, snapshot.Snapshot]] = []
+        """The CPU clock, the time and the stack at each signal that came during a look."""
 
     @property
     def looks_alone(self) -> bool:
@@ -172,7 +174,10 @@ class Sampler:
 
     def on_signal(self, _number: int, frame: FrameType | None) -> None:
         """The CPU timer has fired."""
-        try:  # noqa: SIM105
+        try:
+            # A look that lost the GIL halfway gets it back in a native call, which must not be given these ticks.
+            if self._lock.locked() and frame and (timer := self.timer) and len(self._put_off) < _MOST_PUT_OFF:
+                self._put_off.append((timer.cpu_ns(), self._clock(), snapshot.of_frame(frame)))
             self._guarded(self._take_cpu_ticks, frame)
         except RecursionError:
             pass  # The job is near its limit, where even `contextlib.suppress` has no room.
@@ -195,7 +200,9 @@ class Sampler:
         """By thread, the row that may still grow."""
         return {thread: row[:] for thread, track in list(self.tracks.items()) if (row := track.growing)}
 
-    def _stack(self, thread: int, frame: FrameType | None) -> snapshot.Snapshot:
+    def _stack(self, thread: int, frame: FrameType | snapshot.Snapshot | None) -> snapshot.Snapshot:
+        if isinstance(frame, snapshot.Snapshot):
+            return frame
         if frame is None and thread != get_ident():
             return snapshot.of_thread(thread)
         return snapshot.of_frame(frame or sys._getframe(1))
@@ -291,16 +298,31 @@ class Sampler:
 
     def _take_cpu_ticks(self, frame: FrameType | None) -> None:
         if timer := self.timer:
-            ticks, late_ns = divmod(timer.cpu_ns() - self._counted_cpu_ns, self.period_ns)
-            self._counted_cpu_ns += ticks * self.period_ns
-            if ticks > 0 and not self.looks_alone:
-                # The timer fired on one of the kernel's ticks, and those fall on whole multiples of its jiffy.
-                fired_ns = (self._clock() // timer.jiffy_ns - late_ns // timer.jiffy_ns) * timer.jiffy_ns
-                self.tracks.setdefault(self._main, Track())
-                self._add(self._main, frame, fired_ns, ticks, ON_CPU)
+            # Read first: if the GIL is lost from here on, the signals of that time are still to be put off.
+            cpu_ns, now = timer.cpu_ns(), self._clock()
+            while self._put_off:
+                self._add_cpu_ticks(timer, *self._put_off.pop(0))
+            self._add_cpu_ticks(timer, cpu_ns, now, frame)
+
+    def _add_cpu_ticks(
+        self, timer: CpuTimer, cpu_ns: int, now: int, frame: FrameType | snapshot.Snapshot | None
+    ) -> None:
+        ticks, late_ns = divmod(cpu_ns - self._counted_cpu_ns, self.period_ns)
+        self._counted_cpu_ns += max(0, ticks) * self.period_ns
+        if ticks > 0 and not self.looks_alone:
+            # The timer fired on one of the kernel's ticks, and those fall on whole multiples of its jiffy.
+            fired_ns = (now // timer.jiffy_ns - late_ns // timer.jiffy_ns) * timer.jiffy_ns
+            self.tracks.setdefault(self._main, Track())
+            self._add(self._main, frame, fired_ns, ticks, ON_CPU)
 
     def _add(
-        self, thread: int, frame: FrameType | None, until_ns: int, ticks: int, state: int, moved: bool = True
+        self,
+        thread: int,
+        frame: FrameType | snapshot.Snapshot | None,
+        until_ns: int,
+        ticks: int,
+        state: int,
+        moved: bool = True,
     ) -> None:
         track, period_ns = self.tracks[thread], self.period_ns
         row, weight_ns = track.growing, ticks * period_ns
