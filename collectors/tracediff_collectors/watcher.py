@@ -33,6 +33,8 @@ class Watcher:
         self.alarm: Alarm | None = None
         """With none, the thread waits its turn for the GIL like any other."""
         self.keen = False
+        self.on_waking: Callable[[], object] = bool
+        """Is called before anything else, when the alarm has got the GIL."""
         self._alarm_in_use = allocate_lock()
         self.gil_was_free = False
         """Whether the thread got the GIL without waiting when it last woke. Only Linux tells."""
@@ -113,6 +115,7 @@ class Watcher:
             with self._alarm_in_use:
                 if alarm := self.alarm:
                     alarm.sleep(delay_ns, self.keen)
+                    self.on_waking()
                     return
         except OSError:
             pass  # The job has taken every descriptor or thread, and may give some back.

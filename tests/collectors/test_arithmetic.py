@@ -230,3 +230,18 @@ def test_a_signal_that_comes_during_a_look_keeps_its_own_stack(sampler, timer, c
     }
     ticks = [("in_python" in stacks[stack], weight // PERIOD_NS) for _, stack, weight, _ in sampler.tracks[MAIN].rows]
     assert ticks == [(True, 3), (False, 1)]
+
+
+def test_a_look_goes_by_the_stack_at_the_moment_that_it_got_the_gil(sampler, clock):
+    def in_python():
+        clock.now += 2 * PERIOD_NS
+        sampler.glance()
+
+    clock.now += PERIOD_NS
+    sampler.look(gil_was_free=False)
+    in_python()
+    sampler.look(gil_was_free=False)
+    _, stack, weight, _ = sampler.tracks[MAIN].growing
+    (frames,) = (frames for number, _, frames in sampler.stacks.new_stacks if number == stack)
+    assert any(name.endswith("in_python") for number, name, *_ in sampler.stacks.new_frames if number in frames)
+    assert weight == 2 * PERIOD_NS

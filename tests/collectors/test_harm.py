@@ -132,7 +132,7 @@ def test_a_job_may_work_close_to_its_recursion_limit(job, sampler):
                 turns -= 1
 
         deepest = sys.getrecursionlimit() - 2
-        for spare in (1, 2, 3, 4):
+        for spare in range(1, 13):
             descend(deepest - spare, 1_000_000)
     """
     assert output(job(script, sampler=sampler)) == ""

@@ -47,6 +47,7 @@ class Sampling:
                 self._notes.notice("sampler_fallback", message)
         linux = sys.platform == "linux" and wanted != "portable"
         self._watcher, self.sampler.main_looks_at_itself = watcher, not snapshot.has_gil()
+        watcher.on_waking = self.sampler.glance
         try:
             facts["sampler"] = self._wake_on_time(watcher, linux)
         except (ImportError, OSError) as error:

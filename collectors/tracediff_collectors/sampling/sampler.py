@@ -115,6 +115,9 @@ class Sampler:
         self._counted_ns = self._looked_ns = self._look_ns = self._counted_cpu_ns = self._sleep_credit_ns = 0
         self._until_doubling = TICKS_PER_DOUBLING
         self._early: list[int] = []
+        self._at_work: list[tuple[int, Callable[[], snapshot.Snapshot]]] = []
+        """While looks alone count: the threads that ran since the look before, the busiest first."""
+        self._glanced: dict[int, snapshot.Snapshot] = {}
         self._put_off: list[tuple[int, int, snapshot.Snapshot]] = []
         """The CPU clock, the time and the stack at each signal that came during a look."""
 
@@ -156,6 +159,16 @@ class Sampler:
         self._collections.leave()
         self.stop_timer()
 
+    def glance(self) -> None:
+        """Copy the stacks of the threads at work for the next look. Call it as soon as the GIL has been taken.
+
+        The thread that gave the GIL up may ask for it back within 50 µs, which is less than a look takes. The look
+        would then go on only when that thread next lets go by itself, and see nothing but its native calls.
+        """
+        self._glanced.clear()
+        if self._at_work:
+            without_collections(self._copy_those_at_work)
+
     def look(self, gil_was_free: bool) -> None:
         """Give the ticks that are due to each thread's stack."""
         now = self._clock()
@@ -177,8 +190,9 @@ class Sampler:
         try:
             # A look that lost the GIL halfway gets it back in a native call, which must not be given these ticks.
             if self._lock.locked() and frame and (timer := self.timer) and len(self._put_off) < _MOST_PUT_OFF:
-                self._put_off.append((timer.cpu_ns(), self._clock(), snapshot.of_frame(frame)))
-            self._guarded(self._take_cpu_ticks, frame)
+                without_collections(self._put_signal_off, timer, frame)
+            # Near the job's recursion limit, a collection that began here would fail to call its callbacks.
+            self._guarded(without_collections, self._take_cpu_ticks, frame)
         except RecursionError:
             pass  # The job is near its limit, where even `contextlib.suppress` has no room.
 
@@ -199,6 +213,14 @@ class Sampler:
     def growing_rows(self) -> dict[int, list[int]]:
         """By thread, the row that may still grow."""
         return {thread: row[:] for thread, track in list(self.tracks.items()) if (row := track.growing)}
+
+    def _put_signal_off(self, timer: CpuTimer, frame: FrameType) -> None:
+        self._put_off.append((timer.cpu_ns(), self._clock(), snapshot.of_frame(frame)))
+
+    def _copy_those_at_work(self) -> None:
+        for thread, copy in self._at_work:
+            self._glanced[thread] = copy()
+        self._at_work.clear()
 
     def _stack(self, thread: int, frame: FrameType | snapshot.Snapshot | None) -> snapshot.Snapshot:
         if isinstance(frame, snapshot.Snapshot):
@@ -245,18 +267,25 @@ class Sampler:
         if self.on_ticks:
             self.on_ticks(self._counted_ns, ticks * period_ns)
         threads = {self._main} if self.main_looks_at_itself else set(snapshot.thread_ids()) - {get_ident()}
-        others_ns = 0
+        others_ns, glanced, self._glanced = 0, self._glanced, {}
+        ran: dict[int, int] = {}
         for thread in threads:
             track = self.tracks.get(thread) or self.tracks.setdefault(thread, Track())
             ran_ns, track.seen_ns = self._time_run(thread, track), now
             counted, blocked = ticks, ran_ns is not None and ran_ns < _BLOCKED_SHARE * elapsed_ns
+            ran[thread] = thread == self._main if ran_ns is None else ran_ns
             if thread != self._main:
                 others_ns += min(ran_ns or 0, elapsed_ns)
             elif (timer := self.timer) and not self.looks_alone:
                 self._take_cpu_ticks(None)  # Any that are due belong to a native call that has not returned yet.
                 off_cpu_ns = 0 if ran_ns is None else elapsed_ns - ran_ns
                 counted, blocked = self._ticks_asleep(timer, ticks, off_cpu_ns, gil_was_free), True
-            self._add(thread, None, self._counted_ns, counted, BLOCKED if blocked else RUNNING, moved=ran_ns != 0)
+            state = BLOCKED if blocked else RUNNING
+            self._add(thread, glanced.get(thread), self._counted_ns, counted, state, moved=ran_ns != 0)
+        busiest = sorted(filter(ran.get, ran), key=ran.__getitem__, reverse=True)[:_FEW_THREADS]
+        if not self.looks_alone or self.main_looks_at_itself:
+            busiest = []
+        self._at_work = [(thread, snapshot.prepared(thread)) for thread in busiest]
         self._others_share += (others_ns - self._others_share * elapsed_ns) / max(_SHARING_MEMORY_NS, elapsed_ns)
         self._until_doubling -= ticks
         if self._until_doubling <= 0:

@@ -37,12 +37,17 @@ def has_gil() -> bool:
 
 def of_thread(thread: int) -> Snapshot:
     """The stack of any thread. It is empty if the thread has ended, or if there is no GIL to hold it still."""
-    return _copy(map(dict.get, starmap(sys._current_frames, _ONCE if has_gil() else ()), (thread,)))
+    return prepared(thread)()
+
+
+def prepared(thread: int) -> Callable[[], Snapshot]:
+    """`of_thread` for one later call, which then reaches the frames within microseconds."""
+    return _copier(map(dict.get, starmap(sys._current_frames, _ONCE if has_gil() else ()), (thread,)))
 
 
 def of_frame(frame: FrameType | None) -> Snapshot:
     """The stack that ends in a frame of the calling thread."""
-    return _copy(iter((frame,)))
+    return _copier(iter((frame,)))()
 
 
 def thread_ids() -> Iterator[int]:
@@ -50,7 +55,7 @@ def thread_ids() -> Iterator[int]:
     return chain.from_iterable(starmap(sys._current_frames, _ONCE if has_gil() else ()))
 
 
-def _copy(innermost: Iterator[FrameType | None]) -> Snapshot:
+def _copier(innermost: Iterator[FrameType | None]) -> Callable[[], Snapshot]:
     frames: list[Any] = []
     was_collecting: list[bool] = []
     steps: Iterator[Any] = chain(
@@ -63,21 +68,29 @@ def _copy(innermost: Iterator[FrameType | None]) -> Snapshot:
         starmap(frames.clear, _ONCE),
     )
     resume = starmap(gc.enable, compress(_ONCE, was_collecting))
-    try:
-        results: tuple[Any, ...] = tuple(chain(steps, resume))
-        return Snapshot(*results[4:7])
-    finally:
-        tuple(resume)  # It is used up, unless a step failed.
+    steps = chain(steps, resume)
+
+    def copy() -> Snapshot:
+        try:
+            results: tuple[Any, ...] = tuple(steps)
+            return Snapshot(*results[4:7])
+        except _code_refused as error:
+            raise RecursionError from error  # ctypes gives that another type.
+        finally:
+            tuple(resume)  # It is used up, unless a step failed.
+
+    return copy
 
 
-def _code_reader() -> Callable[[FrameType], CodeType]:
+def _code_reader() -> tuple[Callable[[FrameType], CodeType], type[Exception]]:
     """Reading `f_code` calls the audit hooks, which are bytecode, and which libraries such as filelock install."""
     try:
         import ctypes
 
-        return ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyFrame_GetCode", ctypes.pythonapi))
+        reader = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyFrame_GetCode", ctypes.pythonapi))
+        return reader, ctypes.ArgumentError
     except (ImportError, AttributeError):
-        return attrgetter("f_code")
+        return attrgetter("f_code"), RecursionError
 
 
-_code_of = _code_reader()
+_code_of, _code_refused = _code_reader()
