@@ -49,7 +49,9 @@ def why_it_failed(run: Run | None) -> str:
     """The same for a run under py-spy that failed, or that has no native frames."""
     if run is None:
         return "the job failed while py-spy paused it"
-    said = next((notice.message for notice in run.notices if notice.id == "sampler_fallback"), "py-spy gave no stacks")
+    said = next((notice.message for notice in run.notices if notice.id == "sampler_fallback"), None)
+    if said is None:
+        return "py-spy caught no native stack on one side. Let the faster one work for a second or more"
     return (
         f"{said.partition(', so the timer')[0]}. It needs a Python that it knows, and leave to trace the job: "
         "`kernel.yama.ptrace_scope` at most 1, and in Docker `--cap-add SYS_PTRACE`"
