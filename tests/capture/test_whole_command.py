@@ -3,9 +3,11 @@
 import json
 import shutil
 import sys
+import threading
 
 import pytest
 
+from tracediff.capture import programs
 from tracediff.capture.launch import capture
 from tracediff.cli import main
 from tracediff.engine import overview
@@ -47,6 +49,22 @@ def test_a_python_commands_last_and_first_moments_are_recorded(tmp_path, code, n
 @pytest.mark.parametrize("script", ["sleep 0.5; {} -c pass; true", "{} -c pass; sleep 0.5; true", "sleep 0.5; true"])
 def test_a_program_that_is_not_python_is_named(tmp_path, script):
     assert seconds_under(tmp_path, ["sh", "-c", script.format(PYTHON)], "<program sleep>") > 0.3
+
+
+def test_a_program_is_dated_no_earlier_than_it_was_seen(monkeypatch):
+    now, names, seen_both = [0], iter(("python", "sleep")), threading.Event()
+
+    def look(pid):
+        now[0] += 1000
+        if name := next(names, None):
+            yield True, pid, name
+        else:
+            seen_both.set()
+
+    monkeypatch.setattr(programs, "_innermost", look)
+    watch = programs.ProgramWatch(7, lambda: now[0])
+    assert seen_both.wait(60)
+    assert watch.stop() == ((1000, 7, "python"), (2000, 7, "sleep"))
 
 
 def test_a_command_with_no_python_can_be_shown(tmp_path):

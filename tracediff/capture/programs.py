@@ -31,11 +31,12 @@ class ProgramWatch:
     def _watch(self) -> None:
         start_ns = before_ns = self._clock()
         while True:
-            now_ns = self._clock()
             # Of a pipeline's programs, the one that is running holds up the others.
             _, pid, name = max(_innermost(self._pid), default=(False, 0, ""))
+            # Never earlier than it was seen: a program that Python became would pass for that Python's own name.
+            now_ns = self._clock()
             if pid and now_ns >= before_ns and [(pid, name)] != [last[1:] for last in self._sightings[-1:]]:
-                self._sightings.append(((before_ns + now_ns) // 2, pid, name))
+                self._sightings.append((now_ns, pid, name))
             before_ns = now_ns
             wait_ns = min(max(_SHORTEST_WAIT_NS, _SHARE_OF_ELAPSED * (now_ns - start_ns)), _LONGEST_WAIT_NS)
             if self._stopping.wait(wait_ns / 1e9):
