@@ -35,12 +35,15 @@ def _call_between(make: Callable[..., int], making: tuple[Any, ...], use: Callab
     return next(zip(map(use, to_use, *zip(using)), map(_libc.close, to_close)))[0]
 
 
-def made_aside(make: Callable[..., int], *args: Any) -> int:
-    """The descriptor that a function of a `ctypes.PyDLL` makes, under a high number; or -1."""
+def made_aside(make: Callable[..., int], *args: Any, lasting: bool = False) -> int:
+    """The descriptor that a function of a `ctypes.PyDLL` makes, under a high number; or -1.
+
+    A `lasting` one never gets the number that files get, since another of our threads may be about to write to that.
+    """
     assert sys.platform != "win32"
     limit = os.sysconf("SC_OPEN_MAX")
     lowest = (limit if 0 < limit < _USUAL_LIMIT else _USUAL_LIMIT) // 2
-    return _call_between(make, args, _libc.fcntl, F_DUPFD_CLOEXEC, lowest)
+    return _call_between(make, args, _libc.fcntl, F_DUPFD_CLOEXEC, lowest + lasting)
 
 
 def read_status(path: str) -> bytes:

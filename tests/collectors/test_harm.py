@@ -205,7 +205,8 @@ def test_a_job_that_closes_every_descriptor_in_the_middle_of_our_writing_is_unha
 
         def write_often():
             while not ended.is_set():
-                recorder.active.spool.append({"nothing": []})
+                with recorder.active._flushing:  # As every writer holds it.
+                    recorder.active.spool.append({"nothing": []})
 
         writer = threading.Thread(target=write_often)
         writer.start()

@@ -99,7 +99,7 @@ class DescriptorAlarm:
         self._manners.before_sleep(keen)
         # The job may have closed the descriptor, and given its number to a file. Setting that fails.
         if not self._set(delay_ns):
-            self._descriptor = made_aside(self._libc.timerfd_create, _CLOCK_MONOTONIC, os.O_CLOEXEC)
+            self._descriptor = made_aside(self._libc.timerfd_create, _CLOCK_MONOTONIC, os.O_CLOEXEC, lasting=True)
             if not self._set(delay_ns):
                 raise OSError("the system refused a timer")
         self._read(self._descriptor, self._address, 8)
