@@ -10,6 +10,7 @@ from typing import Any, Iterator
 
 from tracediff_collectors import gloo_safety
 from tracediff_collectors.clock import now_ns
+from tracediff_collectors.patching import Function, Patch, uncounted
 
 _STOP_NS_PER_EVENT = 12_000
 
@@ -35,6 +36,7 @@ class Profiler:
         fast = getattr(getattr(torch._C, "_profiler", None), "_RecordFunctionFast", None)
         self._make_span = fast or torch.autograd.profiler.record_function
         self._span: Any = None
+        self._patches: list[Patch] = []
         self._started = self._paused = False
         self._prepared = bool(device) and hasattr(self._profile, "_prepare_trace")
         if self._prepared:
@@ -52,6 +54,12 @@ class Profiler:
         with _quietly(), scopes:
             self._profile._start_trace() if self._prepared else self._profile.__enter__()
         self._started = True
+        if self._at_risk:
+            self._patches = gloo_safety.divert_collectives(self._torch, self._as_one_span)
+
+    def may_be_recording_elsewhere(self) -> bool:
+        """Whether work that was handed to a process group's threads may not be done yet."""
+        return self.needs_quiet_step and gloo_safety.has_unawaited_work(self._torch)
 
     def begin_step(self, number: int) -> int:
         """Mark the start of a step, and return its time."""
@@ -64,6 +72,7 @@ class Profiler:
     def pause(self) -> None:
         """Record no more operators of this thread. Unlike `stop`, this is safe in the middle of a backward pass."""
         self._end_step()
+        self._unpatch()
         self._paused = True
         self._torch.autograd._enable_record_function(False)
 
@@ -71,11 +80,13 @@ class Profiler:
         """Write the trace if there is a `path`. Returns roughly how many events it held, by the cost of stopping."""
         self._end_step()
         if self._paused:
+            self._paused = False
             self._torch.autograd._enable_record_function(True)
         if not self._started:
             if not self._prepared:
                 return 0
             self.start()
+        self._unpatch()
         if self._device:
             # torch would wait for the current device, and open a context on it if the model is on another.
             getattr(self._torch, self._device[0]).synchronize(self._device[1])
@@ -86,6 +97,23 @@ class Profiler:
         if path:
             self._profile.export_chrome_trace(path)
         return events
+
+    @uncounted
+    def _as_one_span(self, name: str, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """Record the call, and nothing that it does or hands to another thread."""
+        autograd = self._torch.autograd
+        if not autograd._profiler_enabled():
+            return function(*args, **kwargs)
+        with self._make_span(name):
+            autograd._enable_record_function(False)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                autograd._enable_record_function(not self._paused)
+
+    def _unpatch(self) -> None:
+        while self._patches:
+            self._patches.pop().remove()
 
     def _end_step(self) -> None:
         span, self._span = self._span, None

@@ -24,6 +24,8 @@ _PATIENCE_NS = 1_000_000_000
 _MOST_ATTEMPTS = 3
 _LONGEST_CYCLE, _LAST_CHANCE = 64, 256
 """A window takes in up to this many steps to reach from one update to the next, and opens no later than this step."""
+_MOST_QUIET_STEPS = 64
+"""A loop may always have a collective under way. Those that it began while being recorded are done by then."""
 _EVENT_BYTES, _EVENT_PEAK_BYTES = 460, 3_000
 """What torch's profiler holds for each operator call while it runs, and when it stops. Stopping takes 25 µs a call."""
 _LEAST_EVENTS, _MOST_EVENTS, _SHARE_OF_MEMORY = 25_000, 60_000, 0.1
@@ -219,7 +221,10 @@ class Window:
                     break
                 bounds_ns.append(profiler.begin_step(len(bounds_ns)) if len(bounds_ns) < steps else now_ns())
             self._counter.stop(None if self._outgrown else steps)
-            if profiler.needs_quiet_step and not self._outgrown:
+            quiet_steps = int(profiler.needs_quiet_step and not self._outgrown)
+            for step in range(_MOST_QUIET_STEPS):
+                if step >= quiet_steps and not profiler.may_be_recording_elsewhere():
+                    break
                 self.modules.stop()
                 profiler.pause()
                 yield

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 import torch
 from torch import distributed
+from torch.distributed import _functional_collectives as functional
 
 from tracediff_collectors.loop import Loop
 from tracediff_collectors.notes import Notes
@@ -19,10 +20,10 @@ def gloo(tmp_path):
     distributed.destroy_process_group()
 
 
-def recorded(path, step):
+def recorded(path, step, more_steps=2):
     """The names in the window's trace, and for how many steps it was open."""
     window, steps_open = Window(str(path), Notes()), 0
-    for _ in range(WARM_STEPS + STEPS + 2):
+    for _ in range(WARM_STEPS + STEPS + more_steps):
         steps_open += window.is_open
         with torch.profiler.record_function("the script's span"):
             step()
@@ -34,6 +35,44 @@ def test_no_span_ends_on_a_gloo_thread_and_the_last_step_records_nothing(gloo, t
     names, steps_open = recorded(tmp_path / "trace.json", lambda: distributed.all_reduce(torch.ones(4)))
     assert (names["gloo:all_reduce"], names["c10d::allreduce_"], steps_open) == (0, STEPS, STEPS + 1)
     assert [names[f"ProfilerStep#{number}"] for number in range(STEPS + 1)] == [1] * STEPS + [0]
+
+
+def test_a_gather_runs_no_recorded_operator_on_a_gloo_thread(gloo, tmp_path):
+    """So it may last as long as it likes."""
+    outputs, mine, methods = [torch.empty(4)], torch.ones(4), dict(vars(distributed.ProcessGroup))
+    names, _ = recorded(tmp_path / "t.json", lambda: distributed.all_gather(outputs, mine, async_op=True).wait())
+    assert (names["c10d::allgather_"], names["aten::copy_"], outputs[0].tolist()) == (STEPS, 0, [1] * 4)
+    assert dict(vars(distributed.ProcessGroup)) == methods
+
+
+def test_the_profiler_stops_only_when_a_functional_collective_has_been_waited_for(gloo, tmp_path):
+    numbers, pending = iter(range(99)), []
+
+    def step():
+        number = next(numbers) - WARM_STEPS
+        if number == 0:
+            pending.append(functional.all_reduce(torch.ones(4), "sum", distributed.group.WORLD))
+        elif number == 9:
+            pending.pop().wait()
+
+    assert recorded(tmp_path / "trace.json", step, more_steps=20)[1] == 10
+
+
+def test_a_group_written_in_python_keeps_the_methods_that_it_inherits(gloo, tmp_path):
+    class Own(distributed.ProcessGroup):
+        def getBackendName(self):
+            return "own"
+
+    distributed.Backend.register_backend("own", lambda _store, rank, size, _timeout: Own(rank, size), devices=["cpu"])
+    group, errors = distributed.new_group(backend="own"), set()
+
+    def step():
+        with pytest.raises(RuntimeError) as error:
+            group.allreduce([torch.ones(4)])
+        errors.add(str(error.value))
+
+    recorded(tmp_path / "trace.json", step)
+    assert len(errors) == 1
 
 
 def test_the_jobs_own_profiler_sees_everything_afterwards(gloo, tmp_path):
