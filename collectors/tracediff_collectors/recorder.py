@@ -10,7 +10,7 @@ import time
 from _thread import allocate_lock, get_ident
 from typing import TYPE_CHECKING, Any
 
-from tracediff_collectors import faults, probes
+from tracediff_collectors import faults, namespaces, probes
 from tracediff_collectors.clock import clock_zero_ns, now_ns
 from tracediff_collectors.counting import CallCounter
 from tracediff_collectors.device.dispatched import Dispatched
@@ -68,6 +68,8 @@ class Recorder:
         self._own_patches.after_import("multiprocessing.process", self._on_multiprocessing)
         # Only then, since an audit hook doubles the time of code that calls `id` a lot, such as `copy.deepcopy`.
         self.patches.before_lookup(sys, "settrace", lambda: sys.addaudithook(self._give_way_to_tracers))
+        if sys.platform == "linux":
+            namespaces.make_way(self._own_patches, lambda: self.watcher.leave(), self._resume_watching)
         if options.undo:
             from tracediff_collectors import undoing
 
@@ -339,6 +341,9 @@ class Recorder:
                 "The job started a debugger or another tracer, which would have stepped into the probes. They were "
                 "taken off, so later steps are not counted.",
             )
+
+    def _resume_watching(self) -> None:
+        self.notes.attempt("Starting the collectors' thread again", self.watcher.come_back)
 
     def _before_fork(self) -> None:
         if not self.stopped:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import sys
+import threading
+import time
 import warnings
 from _thread import _count, allocate_lock, get_ident, start_new_thread
 from typing import TYPE_CHECKING, Any, Callable
@@ -39,8 +42,9 @@ class Watcher:
         self.gil_was_free = False
         """Whether the thread got the GIL without waiting when it last woke. Only Linux tells."""
         self._work = work
-        self._thread = 0
-        self._stopping = False
+        self._thread = self._task = 0
+        """Its numbers in Python and in Linux."""
+        self._stopping = self._away = False
         self._asleep, self._alive = allocate_lock(), allocate_lock()
         self._asleep.acquire()
         self._fork_filter: Any = None
@@ -78,6 +82,23 @@ class Watcher:
             self.wake()
             self._alive.acquire(timeout=_STOP_WAIT_SECONDS)
 
+    def leave(self) -> None:
+        """For the main thread, on Linux: end our thread until `come_back`."""
+        if self._thread and not self._stopping:
+            self._stopping = self._away = True
+            self.wake()
+            # The kernel counts a thread for a moment longer than Python does.
+            with self._alive, contextlib.suppress(OSError):
+                while os.sched_getaffinity(self._task):
+                    time.sleep(0.001)
+            self._thread = 0
+
+    def come_back(self) -> None:
+        """Undo `leave`. Raises `RuntimeError` after `unshare(CLONE_NEWPID)`, which allows no new thread."""
+        if self._away:
+            self._stopping = self._away = False
+            self.start()
+
     def before_fork(self) -> None:
         """From 3.12, Python warns of a fork in a process with threads. Ours alone is no reason to, for a moment."""
         if sys.version_info >= (3, 12) and self._thread and not self._fork_filter:
@@ -95,6 +116,7 @@ class Watcher:
 
     def _run(self) -> None:
         try:
+            self._task = threading.get_native_id() if sys.platform == "linux" else 0
             while not self._stopping:
                 lapsed = self._fork_filter
                 delay_ns = max(0, self._work())
@@ -107,7 +129,8 @@ class Watcher:
                     self._drop_fork_filter()
         finally:
             self._drop_fork_filter()
-            self.drop_alarm()
+            if not self._away:
+                self.drop_alarm()
             self._alive.release()
 
     def _sleep(self, delay_ns: int) -> None:

@@ -1,5 +1,8 @@
 """What the job must not notice of the sampler, on the Linux path and on the one that macOS takes."""
 
+import os
+import shutil
+import subprocess
 import sys
 
 import pytest
@@ -328,3 +331,38 @@ def test_an_errand_asked_for_while_one_runs_under_a_profiler_does_not_hang_the_j
         print("finished")
     """
     assert output(job(script, sampler=sampler)) == "finished\n"
+
+
+@pytest.mark.parametrize("library", ["ctypes.CDLL(None, use_errno=True)", "os"])
+def test_a_job_may_enter_a_user_namespace_and_is_still_sampled(job, sampler, library):
+    """Linux refuses that to a process with two threads."""
+    if not shutil.which("unshare") or subprocess.run(["unshare", "--user", "true"]).returncode:
+        pytest.skip("this system gives no user namespaces")
+    if library == "os" and not hasattr(os, "unshare"):
+        pytest.skip("os.unshare came with Python 3.12")
+    script = f"""
+        import ctypes
+        before = os.readlink("/proc/self/ns/user")
+        for flags in (0, 0, 0x10000000):
+            assert not {library}.unshare(flags)
+        loop(30)
+        print(os.readlink("/proc/self/ns/user") != before, len(os.listdir("/proc/self/task")))
+    """
+    done = job(script, sampler=sampler)
+    assert (output(done), done.written[0].state["notices"].get("probe_off")) == ("True 2\n", None)
+    assert done.written[0].sampled()["work"] > 0.15
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_foreign_function_that_we_make_way_for_keeps_its_types_and_its_errno(job, sampler):
+    script = """
+        import ctypes, errno
+        setns = ctypes.CDLL(None, use_errno=True).setns
+        setns.argtypes, setns.errcheck = (ctypes.c_int,) * 2, lambda result, *_: (result, ctypes.get_errno())
+        print(setns(-1, 0) == (-1, errno.EBADF), ctypes.get_errno() == errno.EBADF)
+        try:
+            setns("a", 0)
+        except ctypes.ArgumentError:
+            print("refused")
+    """
+    assert output(job(script, sampler=sampler)) == "True True\nrefused\n"
