@@ -256,7 +256,13 @@ def test_a_huge_run_fits_and_keeps_its_totals_and_its_stall(opened, tmp_path):
     unfold(page, chart=True)
     expect(page.locator(".pane .total")).to_contain_text(f"→ {duration(run.seconds_per_unit)} per step")
     expect(page.locator("#steps .legend > span:visible")).to_have_text(
-        ["Baseline", "Candidate", "slowest step within a point", "epoch start (not all are shown)", "not timed"]
+        [
+            "Baseline",
+            "Candidate",
+            "slowest step within a point",
+            "epoch or validation starts (not all are shown)",
+            "not timed",
+        ]
     )
     slowest = "() => Math.max(...document.querySelector('#timeline').data.flatMap(one => one.yaxis ? [] : one.y))"
     assert page.evaluate(slowest) == 9000

@@ -51,7 +51,7 @@ function timelineTraces({ label, timeline }, colour, scale, unit) {
   if (epochs.length) {
     const thinned = data.sides.some((side) => side.timeline.epochsPerMark > 1);
     find("#key-epochs").hidden = false;
-    find("#key-epochs span").textContent = thinned ? "epoch start (not all are shown)" : "epoch start";
+    find("#key-epochs span").textContent = `epoch or validation starts${thinned ? " (not all are shown)" : ""}`;
     traces.push({
       ...shared,
       mode: "markers",
@@ -59,7 +59,7 @@ function timelineTraces({ label, timeline }, colour, scale, unit) {
       y: epochs.map(() => label),
       yaxis: "y2",
       marker: { color: colour, symbol: "triangle-up", size: 7 },
-      hovertemplate: `an epoch starts at ${data.steps.noun} %{x:,}<extra></extra>`,
+      hovertemplate: `an epoch or a validation starts at ${data.steps.noun} %{x:,}<extra></extra>`,
     });
   }
   return traces;
