@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import subprocess
 import sys
 
@@ -110,3 +111,18 @@ def test_without_views_no_mixture_runs_until_the_user_agrees(verify, tmp_path):
     assert set((tmp_path / "ran").read_text().splitlines()) == {"20 20", "9 9"}
     result, _ = verify(*commands, "--yes")
     assert [undone(fix) for fix in result["proof"]["fixes"]] == [["--width"]]
+
+
+def test_a_search_that_is_stopped_reports_what_it_had_proved(tmp_path):
+    slow = "((flags.width == '9') + (flags.depth == '9') + (flags.seed == '9'))"
+    (tmp_path / "job.py").write_text(FLAGGED.replace("SLOW", slow))
+    commands = f"{PYTHON} job.py", f"{PYTHON} job.py --width 9 --depth 9 --seed 9"
+    words = [sys.executable, "-m", "tracediff", "run", *commands, "--verify", "--no-operators", "--json", "out.json"]
+    with subprocess.Popen(words, cwd=tmp_path, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
+        # Each flag is a third of the gap, so the search goes on to the third after it has told of the second.
+        for _ in range(2):
+            assert next(line for line in run.stderr if " back " in line)
+        run.send_signal(signal.SIGINT)
+        said = run.stderr.read()
+    assert run.returncode in (-signal.SIGINT, 130), said
+    assert json.loads((tmp_path / "out.json").read_text())["findings"][0]["status"] == "verified"

@@ -51,7 +51,7 @@ def main(arguments: argparse.Namespace) -> int:
                     sides, jobs, lambda pair: _measure(pair, series, runner, plan, arguments, so_far)
                 )
     except BaseException as error:
-        if so_far and isinstance(error, StoppedError | TracediffError):
+        if so_far and isinstance(error, StoppedError | KeyboardInterrupt | TracediffError):
             say("The report has what was known by then.")
             outputs.write(so_far[-1])
         _say_what_is_kept(series, jobs)
@@ -128,10 +128,13 @@ def _explain(contest: Contest, plan: Plan, arguments: argparse.Namespace, so_far
     with narrated() as contest.progress:
         contest.measure(plan)
         so_far.append(contest.explain())
-    if arguments.verify or arguments.patch:
-        proved, patch = prove(contest, so_far[-1], desk_of(arguments))
+
+    def keep(proved: Comparison, patch: str) -> None:
         so_far.append(proved)
         write_patch(arguments, patch)
+
+    if arguments.verify or arguments.patch:
+        keep(*prove(contest, so_far[-1], desk_of(arguments), keep))
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ rest go together, and a group that helps is halved down to the changes that matt
 
 import contextlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tracediff.capture.contest import Contest
@@ -33,8 +33,13 @@ _MAY_DO_HARM = ("argument", "variable", "source")
 _MOST_LISTED = 20
 
 
-def prove(contest: Contest, result: Comparison, desk: Desk) -> tuple[Comparison, str]:
-    """`result`, which `contest` gave, with what experiments show. With it goes the patch of all its fixes to source."""
+def prove(
+    contest: Contest, result: Comparison, desk: Desk, keep: Callable[[Comparison, str], None] | None = None
+) -> tuple[Comparison, str]:
+    """`result`, which `contest` gave, with what experiments show. With it goes the patch of all its fixes to source.
+
+    If the search is stopped or fails after a proof, `keep` gets the two as they then stand.
+    """
     if result.verdict != "slower":
         desk.say("Nothing to prove, since the candidate was not shown to be slower.")
         return result, ""
@@ -61,9 +66,21 @@ def prove(contest: Contest, result: Comparison, desk: Desk) -> tuple[Comparison,
             desk.say("Nothing to prove, since no difference between the runs can be undone.")
             return result, ""
         hunt = _Hunt(lab, trees)
-        out_of_time = not hunt.run()
+        try:
+            out_of_time = not hunt.run()
+        except BaseException:
+            if keep and (hunt.fixes or hunt.coarse_fixes):
+                keep(*_conclusion(contest, result, hunt, withheld, out_of_time=False))
+            raise
+    return _conclusion(contest, result, hunt, withheld, out_of_time)
+
+
+def _conclusion(
+    contest: Contest, result: Comparison, hunt: "_Hunt", withheld: Sequence[Change], out_of_time: bool
+) -> tuple[Comparison, str]:
+    code = contest.surveys[1].runs[0].code
     fixes = sorted(hunt.fixes or hunt.coarse_fixes[:1], key=share_of, reverse=True)
-    texts = {hunk.file: new.text(hunk.file) for hunks in hunt.hunks.values() for hunk in hunks}
+    texts = {hunk.file: hunt.trees.candidate.text(hunk.file) for hunks in hunt.hunks.values() for hunk in hunks}
     diffs = {fix: patches.unified(texts, hunks) for fix, hunks in hunt.hunks.items()}
     patch = patches.unified(texts, patches.compatible(hunt.hunks.get(fix, ()) for fix in fixes))
     # A capture keeps the text of just those files that may be shown.
@@ -72,7 +89,7 @@ def prove(contest: Contest, result: Comparison, desk: Desk) -> tuple[Comparison,
         fix: diff for fix, diff in diffs.items() if all(one.file.partition("/")[0] in public for one in hunt.hunks[fix])
     }
     whole = patch if patch and len(shown) == len(diffs) else None
-    proof = Proof(tuple(lab.experiments), tuple(fixes), hunt.without_parts, out_of_time, tuple(withheld), whole)
+    proof = Proof(tuple(hunt.lab.experiments), tuple(fixes), hunt.without_parts, out_of_time, tuple(withheld), whole)
     return with_proof(result, proof, shown), patch
 
 
@@ -111,7 +128,7 @@ class _Hunt:
         """Whole packages and the like, which stand only if no finer cause is proved."""
         self.hunks: dict[Experiment, list[Hunk]] = {}
         self.without_parts: Experiment | None = None
-        self._lab, self._trees = lab, trees
+        self.lab, self.trees = lab, trees
         self._coarse = [change for change in lab.allowed if self._is_coarse(change)]
         self._parts = [change for change in lab.allowed if change.kind == "part"]
         self._untried = [change for change in lab.allowed if change not in self._coarse]
@@ -133,14 +150,14 @@ class _Hunt:
 
     def _is_coarse(self, change: Change) -> bool:
         """Whether it holds other changes, so that undoing it would say little more than the comparison did."""
-        return change.kind == "package" or change.name == "PYTHONPATH" or self._lab.mixer.is_the_baseline(change)
+        return change.kind == "package" or change.name == "PYTHONPATH" or self.lab.mixer.is_the_baseline(change)
 
     def _is_closed(self) -> bool:
         return sum(map(share_of, self.fixes)) >= _CLOSED
 
     def _try_alone(self, change: Change) -> None:
         self._untried.remove(change)
-        found = self._lab.measure([change])
+        found = self.lab.measure([change])
         if found.outcome == "proved":
             self._accept(found)
         elif found.share and change.kind != "part":
@@ -153,14 +170,14 @@ class _Hunt:
         for part in self._parts:
             if part in self._untried:
                 self._try_alone(part)
-        measured = [part for part in self._parts if self._lab.measure([part]).share]
-        if together := search.runnable([], measured, self._lab.measure):
-            self.without_parts = self._lab.measure(together)
+        measured = [part for part in self._parts if self.lab.measure([part]).share]
+        if together := search.runnable([], measured, self.lab.measure):
+            self.without_parts = self.lab.measure(together)
 
     def _try_coarse(self) -> None:
         """A package that is cleared takes its functions with it, and one that is proved clears the other packages'."""
         for change in self._coarse[:_ONE_BY_ONE]:
-            found = self._lab.measure([change])
+            found = self.lab.measure([change])
             is_all = share_of(found) >= _CLOSED
             self.coarse_fixes += [found] * (found.outcome == "proved")
             if change.kind == "package" and (is_all or found.outcome == "refuted"):
@@ -171,7 +188,7 @@ class _Hunt:
 
     def _try_together(self) -> bool:
         """Returns whether it found a fix."""
-        measure = self._lab.measure
+        measure = self.lab.measure
         if not (group := search.together(self._harmless, self._untried, measure)):
             return False
         # The least set is likelier among those that have not yet failed to help by themselves.
@@ -183,11 +200,11 @@ class _Hunt:
     def _accept(self, fix: Experiment, asked: Sequence[Change] = ()) -> None:
         """Take a proved experiment as a fix. Settings that went back with it are no causes of their own."""
         done = {change.key for change in (*fix.changes, *asked)}
-        followed = self._lab.followed.get(fix.changes[0].key, set())
+        followed = self.lab.followed.get(fix.changes[0].key, set())
 
         def is_settled(change: Change) -> bool:
             """A helper of the fixed function cannot be undone without it, and would only prove it again."""
-            callers = self._trees.callers(change) if change.kind == "source" else []
+            callers = self.trees.callers(change) if change.kind == "source" else []
             return change.name in followed or any(one.key in done for one in (change, *callers))
 
         for group in (self._untried, self._harmless):
@@ -195,22 +212,22 @@ class _Hunt:
         if any(change.key in done for earlier in self.fixes for change in earlier.changes):
             return  # It had to bring an earlier fix along in order to run, and that is what helped.
         self.fixes.append(fix)
-        if texts := self._trees.restored(fix.changes):
-            before = {file: self._trees.candidate.text(file) for file in texts}
+        if texts := self.trees.restored(fix.changes):
+            before = {file: self.trees.candidate.text(file) for file in texts}
             hunks = self.hunks[fix] = patches.hunks_between(before, texts)
             is_long = patches.unified(before, hunks).count("\n") > _LONG_PATCH_LINES
-            if len(patches.without_helpers(hunks)) > 1 and (is_long or any(file in self._trees.own for file in texts)):
+            if len(patches.without_helpers(hunks)) > 1 and (is_long or any(file in self.trees.own for file in texts)):
                 self._narrow(fix, before, hunks)
 
     def _narrow(self, fix: Experiment, before: patches.Texts, hunks: list[Hunk]) -> None:
         def measure(some: Sequence[Hunk]) -> Experiment:
             lines = tuple(f"{hunk.file}:{hunk.start + 1}" for hunk in sorted(some))
-            return self._lab.measure_texts(fix, patches.applied(before, patches.with_helpers(some, hunks)), lines)
+            return self.lab.measure_texts(fix, patches.applied(before, patches.with_helpers(some, hunks)), lines)
 
         edits = patches.without_helpers(hunks)
         if len(needed := search.least(edits, fix, measure)) < len(edits):
             narrow = self.fixes[-1] = measure(needed)
-            self._lab.experiments.append(narrow)
+            self.lab.experiments.append(narrow)
             self.hunks[narrow] = patches.with_helpers(needed, hunks)
             del self.hunks[fix]
 
