@@ -126,3 +126,28 @@ def test_a_search_that_is_stopped_reports_what_it_had_proved(tmp_path):
         said = run.stderr.read()
     assert run.returncode in (-signal.SIGINT, 130), said
     assert json.loads((tmp_path / "out.json").read_text())["findings"][0]["status"] == "verified"
+
+
+def test_a_function_is_put_back_with_the_deleted_modules_that_it_needs(verify, tmp_path):
+    job = "import tracediff_collectors\nfrom lib.core import wait\n"
+    job += "for _ in range(20):\n    tracediff_collectors.step(4)\n    wait()\n"
+    core = "import time\n{}\n\ndef wait():\n    time.sleep({})\n"
+    sides = {
+        "old": {
+            "lib/core.py": core.format("from .compat import pause", "pause()"),
+            "lib/compat.py": "import lib.gone.limits\n\ndef pause():\n    return lib.gone.limits.PAUSE\n",
+            "lib/gone/__init__.py": "",
+            "lib/gone/limits.py": "PAUSE = 0.004\n",
+        },
+        "new": {"lib/core.py": core.format("", "0.03")},
+    }
+    for side, files in sides.items():
+        for name, text in {"job.py": job, "lib/__init__.py": "", **files}.items():
+            (tmp_path / side / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / side / name).write_text(text)
+    result, _ = verify("python old/job.py", "python new/job.py", "--patch", "fix.diff")
+    assert [undone(fix) for fix in result["proof"]["fixes"]] == [["lib/core.py:wait"]]
+    assert not (tmp_path / "new/lib/compat.py").exists()
+    subprocess.run(["patch", "-p1", "-i", "../fix.diff"], cwd=tmp_path / "new", check=True)
+    check = "from lib.core import *; time.sleep = print; wait()"
+    assert subprocess.check_output([sys.executable, "-c", check], cwd=tmp_path / "new", text=True) == "0.004\n"

@@ -73,7 +73,9 @@ def unified(before: Texts, hunks: Iterable[Hunk]) -> str:
     lines = (
         line
         for file, text in sorted(applied(before, hunks).items())
-        for line in difflib.unified_diff(lines_of(before[file]), lines_of(text), f"a/{file}", f"b/{file}")
+        for line in difflib.unified_diff(
+            lines_of(before[file]), lines_of(text), f"a/{file}" if before[file] else "/dev/null", f"b/{file}"
+        )
     )
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 

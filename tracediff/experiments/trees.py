@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -88,12 +89,20 @@ class Trees:
         return [self._change(file, name) for name in names if name != TOP_LEVEL or file in self.own]
 
     def restored(self, changes: Iterable[Change]) -> dict[str, str]:
-        """The text of each file in which these changes are undone."""
+        """The text of each file in which these changes are undone, and of each deleted one that they then import."""
         wanted: defaultdict[str, dict[str, tuple[Source, str]]] = defaultdict(dict)
         for undo in (change.undo for change in changes if isinstance(change.undo, RestoreSource)):
             donor, its_name = self.baseline.source(undo.baseline_file or ""), undo.baseline_function or ""
             wanted[undo.file or ""][undo.function or ""] = donor, its_name
-        return {file: self._restored(file, names) for file, names in wanted.items()}
+        texts = {file: self._restored(file, names) for file, names in wanted.items()}
+        files = list(texts)
+        for file in files:
+            for needed in _imported_files(file, texts[file]):
+                place = needed not in texts and needed in self.baseline.paths and self.candidate.path(needed)
+                if place and not _is_a_module(place):
+                    texts[needed] = self.baseline.text(needed) or "\n"  # No patch can make an empty file.
+                    files.append(needed)
+        return texts
 
     def callers(self, change: Change) -> list[Change]:
         """For a function that only one side has, the edited functions in its file that use it."""
@@ -163,6 +172,23 @@ class Trees:
         undo = RestoreSource(file, name, its_file or file, its_name or name, package)
         versions = (known.baseline, known.candidate) if known else (None, None)
         return Change("source", f"{file}:{name}", *versions, undo, known.seconds if known else 0.0)
+
+
+def _imported_files(file: str, text: str) -> Iterator[str]:
+    """The files that the imports in `text`, which is that of `file`, could stand for."""
+    for node in ast.walk(_parsed(text).tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level, module = getattr(node, "level", 0), getattr(node, "module", None)
+            start = [*file.split("/")[:-level], *(module.split(".") if module else ())]
+            for parts in ([*start, *alias.name.split(".")] for alias in node.names):
+                for stem in itertools.accumulate(parts, "{}/{}".format):
+                    yield from (f"{stem}.py", f"{stem}/__init__.py")
+
+
+def _is_a_module(path: Path) -> bool:
+    """Whether anything is imported by that file's name: a module may have become a package, or been compiled."""
+    stem = path.parent if path.name == "__init__.py" else path.with_suffix("")
+    return (stem / "__init__.py").exists() or any(stem.parent.glob(f"{stem.name}.*"))
 
 
 def _parsed(text: str) -> Source:

@@ -6,7 +6,8 @@ import linecache
 import os
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from typing import TYPE_CHECKING, Any
+from importlib.util import spec_from_file_location
+from typing import TYPE_CHECKING, Any, Sequence
 
 from tracediff_collectors.patching import FILE_NAME
 
@@ -21,7 +22,7 @@ _AS_A_SCRIPT = "__spec__ = __package__ = None; exec(__loader__.code)"
 
 
 def replace(undoing: Undoing, files: dict[str, str]) -> None:
-    """`files` gives, for each real path, the file whose text is to run in its place."""
+    """`files` gives, for each real path, the file whose text is to run in its place. The path need not exist."""
     names = {os.path.basename(path) for path in files}
 
     def compiled(path: str) -> CodeType | None:
@@ -44,6 +45,20 @@ def replace(undoing: Undoing, files: dict[str, str]) -> None:
 
     undoing.patches.wrap(SourceFileLoader, "get_code", make)
     sys.path_hooks.insert(0, script_at)
+    sys.meta_path.append(_Deleted(files))
+
+
+class _Deleted:
+    """Is asked last, and finds the modules of a package that exist only among `files`."""
+
+    def __init__(self, files: dict[str, str]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        stems = (os.path.join(folder, name.rpartition(".")[2]) for folder in path or ())
+        places = (place for stem in stems for place in (f"{stem}.py", os.path.join(stem, "__init__.py")))
+        found = next((place for place in places if os.path.realpath(place) in self._files), None)
+        return spec_from_file_location(name, found) if found else None
 
 
 class _Script:
