@@ -56,6 +56,13 @@ def test_swapping_takes_a_package_from_the_other_environment_or_hides_it(python,
     assert printed(swapped, "import helper").startswith("ModuleNotFoundError")
 
 
+def test_a_package_comes_with_what_it_needs_if_the_other_environment_lacks_that(python, tmp_path):
+    old = Environment(make_environment(tmp_path / "old", pace="2.1", helper="2.0", torch="1.0")).inventory
+    bare = Environment(make_environment(tmp_path / "bare", pace="1.0", torch="1.0")).inventory
+    assert old.with_needs(["pace"], bare) == ["pace", "helper"]
+    assert old.with_needs(["pace", "unknown"], Environment(python).inventory) == ["pace", "unknown"]
+
+
 @pytest.mark.parametrize("files", [["part.py"], ["part.py", "__init__.py"]])
 def test_a_checkout_wins_over_the_folder_that_the_job_runs_in(python, tmp_path, files):
     for folder in ("work", "checkout"):

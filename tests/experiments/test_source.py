@@ -1,5 +1,7 @@
 """Putting the baseline's functions back, completing a mixture from its error, and the patch."""
 
+import itertools
+import os
 import random
 import subprocess
 import sys
@@ -70,6 +72,16 @@ def test_a_function_comes_back_with_the_imports_constants_and_methods_that_it_ne
     trees = trees_of(tmp_path, {"kit/a.py": OLD}, {"kit/a.py": NEW})
     text = trees.restored([edit(trees, "kit/a.py", "Table.size")])["kit/a.py"]
     assert value_of(text, "Table().size(), Table().other(), len(Table())") == (14, "new", 1)
+
+
+@pytest.mark.parametrize("order", [*itertools.permutations(["import os", "import json", "from math import pi"])])
+def test_a_constant_comes_back_after_what_it_uses_and_before_its_user_in_a_reordered_file(tmp_path, order):
+    helper = "def other():\n    pass\n"
+    old = f"import os\nimport json\nfrom math import pi\n{helper}ALL = os.sep, json.dumps(1), int(pi)\n"
+    old += "def get(found=ALL):\n    return found\n"
+    new = "\n".join(order) + f"\ndef get():\n    return 0\n{helper}"
+    trees = trees_of(tmp_path, {"kit/a.py": old}, {"kit/a.py": new})
+    assert value_of(trees.restored([edit(trees, "kit/a.py", "get")])["kit/a.py"], "get()") == (os.sep, "1", 3)
 
 
 def test_a_function_that_only_one_side_has_is_added_or_removed(tmp_path):

@@ -126,7 +126,8 @@ class Mixer:
             Environment(interpreter_of(side.words, side.variables), tuple(side.variables.items()))
             for side in (self._baseline.command, command)
         )
-        return Command(command.words, Store(new, self._say).swapping(old.inventory, names).variables())
+        needed = old.inventory.with_needs(names, new.inventory)
+        return Command(command.words, Store(new, self._say).swapping(old.inventory, needed).variables())
 
 
 def _of_kind(changes: Iterable[Change], kind: type[_Undo]) -> list[_Undo]:

@@ -6,7 +6,7 @@ import functools
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -87,7 +87,8 @@ def spliced(target: Source, wanted: Mapping[str, tuple[Source, str]]) -> str:
     """
     edits: list[tuple[int, int, list[str]]] = []
     added: dict[int, tuple[int, int, list[str]]] = {}
-    for name, (donor, its_name) in _with_needs(target, wanted).items():
+    every = _with_needs(target, wanted)
+    for name, (donor, its_name) in every.items():
         old, new = target.bindings.get(name, []), donor.bindings.get(its_name, [])
         if old and len(old) == len(new):
             pairs = zip(old, new, strict=True)
@@ -96,7 +97,7 @@ def spliced(target: Source, wanted: Mapping[str, tuple[Source, str]]) -> str:
             lines = [line for binding in new for line in donor.text_of(binding.node, old[0].node.col_offset)]
             edits += [(*_span(binding.node), [] if index else lines) for index, binding in enumerate(old)]
         for binding in () if old else new:
-            at, indent = _place(target, donor, name, its_name)
+            at, indent = _place(target, donor, name, its_name, every)
             alone, blank = _import_of(binding, its_name), ["\n"] * (1 if indent else 2)
             lines = [f"{' ' * indent}{alone}\n"] if alone else [*blank, *donor.text_of(binding.outer, indent)]
             added[hash(alone or binding.outer)] = (at, binding.outer.lineno, lines)
@@ -151,17 +152,23 @@ def _with_needs(target: Source, wanted: Mapping[str, tuple[Source, str]]) -> dic
     return found
 
 
-def _place(target: Source, donor: Source, name: str, its_name: str) -> tuple[int, int]:
-    """Where a new definition goes, and its indentation: after the last one before it that `target` has too."""
+def _place(target: Source, donor: Source, name: str, its_name: str, replaced: Collection[str]) -> tuple[int, int]:
+    """Where a new definition goes, and its indentation.
+
+    It may use all that the donor has before it, and be used by what is replaced after it. `target` may have those in
+    another order.
+    """
     scope, its_scope = name.rpartition(".")[0], its_name.rpartition(".")[0]
-    line = donor.bindings[its_name][0].outer.lineno
-    earlier = [
-        target.bindings[twin][-1].outer
-        for other, found in donor.bindings.items()
-        if other.rpartition(".")[0] == its_scope and found[-1].outer.lineno <= line
-        if (twin := f"{scope}.{other.rpartition('.')[2]}".lstrip(".")) in target.bindings
-    ]
-    return (_span(earlier[-1])[1], earlier[-1].col_offset) if earlier else target.start_of(scope)
+    line, earlier, users = donor.bindings[its_name][0].outer.lineno, list[ast.stmt](), list[int]()
+    for other, found in donor.bindings.items():
+        twin = f"{scope}.{other.rpartition('.')[2]}".lstrip(".")
+        if other.rpartition(".")[0] == its_scope and twin in target.bindings:
+            if found[-1].outer.lineno <= line:
+                earlier.append(target.bindings[twin][-1].outer)
+            elif any(f"{one}.".startswith(f"{twin}.") for one in replaced):
+                users.append(target.bindings[twin][0].outer.lineno)
+    last = max((one for one in earlier if all(one.lineno < user for user in users)), key=_span, default=None)
+    return (_span(last)[1], last.col_offset) if last else target.start_of(scope)
 
 
 def _import_of(binding: Binding, name: str) -> str | None:

@@ -101,6 +101,14 @@ class Inventory:
                 needs.append(need)
         return needs
 
+    def with_needs(self, names: Collection[str], other: "Inventory") -> list[str]:
+        """The packages `names`, and those that they need here, directly or not, and that `other` lacks."""
+        found = list(names)
+        for name in found:
+            needs = {canonicalize_name(need.name) for need in self.needs(name)} if name in self.packages else set()
+            found += sorted(needs & self.packages.keys() - other.packages.keys() - set(found))
+        return found
+
     def has(self, requirement: Requirement) -> bool:
         """Whether a version that it allows is installed. Its extras are not looked at."""
         package = self.packages.get(canonicalize_name(requirement.name))
