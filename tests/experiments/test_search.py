@@ -58,7 +58,13 @@ def test_the_share_is_the_saving_over_the_gap_at_the_first_machines_speed():
     share = judge.share(saved, result)
     assert (share.value, share.low, share.high) == pytest.approx((1.0, 0.75, 1.2))
     result.gap = Gap(1.0, 0.6, 1.5)
-    assert judge.share(saved, result).low == pytest.approx(1 - (0.25**2 + 0.2**2) ** 0.5)
+    assert judge.share(saved, result).low == pytest.approx(1 - (0.25**2 + (1 / 6) ** 2) ** 0.5)
+    assert judge.share(saved, result).high == pytest.approx(1 + (0.2**2 + (1 / 3) ** 2) ** 0.5)
+
+
+def test_a_sure_saving_is_a_positive_share_however_large_the_gap_may_be():
+    result = SimpleNamespace(gap=Gap(0.07, 0.05, 0.24), baseline=SimpleNamespace(seconds_per_unit=0.36))
+    assert judge.share(Estimate(0.13, 0.13, 0.13), result).low == pytest.approx(0.13 / (0.4 * 0.43))
 
 
 @pytest.mark.parametrize(

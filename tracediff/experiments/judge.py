@@ -37,7 +37,8 @@ def share(saved: Estimate, result: Comparison) -> Estimate:
     def gap_error(bound: float | None) -> float:
         """Both are parts of the candidate's time, so only the error in the ratio of the sides counts."""
         part = gap.delta if bound is None else bound / (before + bound) * (before + gap.delta)
-        return value * (1 - part / gap.delta)
+        # Of a gap that may be nothing, any saving would be an endless share.
+        return value * (gap.delta / max(part, _LEAST_SHARE * gap.delta) - 1)
 
     down = math.hypot((saved.value - saved.low) / gap.delta, gap_error(gap.high))
     up = math.hypot((saved.high - saved.value) / gap.delta, gap_error(gap.low))
