@@ -60,6 +60,14 @@ def test_a_job_that_does_less_in_a_view_is_measured_again_without(contest):
 
 
 @needs_views
+def test_a_machine_that_slows_down_before_the_real_run_costs_no_measurement(contest, tmp_path):
+    made = contest("import time\nloop(5)\nwhile os.path.exists('hot') and time.process_time() < 1.5: pass\nloop(5)")
+    measured(made)
+    (tmp_path / "job/hot").touch()
+    assert made.run_for_real()
+
+
+@needs_views
 def test_a_job_that_uses_a_service_runs_on_the_real_network(contest):
     with socket.create_server(("127.0.0.1", 0), backlog=50) as service:
         port = service.getsockname()[1]

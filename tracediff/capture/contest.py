@@ -156,8 +156,7 @@ class Contest:
             for solo in self._solos
         ]
         for solo, run in zip(self._solos, real, strict=True):
-            spared = [shortfall(run.effort, viewed.effort, FOR_REAL) for viewed in solo.known]
-            if how := spared[0] if all(spared) else obstacles.extra_waiting(solo.survey, run):
+            if how := solo.spared_in_views(run) or obstacles.extra_waiting(solo.survey, run):
                 self._leave_views(f"in a private view the {solo.job.name} {how} on the real files")
                 for again, first in zip(self._solos, real, strict=True):
                     again.known[:] = [first]

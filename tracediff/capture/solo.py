@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tracediff.capture.effort import ALONE, Effort, Tolerance, disagreement
+from tracediff.capture.effort import ALONE, FOR_REAL, Effort, Tolerance, disagreement, shortfall
 from tracediff.capture.interleave import Job, RunFailedError, Series
 from tracediff.capture.runner import Runner
 from tracediff.capture.turns import obstacles
@@ -85,6 +85,18 @@ class Solo:
                 return
             if last_try:
                 raise NotRepeatableError(self.job, how, why_no_views)
+
+    def spared_in_views(self, real: Survey) -> str | None:
+        """How every run in a view did less than the one on the real files, if that is so."""
+        found = [shortfall(real.effort, viewed.effort, FOR_REAL) for viewed in self.known]
+        if all(found):
+            # The machine may have slowed down since. Then a view spares the job nothing now.
+            try:
+                again = self.run(self.job.options._replace(operators=False), "Once more by itself")
+                found.append(shortfall(real.effort, again.effort, FOR_REAL))
+            except RunFailedError:  # It may refuse to run beside its own outputs.
+                self.series.tidy([self.job])
+        return found[0] if all(found) else None
 
     def objection_to(self, effort: Effort, tolerance: Tolerance) -> str | None:
         """How a run's work differs from that of every run by itself, if it does."""
