@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tracediff_collectors import faults, namespaces, probes
 from tracediff_collectors.clock import clock_zero_ns, now_ns
 from tracediff_collectors.counting import CallCounter
+from tracediff_collectors.descriptors import read_status
 from tracediff_collectors.device.dispatched import Dispatched
 from tracediff_collectors.follower import Follower
 from tracediff_collectors.inspection.compiler import Compiler
@@ -184,7 +185,8 @@ class Recorder:
                 self._fault("Finishing", error)
         if self._player:
             self._player.finish()
-        self.notes.facts.update(end_ns=now_ns(), stopped_early=early)
+        name = read_status("/proc/self/comm").decode(errors="replace").rstrip("\n")
+        self.notes.facts.update(end_ns=now_ns(), stopped_early=early, last_name=name)
         if self._begin_ns:
             self.notes.attempt("Writing the last records", self._flush)
         if self._player and early:

@@ -11,6 +11,7 @@ from tracediff.capture import programs
 from tracediff.capture.launch import capture
 from tracediff.cli import main
 from tracediff.engine import overview
+from tracediff.model.frames import INTERPRETER
 from tracediff.profile.sides import load_side
 from tracediff_collectors.options import Options
 
@@ -49,6 +50,20 @@ def test_a_python_commands_last_and_first_moments_are_recorded(tmp_path, code, n
 @pytest.mark.parametrize("script", ["sleep 0.5; {} -c pass; true", "{} -c pass; sleep 0.5; true", "sleep 0.5; true"])
 def test_a_program_that_is_not_python_is_named(tmp_path, script):
     assert seconds_under(tmp_path, ["sh", "-c", script.format(PYTHON)], "<program sleep>") > 0.3
+
+
+def test_python_that_renames_itself_out_of_sight_is_still_python_as_it_ends(tmp_path):
+    """It has a child until the collectors have finished, and only then is slow to end."""
+    (tmp_path / "job.py").write_text(
+        "import ctypes, subprocess, time\n"
+        "class Slow:\n"
+        "    def __del__(self, sleep=time.sleep):\n"
+        "        self.child.kill(), self.child.wait(), sleep(0.5)\n"
+        "slow = Slow()\n"
+        "slow.child = subprocess.Popen(['sleep', '60'])\n"
+        "ctypes.CDLL(None).prctl(15, b'renamed')\n"
+    )
+    assert seconds_under(tmp_path, [PYTHON, "job.py"], INTERPRETER.name) > 0.3
 
 
 def test_a_program_is_dated_no_earlier_than_it_was_seen(monkeypatch):

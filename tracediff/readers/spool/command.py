@@ -141,4 +141,6 @@ def _is_python(sighting: Sighting, processes: Sequence[Process], sightings: Sequ
     recorded = [process for process in processes if process.pid == pid]
     at_work = _sighted(sightings, column([process.last_seen_ns for process in recorded])) if recorded else column()
     names = {sightings[index][2] for index in at_work.tolist() if index >= 0 and sightings[index][1] == pid}
+    # It may have renamed itself while only its children were in sight, as torchrun does.
+    names |= {process.state.get("last_name", "") for process in recorded}
     return bool(recorded) and (name in names or name.startswith("python"))
