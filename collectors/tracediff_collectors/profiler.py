@@ -102,7 +102,7 @@ class Profiler:
     def _as_one_span(self, name: str, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         """Record the call, and nothing that it does or hands to another thread."""
         autograd = self._torch.autograd
-        if not autograd._profiler_enabled():
+        if not self.in_use():
             return function(*args, **kwargs)
         with self._make_span(name):
             autograd._enable_record_function(False)
