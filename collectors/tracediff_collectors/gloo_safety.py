@@ -25,7 +25,7 @@ def at_risk(torch: Any) -> bool:
 
 def has_unawaited_work(torch: Any) -> bool:
     """Whether the job has yet to use the result of some functional collective."""
-    return bool(getattr(torch._C._distributed_c10d, "_get_work_registry_size", int)())
+    return at_risk(torch) and bool(getattr(torch._C._distributed_c10d, "_get_work_registry_size", int)())
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Generator
 
+from tracediff_collectors import gloo_safety
 from tracediff_collectors.clock import now_ns
 from tracediff_collectors.counting import CallCounter
 from tracediff_collectors.modules import ModuleSpans
@@ -181,6 +182,13 @@ class Window:
         """Each `yield` lasts a step."""
         if Profiler.in_use():
             self.done = True
+            return
+        if gloo_safety.has_unawaited_work(sys.modules["torch"]):
+            # A fork or the job's end shuts the window at once, with no step in which that work could finish.
+            self.done = True
+            if self._held is None:
+                message = "No operators were recorded: a collective outlasts its step, which makes the profiler unsafe."
+                self._notes.notice("no_operators", message)
             return
         self._attempts += 1
         self._usual_events, self._lopsided = self._step_events, False

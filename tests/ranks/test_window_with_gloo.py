@@ -58,6 +58,20 @@ def test_the_profiler_stops_only_when_a_functional_collective_has_been_waited_fo
     assert recorded(tmp_path / "trace.json", step, more_steps=20)[1] == 10
 
 
+def test_the_window_stays_shut_in_a_loop_that_always_has_a_functional_collective_under_way(gloo, tmp_path):
+    window, pending = Window(str(tmp_path / "trace.json"), notes := Notes()), []
+    try:
+        for _ in range(WARM_STEPS + STEPS):
+            pending.append(functional.all_reduce(torch.ones(4), "sum", distributed.group.WORLD))
+            window.on_step(Loop())
+            assert not window.is_open
+    finally:
+        for result in pending:
+            result.wait()
+        window.close()
+    assert "a collective outlasts its step" in notes.state()["notices"]["no_operators"][0]
+
+
 def test_a_group_written_in_python_keeps_the_methods_that_it_inherits(gloo, tmp_path):
     class Own(distributed.ProcessGroup):
         def getBackendName(self):
