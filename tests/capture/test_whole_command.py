@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import subprocess
 import sys
 import threading
 
 import pytest
 
+from run.contests import needs_views
 from tracediff.capture import programs
 from tracediff.capture.launch import capture
 from tracediff.cli import main
@@ -69,7 +71,7 @@ def test_python_that_renames_itself_out_of_sight_is_still_python_as_it_ends(tmp_
 def test_a_program_is_dated_no_earlier_than_it_was_seen(monkeypatch):
     now, names, seen_both = [0], iter(("python", "sleep")), threading.Event()
 
-    def look(pid):
+    def look(pid, _root_is_ours):
         now[0] += 1000
         if name := next(names, None):
             yield True, pid, name
@@ -80,6 +82,23 @@ def test_a_program_is_dated_no_earlier_than_it_was_seen(monkeypatch):
     watch = programs.ProgramWatch(7, lambda: now[0])
     assert seen_both.wait(60)
     assert watch.stop() == ((1000, 7, "python"), (2000, 7, "sleep"))
+
+
+def test_a_program_is_not_named_until_it_has_its_arguments(monkeypatch):
+    """For a moment after `Popen` has returned, it has none, and still goes by its parent's name."""
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
+        child.stdin.write(b"!")
+        child.stdout.read(1)
+        assert [name for _, _, name in programs._innermost(child.pid, False)] == ["cat"]
+        monkeypatch.setattr(programs.Path, "read_bytes", lambda _: b"")
+        assert not list(programs._innermost(child.pid, False))
+
+
+@needs_views
+def test_the_keeper_of_a_view_is_not_taken_for_a_python_of_the_commands(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    assert main(["run", "--budget", "1", "sleep 0.05", "sleep 0.3"]) == 0
+    assert "Nothing was recorded" not in capfd.readouterr().err
 
 
 def test_a_command_with_no_python_can_be_shown(tmp_path):

@@ -69,10 +69,10 @@ class Recording:
         """Start the command's clock anew, if much was done since the recording was made."""
         self._update(start_ns=time.perf_counter_ns())
 
-    def watch(self, pid: int, clock: Callable[[], int] = time.perf_counter_ns) -> None:
-        """The command has started as the process `pid`. Follow which program it is in, by the job's `clock`."""
+    def watch(self, pid: int, clock: Callable[[], int] = time.perf_counter_ns, in_view: bool = False) -> None:
+        """The command has started as `pid`, or under it if `in_view`. Follow its programs, by the job's `clock`."""
         self._launch = dataclasses.replace(self._launch, command_pid=pid)
-        self._programs = ProgramWatch(pid, clock)
+        self._programs = ProgramWatch(pid, clock, in_view)
 
     def end(self, exit_status: int | None, interrupted: bool, paused_ns: int = 0, pid: int = 0) -> None:
         """The command is over. Its clock has left out `paused_ns`, and it knew itself as the process `pid`."""

@@ -162,7 +162,7 @@ class LiveJob(contextlib.ExitStack):
         with self._noting_a_failed_start(), _clear_of_the_terminal():
             self._process.go()
             if self._recording.options.sampler != "none":
-                self._recording.watch(self._process.pid, self.now_ns)
+                self._recording.watch(self._process.pid, self.now_ns, self._in_view)
 
     def has_ended(self) -> bool:
         """Look, and if it has, let whatever outlives the command run on."""
