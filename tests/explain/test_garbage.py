@@ -53,6 +53,24 @@ def test_a_comprehension_allocates_for_its_function():
     assert [one.where for one in found(costs, young=5000, full=20)] == ["build_rows (train.py:1)"]
 
 
+def test_collections_that_are_the_whole_gap_say_which_call_replaced_the_baselines():
+    reading = (MAIN, "@newkit/table.py:read")
+    arrays, lists = (*reading, "@newkit/table.py:as_arrays"), (*reading, "@newkit/table.py:as_lists")
+    baseline = scripted(PLAIN | {arrays: 200}, counters=counted(50, 0))
+    candidate = scripted(PLAIN | {lists: 200, (*lists, COLLECTING): 2000}, counters=counted(5000, 20))
+    (finding,) = compared(baseline, candidate).findings
+    assert finding.id == "gc"
+    assert "part ways in `read`, which calls `as_lists` where the baseline calls `as_arrays`" in finding.evidence
+
+
+def test_a_replaced_call_that_sets_off_no_collections_is_not_named_for_them():
+    reading = (MAIN, "@newkit/table.py:read")
+    baseline = scripted(PLAIN | {(*reading, "@newkit/table.py:as_arrays"): 200}, counters=counted(50, 0))
+    costs = {(*reading, "@newkit/table.py:as_lists"): 4000, (MAIN, "train.py:tidy", COLLECTING): 600}
+    findings = compared(baseline, scripted(PLAIN | costs, counters=counted(5000, 20))).findings
+    assert ["as_lists" in finding.evidence for finding in findings if finding.id == "gc"] == [False]
+
+
 def test_as_many_collections_that_take_longer_blame_no_function():
     (finding,) = found({(MAIN, "train.py:innocent", COLLECTING): 400}, young=55, full=2)
     assert (finding.id, finding.where, "gc.freeze()" in finding.advice) == ("gc", None, True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tracediff.explain.assign import Charge
 from tracediff.explain.claims import Claim, Grounds
 from tracediff.explain.growth import MORE, MOSTLY, Growth, Row, Time
-from tracediff.explain.locate import Place
+from tracediff.explain.locate import Place, locate
 from tracediff.model.causes import Fact
 from tracediff.profile.form import Stage
 
@@ -58,8 +58,15 @@ def with_collections(growth: Growth, charges: list[Charge]) -> Iterator[Charge]:
         facts = [Fact("full_collections", before, after)] * (kind == "asked_collections")
         facts += [Fact("collections_start", subject=growth.name(starter))] * bool(starter)
         values = {"own_call": bool(starter and not growth.frames[starter].package)}
-        claim = Claim(kind, left, Grounds.LAYER, "gc", facts=tuple(facts), place=Place(starter, left), values=values)
+        place = Place(starter, left, fork=_fork(growth, left) if starter else None)
+        claim = Claim(kind, left, Grounds.LAYER, "gc", facts=tuple(facts), place=place, values=values)
         yield Charge(claim, left, left.delta)
+
+
+def _fork(growth: Growth, collections: Time) -> tuple[str, str, str | None] | None:
+    """Where the runs part on the way to these. Only the time outside collections shows what the baseline calls."""
+    fork = None if growth.alone else locate(growth, growth.gap).fork
+    return fork if fork and collections.is_mostly(collections.through(fork[1])) else None
 
 
 def _with(charge: Charge, time: Time, kind: str) -> Charge:
