@@ -122,7 +122,7 @@ FACTS = {
     "edit_arguments": "The costly line passes other arguments.",
     "edit_keywords": "The costly line passes another `{name}`.",
     "edit_reached": "The edit makes the costly line run more often.",
-    "edit_written": "The costly line is new.",
+    "edit_written": "Only the candidate has the costly line.",
     "edit_lost_cache": "Its decorators changed, so that a cache no longer saves its calls.",
     "same_source": "Its source is the same.",
     "fork": "The runs part ways in `{name}`, which calls `{new}`.",

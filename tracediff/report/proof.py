@@ -11,7 +11,7 @@ from tracediff.model.results import Comparison, Overview
 from tracediff.model.units import duration
 from tracediff.report.text import listed, setting
 
-PATCH_CAVEAT = "It puts older code back. Only its time was measured, so check what else that changes."
+PATCH_CAVEAT = "It puts in the baseline's code. Only its time was measured, so check what else that changes."
 _MOST_GROUPS = 3
 _WITHOUT_A_FIGURE = {"failed": "did not run", "less_work": "skips work", "no_effect": "took no effect"}
 
