@@ -15,7 +15,7 @@ import psutil
 
 from tracediff.capture import pyspy
 from tracediff.capture.recording import NoRoomError, Recording
-from tracediff.capture.signals import Relay
+from tracediff.capture.signals import Relay, wait_for
 from tracediff.model.errors import TracediffError
 from tracediff.model.run import Run
 from tracediff.readers.spool import NoPythonError
@@ -132,7 +132,7 @@ def _run(
     relay.start(job)
     if recording:
         recording.watch(job.pid)
-    return job.wait()
+    return wait_for(job)
 
 
 def not_started(program: str, error: OSError) -> Outcome:

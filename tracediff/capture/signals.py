@@ -11,6 +11,7 @@ from types import FrameType
 
 _RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
 _ASKS_TO_STOP = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_WAKE_SECONDS = 0.1
 
 # Answers whether it has been sent the signal that it is asked about. Its mask is inherited, and blocks them all.
 _WITNESS = """
@@ -98,6 +99,20 @@ class Relay:
             return witness.stdout.read(1) == b"\x01"
         except (OSError, ValueError):
             return False
+
+
+def wait_for(job: "subprocess.Popen[bytes]") -> int:
+    """The job's status, as soon as it ends.
+
+    A signal that lands on another thread, or just before a wait begins, does not interrupt that wait, and Python runs
+    its handler only when the main thread wakes. So another thread waits, and this one wakes now and then.
+    """
+    waiter = threading.Thread(target=job.wait, name="tracediff-wait", daemon=True)
+    with contextlib.suppress(RuntimeError):  # There is no thread to be had.
+        waiter.start()
+    while waiter.is_alive():
+        waiter.join(_WAKE_SECONDS)
+    return job.wait()
 
 
 def leave_like(status: int) -> int:
